@@ -1,0 +1,18 @@
+"""What the optimiser and the code generator may know about a device."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device's limits as plain data, so that code can be generated with no device present."""
+
+    is_cpu: bool = False
+    compute_units: int = 16
+    max_group_size: int = 256  # along the first axis, the only one that kernels use
+    local_memory: int = 32768
+    max_argument_bytes: int = 1024
+    max_allocation: int = 2**31
+    float64: bool = True
+    vector_bytes: int = 16  # a CPU's SIMD register, or a GPU's widest load
+    nvidia_capability: tuple[int, int] | None = None
