@@ -1,0 +1,266 @@
+"""The flags: their table, their sources, and the `config` object that holds their values."""
+
+import codecs
+import contextlib
+import difflib
+import os
+import re
+import sys
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symcl.errors import ConfigError
+
+__all__ = ["change_flags", "config"]
+
+DEVICE_FORMS = "auto, gpu, cpu, numpy, openclP or openclP:D (platform P, device D)"
+
+
+def suggestion(word: str, choices: list[str] | tuple[str, ...]) -> str:
+    """A sentence that offers the choice closest to a misspelt word, or nothing."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
+def _choice(*choices: str) -> Callable[[Any], str]:
+    by_lower = {choice.lower(): choice for choice in choices}
+
+    def parse(value: Any) -> str:
+        text = str(value).strip().lower()
+        if text not in by_lower:
+            raise ValueError(f"expected one of {', '.join(choices)}.{suggestion(text, choices)}")
+        return by_lower[text]
+
+    return parse
+
+
+def _float_type(value: Any) -> str:
+    if isinstance(value, np.dtype | type):
+        value = np.dtype(value).name
+    return _choice("float64", "float32", "float16")(value)
+
+
+def parse_device(value: Any) -> str:
+    """The canonical spelling of a device string. Whether the device exists is settled when it is opened."""
+    text = "".join(str(getattr(value, "name", value)).lower().split())
+    if match := re.fullmatch(r"opencl([0-9]+)(?::([0-9]+))?", text):
+        return f"opencl{int(match[1])}:{int(match[2] or 0)}"
+    # CUDA-style strings pass here, because only the linker can name the matching OpenCL device in its error.
+    if text in ("auto", "gpu", "cpu", "numpy") or re.fullmatch(r"cuda(:?[0-9]+)?|gpu:?[0-9]+", text):
+        return text
+    hint = suggestion(text, ("auto", "gpu", "cpu", "numpy", "opencl0:0"))
+    raise ValueError(f"expected {DEVICE_FORMS}.{hint} `symcl devices` lists this machine's devices.")
+
+
+def _folder(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value).strip():
+        raise ValueError("expected the path of a folder.")
+    return os.path.abspath(os.path.expanduser(os.path.expandvars(os.fspath(value))))
+
+
+def _byte_count(value: Any) -> int:
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]*)?)\s*(?:([kmgt])i?)?b?", str(value).strip().lower())
+    if not match:
+        raise ValueError("expected a size such as 500MB or 2GB.")
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+
+
+def _names(value: Any) -> str:
+    text = ":".join(map(str, value)) if isinstance(value, list | tuple | set | frozenset) else value
+    if not isinstance(text, str):
+        raise ValueError("expected names separated by colons.")
+    return ":".join(re.findall(r"[^\s:,]+", text.lower()))
+
+
+def _default_cache_folder() -> str:
+    if sys.platform == "win32":
+        root = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
+    else:
+        root = os.environ.get("XDG_CACHE_HOME") or ("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    return os.path.join(root, "symcl")
+
+
+@dataclass(frozen=True)
+class Flag:
+    """One setting. `parse` takes text or a Python value, and raises ValueError with what it expected."""
+
+    name: str
+    default: Any
+    parse: Callable[[Any], Any]
+    doc: str
+
+
+# A new flag is one row here and one in docs/flags.md.
+FLAGS = (
+    Flag("device", "auto", parse_device, "Where functions run and shared variables live."),
+    Flag("floatX", "float64", _float_type, "The dtype of variables that name none."),
+    Flag("base_compiledir", _default_cache_folder(), _folder, "The folder of the program cache."),
+    Flag("cache_size", "1GB", _byte_count, "The cap on the program cache."),
+    Flag("optimizer_excluding", "", _names, "Passes to turn off, separated by colons."),
+    Flag("mode", "FAST_RUN", _choice("FAST_RUN", "FAST_COMPILE"), "The default mode of `function`."),
+    Flag("warn_float64", "ignore", _choice("ignore", "warn", "raise"), "What to do when a float64 variable is made."),
+    Flag("compute_test_value", "off", _choice("off", "ignore", "warn", "raise"), "Evaluate test values eagerly."),
+    Flag("on_unused_input", "raise", _choice("raise", "warn", "ignore"), "What to do about an unused input."),
+)
+_FLAGS_BY_KEY = {flag.name.lower(): flag for flag in FLAGS}
+
+
+def find_flag(name: str) -> Flag | None:
+    """The flag with this name, in any letter case."""
+    return _FLAGS_BY_KEY.get(name.lower().replace("-", "_"))
+
+
+def _unknown_flag(name: str, where: str = "") -> str:
+    names = [flag.name for flag in FLAGS]
+    return f"Unknown flag {name!r}{where}.{suggestion(name, names)} The flags are: {', '.join(names)}."
+
+
+def _checked(name: str, value: Any, where: str = "") -> tuple[str, Any]:
+    flag = find_flag(name)
+    if flag is None:
+        raise ConfigError(_unknown_flag(name, where))
+    try:
+        return flag.name, flag.parse(value)
+    except ValueError as error:
+        raise ConfigError(f"Invalid value {value!r} for the flag {flag.name}{where}: {error}") from None
+
+
+_QUOTED = r"""(?:"[^"]*"|'[^']*'|\u201c[^\u201d]*\u201d|\u2018[^\u2019]*\u2019)"""
+_NAME = r"""["']?([\w.-]+)["']?"""
+_FLAG_ITEM = re.compile(rf"{_NAME}\s*=[^\S\n]*({_QUOTED}|[^,;\n]*?)(?:\s*[,;\n][\s,;]*|\s+(?={_NAME}\s*=)|\s*$)")
+_RC_LINE = re.compile(rf"{_NAME}\s*[=:]\s*({_QUOTED}|.*?)[\s,;]*(?:\s[#;].*)?")
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1].strip() if re.fullmatch(_QUOTED, text) else text
+
+
+def _visible(text: str) -> str:
+    """Drop what an editor does not show: byte-order marks, zero-width characters and the DOS end-of-file mark."""
+    return "".join(char for char in text if unicodedata.category(char) != "Cf" and char != "\x1a")
+
+
+def parse_flags(text: str, source: str = "SYMCL_FLAGS") -> dict[str, str]:
+    """Split `name=value,name=value` into its items, without judging the names."""
+    text = _unquoted(_visible(text).strip()).lstrip(",; ")
+    items: dict[str, str] = {}
+    while text:
+        match = _FLAG_ITEM.match(text)
+        if not match:
+            raise ConfigError(
+                f"Cannot read {text!r} in {source}: expected name=value items separated by commas, as in "
+                "device=cpu,floatX=float32. Put a value that holds a comma in quotes."
+            )
+        items[match[1]] = _unquoted(match[2])
+        text = text[match.end() :]
+    return items
+
+
+def _decoded(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # what Windows PowerShell's `>` writes
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def read_rc_file(path: str | os.PathLike[str]) -> dict[str, str]:
+    """The items of an INI file, if it exists. Those outside [global] are named `section.name`.
+
+    configparser is not used because it joins an indented line to the previous value, and refuses a missing header.
+    """
+    try:
+        text = _visible(_decoded(Path(path).read_bytes()))
+    except OSError as error:
+        if not os.path.exists(path):
+            return {}
+        raise ConfigError(f"Cannot read the flags in {path}: {error.strerror}.") from None
+    items: dict[str, str] = {}
+    prefix = ""
+    for number, line in enumerate(map(str.strip, text.splitlines()), start=1):
+        if not line or line[0] in "#;":
+            continue
+        if header := re.fullmatch(r"\[\s*(.*?)\s*\]\s*(?:[#;].*)?", line):
+            prefix = "" if header[1].lower() in ("global", "symcl", "default") else header[1] + "."
+        elif item := _RC_LINE.fullmatch(line):
+            items[prefix + item[1]] = _unquoted(item[2])
+        else:
+            raise ConfigError(f"Cannot read line {number} of {path}: expected `name = value`, found {line!r}.")
+    return items
+
+
+class _UnknownFlagError(ConfigError, AttributeError):
+    """Also an AttributeError, so that `hasattr(config, name)` works."""
+
+
+class Config:
+    """The current flags, as attributes. Assignments are checked, and apply to the whole process."""
+
+    _chosen: set[str]  # flags that the user has set, which `set_defaults` leaves alone
+
+    if TYPE_CHECKING:
+        device: str
+        floatX: str
+
+    def __init__(self) -> None:
+        vars(self).update({flag.name: flag.parse(flag.default) for flag in FLAGS}, _chosen=set())
+
+    def __getattr__(self, name: str) -> Any:
+        raise _UnknownFlagError(_unknown_flag(name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if find_flag(name) is None:
+            raise _UnknownFlagError(_unknown_flag(name))
+        self._update({name: value})
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{flag.name} = {getattr(self, flag.name)!r}" for flag in FLAGS)
+
+    def _update(self, items: Mapping[str, Any], where: str = "") -> None:
+        values = dict(_checked(name, value, where) for name, value in items.items())
+        vars(self).update(values)
+        self._chosen.update(values)
+
+
+def set_defaults(items: Mapping[str, Any], source: str) -> None:
+    """Apply flags from a source of lower priority, such as THEANO_FLAGS: whatever the user has set stays."""
+    values = dict(_checked(name, value, f" in {source}") for name, value in items.items())
+    vars(config).update({name: value for name, value in values.items() if name not in config._chosen})
+
+
+@contextlib.contextmanager
+def change_flags(flags: Mapping[str, Any] | None = None, /, **more: Any) -> Iterator[None]:
+    """Set flags for the length of a `with` block, or of each call to a decorated function."""
+    values = dict(_checked(name, value) for name, value in {**(flags or {}), **more}.items())
+    previous = {name: getattr(config, name) for name in values}
+    newly_chosen = values.keys() - config._chosen
+    try:
+        config._update(values)
+        yield
+    finally:
+        vars(config).update(previous)
+        config._chosen.difference_update(newly_chosen)
+
+
+def _load() -> Config:
+    loaded = Config()
+    path = os.path.expanduser(os.environ.get("SYMCLRC") or "~/.symclrc")
+    try:
+        loaded._update(read_rc_file(path), f" in {path}")
+        loaded._update(parse_flags(os.environ.get("SYMCL_FLAGS", "")), " in SYMCL_FLAGS")
+    except ConfigError as error:
+        # The `symcl` command imports this module before its `main` can catch anything.
+        if Path(sys.argv[0]).stem == "symcl" or sys.orig_argv[1:3] == ["-m", "symcl"]:
+            sys.exit(f"symcl: {error}")
+        raise
+    return loaded
+
+
+config = _load()
