@@ -1,0 +1,1 @@
+"""The primitive operations. Everything that users write is a function over these."""

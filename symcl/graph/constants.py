@@ -1,0 +1,48 @@
+"""Turning Python and NumPy values into constants, by Theano's dtype rules."""
+
+from typing import Any
+
+import numpy as np
+
+from symcl.configuration import config
+from symcl.graph.core import Constant, Variable
+from symcl.graph.types import DTYPES, SIGNED_DTYPES, TensorType, dtype_name
+
+
+def _literal_dtype(value: int | float) -> str:
+    """A Python number takes the smallest dtype that holds it, so that it does not widen its neighbours."""
+    if isinstance(value, int):
+        for dtype in (*SIGNED_DTYPES, "uint64"):
+            if np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+                return dtype
+        raise OverflowError(f"The integer {value} does not fit in 64 bits. Pass it as a float.")
+    if config.floatX != "float64":
+        return config.floatX
+    with np.errstate(over="ignore"):
+        return "float32" if value != value or float(np.float32(value)) == value else "float64"
+
+
+def constant(value: Any, dtype: Any = None, name: str | None = None) -> Constant:
+    """A constant with a copy of the value. Its axes of extent 1 broadcast."""
+    if dtype is None and type(value) in (bool, int, float):
+        dtype = _literal_dtype(value)
+    with np.errstate(over="ignore"):
+        data = np.asarray(value, dtype=None if dtype is None else dtype_name(dtype))
+    if data.dtype.name not in DTYPES:
+        raise TypeError(f"Expected a symbolic variable, a number or an array of real numbers, but got {value!r:.80}.")
+    return TensorType.constant_class(TensorType(data.dtype, [extent == 1 for extent in data.shape]), data, name)
+
+
+def as_variable(value: Any) -> Variable:
+    """The value itself if it is a variable, else a constant."""
+    return value if isinstance(value, Variable) else constant(value)
+
+
+def as_size(value: Any) -> Variable:
+    """A shape operand: Python integers become int64."""
+    return constant(value, "int64") if isinstance(value, int) else as_variable(value)
+
+
+def constant_size(variable: Variable) -> int | None:
+    """The value of a shape operand if it is a constant."""
+    return int(variable.data) if isinstance(variable, Constant) else None

@@ -1,0 +1,188 @@
+"""Variables, the nodes that make them, and the operations that nodes apply."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from symcl.errors import NullTypeGradError
+from symcl.graph.facts import Facts
+from symcl.graph.integers import Shape
+from symcl.graph.origin import current_origin, located
+from symcl.graph.types import TensorType
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+
+class Variable:
+    """A symbolic array. Two variables are equal only if they are the same object."""
+
+    def __init__(self, type: TensorType, owner: Apply | None = None, index: int = 0, name: str | None = None) -> None:
+        self.type, self.owner, self.index, self.name = type, owner, index, name
+        self.origin = owner.origin if owner else current_origin()
+        self.tag = SimpleNamespace()
+
+    @property
+    def dtype(self) -> str:
+        """The name of the element type."""
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self.type.ndim
+
+    @property
+    def broadcastable(self) -> tuple[bool, ...]:
+        """For each axis, whether it has extent 1 and broadcasts."""
+        return self.type.broadcastable
+
+    def __repr__(self) -> str:
+        return str(self.name or (f"{self.owner.op}.{self.index}" if self.owner else f"<{self.type}>"))
+
+    if TYPE_CHECKING:
+        # Every variable is an instance of a subclass from `symcl.tensor`, which has these and many more.
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Variable: ...
+        def __neg__(self) -> Variable: ...
+        def __add__(self, other: Any) -> Variable: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __xor__ = __add__
+        __invert__ = __abs__ = __neg__
+
+
+class Constant(Variable):
+    """A variable whose value is fixed when it is made."""
+
+    def __init__(self, type: TensorType, data: Any, name: str | None = None) -> None:
+        super().__init__(type, name=name)
+        self.data: Array = np.array(data, dtype=type.dtype, order="C")
+        self.data.flags.writeable = False
+
+    @property
+    def value(self) -> Array:
+        """The constant's value."""
+        return self.data
+
+    def __repr__(self) -> str:
+        text = " ".join(np.array2string(self.data, threshold=8, edgeitems=2).split())
+        return str(self.name or f"TensorConstant{{{text}}}")
+
+
+class SharedVariable(Variable):
+    """A variable whose value lives between calls.
+
+    `storage` is an array that nobody writes into: a NumPy array until a function moves it to a device, then a
+    `DeviceArray`. An update replaces it.
+    """
+
+    def __init__(self, type: TensorType, storage: Any, name: str | None = None, device: Any = None) -> None:
+        super().__init__(type, name=name)
+        self.storage = storage
+        self.device = device
+
+
+TensorType.variable_class = Variable
+TensorType.constant_class = Constant
+
+
+class Apply:
+    """One application of an operation to input variables, and the owner of its outputs."""
+
+    def __init__(self, op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self.op, self.inputs, self.outputs = op, list(inputs), list(outputs)
+        self.origin = current_origin()
+        for index, output in enumerate(self.outputs):
+            output.owner, output.index, output.origin = self, index, self.origin
+
+    def with_inputs(self, inputs: Sequence[Variable]) -> Apply:
+        """A copy that reads other variables of the same types."""
+        outputs = [output.type(output.name) for output in self.outputs]
+        node = Apply(self.op, inputs, outputs)
+        node.origin = self.origin
+        for old, new in zip(self.outputs, outputs, strict=True):
+            new.origin = self.origin
+            vars(new.tag).update(vars(old.tag))
+        return node
+
+    def __repr__(self) -> str:
+        return f"{self.op}({', '.join(map(repr, self.inputs))})"
+
+
+class Op:
+    """An operation. Subclass it with `make_node`, `perform` and `grad` to add a step that runs on the host."""
+
+    has_effects: ClassVar[bool] = False  # such nodes are never merged, folded, moved or dropped
+
+    def make_node(self, *inputs: Any) -> Apply:
+        """The node that applies this operation to the inputs."""
+        raise NotImplementedError(f"{self} must define make_node(*inputs), which returns an Apply.")
+
+    def perform(self, node: Apply, inputs: list[Array], output_storage: list[list[Any]]) -> None:
+        """Put the value of output `i` in `output_storage[i][0]`."""
+        raise NotImplementedError(f"{self} must define perform(node, inputs, output_storage).")
+
+    def __call__(self, *inputs: Any, return_list: bool = False) -> Any:
+        """The output variable, or a list if there are several."""
+        outputs = self.make_node(*inputs).outputs
+        return list(outputs) if return_list or len(outputs) != 1 else outputs[0]
+
+    def _properties(self) -> tuple[Any, ...] | None:
+        names = getattr(self, "__props__", None)
+        return None if names is None else tuple(getattr(self, name) for name in names)
+
+    def __eq__(self, other: object) -> bool:
+        if self is other or type(self) is not type(other) or self._properties() is None:
+            return self is other
+        return isinstance(other, Op) and self._properties() == other._properties()
+
+    def __hash__(self) -> int:
+        properties = self._properties()
+        return id(self) if properties is None else hash((type(self), properties))
+
+    def __str__(self) -> str:
+        properties = self._properties()
+        return type(self).__name__ + (f"{{{', '.join(map(str, properties))}}}" if properties else "")
+
+
+class Primitive(Op):
+    """One of the compiler's own operations: a frozen dataclass with its four rules side by side."""
+
+    # The inputs from this position on are integer scalars that the shape rule reads, such as a reshape's extents.
+    first_shape_operand: ClassVar[int | None] = None
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        """The type rule, which also checks the inputs."""
+        raise NotImplementedError
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        """The shape rule, which also checks the input shapes."""
+        raise NotImplementedError
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        """The NumPy meaning, given the input values and the output shapes."""
+        raise NotImplementedError
+
+    def gradients(self, node: Apply, *given: Variable) -> Sequence[Variable | None]:
+        """The gradient of each leading input from those of the outputs; None or a missing entry means zero."""
+        raise NullTypeGradError(located(f"{self} has no gradient.", node.origin))
+
+    def shape_operands(self, node: Apply) -> list[Variable]:
+        """The inputs whose values the host must know before the node can run."""
+        return [] if self.first_shape_operand is None else node.inputs[self.first_shape_operand :]
+
+    def make_node(self, *inputs: Variable) -> Apply:
+        """The node that applies this operation to the inputs."""
+        node = Apply(self, inputs, [output_type() for output_type in self.output_types(*inputs)])
+        for operand in self.shape_operands(node):
+            if operand.ndim or "int" not in operand.dtype:
+                raise TypeError(f"{self} needs integer scalars for sizes and positions, but got {operand.type}.")
+        return node
+
+    def _properties(self) -> tuple[Any, ...]:
+        return tuple(vars(self).values())

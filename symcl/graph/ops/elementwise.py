@@ -1,0 +1,85 @@
+"""A scalar function applied to every element."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from symcl.errors import ShapeError
+from symcl.graph.constants import as_variable
+from symcl.graph.core import Apply, Array, Primitive, Variable
+from symcl.graph.facts import Facts
+from symcl.graph.integers import Integer, Shape
+from symcl.graph.ops.views import pad_left
+from symcl.graph.scalars import FUNCTIONS, ScalarFunction
+from symcl.graph.types import TensorType, is_float
+
+
+def broadcast_shape(variables: Sequence[Variable], facts: Facts, what: str) -> Shape:
+    """The common shape of variables of equal rank, of which only the marked axes broadcast."""
+    shape: list[Integer] = []
+    for axis in range(variables[0].ndim):
+        lengths = [facts.shape(x)[axis] for x in variables if not x.broadcastable[axis]] or [1]
+        if not all(facts.equal(lengths[0], length) for length in lengths[1:]):
+            shapes = " and ".join(str(facts.shown(x)) for x in variables)
+            remedy = f" An axis of extent 1 broadcasts only if it is marked so: use addbroadcast(x, {axis})."
+            hint = remedy if 1 in map(facts.value, lengths) else ""
+            raise ShapeError(f"The operands of {what} have shapes {shapes}, which differ on axis {axis}.{hint}")
+        shape.append(next((length for length in lengths if isinstance(length, int)), lengths[0]))
+    return tuple(shape)
+
+
+@dataclass(frozen=True)
+class Elemwise(Primitive):
+    """Applies a row of the scalar table to inputs of equal rank."""
+
+    scalar_op: ScalarFunction
+
+    def operand_dtypes(self, node: Apply) -> tuple[str, ...]:
+        """What each input is cast to first."""
+        operands, result = self.scalar_op.signature(*(x.dtype for x in node.inputs))
+        # A quotient of integers took the floatX of the moment when it was made.
+        return operands if result == node.outputs[0].dtype else (node.outputs[0].dtype,) * len(operands)
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        if len(inputs) != self.scalar_op.arity:
+            raise TypeError(f"{self.scalar_op} takes {self.scalar_op.arity} arguments, but got {len(inputs)}.")
+        dtype = self.scalar_op.signature(*(x.dtype for x in inputs))[1]
+        return [TensorType(dtype, map(all, zip(*(x.broadcastable for x in inputs), strict=True)))]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        return [broadcast_shape(node.inputs, facts, self.scalar_op.name)]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        operands = zip(values, self.operand_dtypes(node), strict=True)
+        return [self.scalar_op.numpy(*(value.astype(dtype, copy=False) for value, dtype in operands))]
+
+    def full_gradients(self, node: Apply, gradient: Variable) -> Sequence[Variable | None]:
+        """The inputs' gradients before they are summed over the axes that broadcast."""
+        if self.scalar_op.derivative is None:
+            return [None] * len(node.inputs)
+        # Integer operands would wrap or truncate in the derivative's arithmetic.
+        pairs = zip(node.inputs, self.operand_dtypes(node), strict=True)
+        operands = [cast(x, dtype) if is_float(dtype) else x for x, dtype in pairs]
+        return self.scalar_op.derivative(gradient, node.outputs[0], *operands)
+
+    def gradients(self, node: Apply, *given: Variable) -> list[Variable | None]:
+        from symcl.graph.ops.reductions import sum_to_pattern  # its gradients are elementwise
+
+        pairs = zip(self.full_gradients(node, given[0]), node.inputs, strict=True)
+        return [None if full is None else sum_to_pattern(full, x.broadcastable) for full, x in pairs]
+
+    def __str__(self) -> str:
+        return f"Elemwise{{{self.scalar_op}}}"
+
+
+def elementwise(function: str | ScalarFunction, *operands: Any) -> Variable:
+    """Apply a scalar function, or the table's row of that name, to variables and numbers of any ranks."""
+    variables = [as_variable(operand) for operand in operands]
+    ndim = max(x.ndim for x in variables)
+    row = FUNCTIONS[function] if isinstance(function, str) else function
+    return Elemwise(row)(*(pad_left(x, ndim) for x in variables))
+
+
+def cast(x: Variable, dtype: str) -> Variable:
+    """`x` in another dtype, or `x` itself if it has it."""
+    return x if x.dtype == dtype else elementwise(f"cast_{dtype}", x)

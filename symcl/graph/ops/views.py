@@ -1,0 +1,290 @@
+"""Operations that rearrange elements or tell shapes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symcl.errors import ShapeError
+from symcl.graph.constants import as_size, constant, constant_size
+from symcl.graph.core import Apply, Array, Primitive, Variable
+from symcl.graph.facts import Facts
+from symcl.graph.integers import Integer, Shape, exact_quotient, product, total
+from symcl.graph.types import TensorType
+
+
+@dataclass(frozen=True)
+class Extent(Primitive):
+    """The length of one axis. The input's values are never computed for it."""
+
+    axis: int
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        return [TensorType("int64", ())]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        return [()]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        return [values[0].shape[self.axis]]
+
+
+def extents(x: Variable) -> list[Variable]:
+    """The length of each axis, as int64 scalars."""
+    return [as_size(1) if flag else Extent(axis)(x) for axis, flag in enumerate(x.broadcastable)]
+
+
+@dataclass(frozen=True)
+class MakeVector(Primitive):
+    """A vector of scalars of one dtype, such as a shape."""
+
+    dtype: str
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        assert all(x.type == TensorType(self.dtype, ()) for x in inputs)
+        return [TensorType(self.dtype, [False])]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        return [(len(node.inputs),)]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        return [np.array(values, self.dtype)]
+
+    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+        return [given[0][i] for i in range(len(node.inputs))]
+
+
+@dataclass(frozen=True)
+class DimShuffle(Primitive):
+    """Permutes axes, inserts one at each "x", and drops the broadcastable axes that are not named."""
+
+    new_order: tuple[int | str, ...]
+
+    @property
+    def kept(self) -> list[int]:
+        """The input axes that remain, in their new order."""
+        return [axis for axis in self.new_order if isinstance(axis, int)]
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        (x,) = inputs
+        kept = self.kept
+        if len(set(kept)) < len(kept) or any(axis not in ("x", *range(x.ndim)) for axis in self.new_order):
+            raise ValueError(f"dimshuffle takes 'x' and distinct axes below {x.ndim}, but got {self.new_order}.")
+        for axis, flag in enumerate(x.broadcastable):
+            if not flag and axis not in kept:
+                raise ValueError(f"dimshuffle{self.new_order} drops axis {axis}. Mark it with addbroadcast first.")
+        return [x.type.clone(broadcastable=[isinstance(a, str) or x.broadcastable[a] for a in self.new_order])]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        shape = facts.shape(node.inputs[0])
+        return [tuple(1 if isinstance(axis, str) else shape[axis] for axis in self.new_order)]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        dropped = [axis for axis in range(values[0].ndim) if axis not in self.kept]
+        return [values[0].transpose(self.kept + dropped).reshape(shapes[0])]
+
+    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+        axes = range(node.inputs[0].ndim)
+        return [dimshuffle(given[0], [self.new_order.index(a) if a in self.new_order else "x" for a in axes])]
+
+
+def dimshuffle(x: Variable, order: Sequence[int | str]) -> Variable:
+    """`x` with its axes rearranged, or `x` itself if they stay."""
+    return x if list(order) == list(range(x.ndim)) else DimShuffle(tuple(order))(x)
+
+
+def pad_left(x: Variable, ndim: int) -> Variable:
+    """`x` with broadcastable axes in front, up to `ndim`."""
+    return dimshuffle(x, [*"x" * (ndim - x.ndim), *range(x.ndim)])
+
+
+def restore_axes(x: Variable, axes: Sequence[int]) -> Variable:
+    """`x` with a broadcastable axis at each of the positions that a reduction removed."""
+    kept = iter(range(x.ndim))
+    return dimshuffle(x, ["x" if axis in axes else next(kept) for axis in range(x.ndim + len(axes))])
+
+
+@dataclass(frozen=True)
+class Rebroadcast(Primitive):
+    """Changes the broadcast pattern, checking each axis that becomes broadcastable."""
+
+    pattern: tuple[bool, ...]
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        if len(self.pattern) != inputs[0].ndim:
+            raise ValueError(f"Expected a pattern with {inputs[0].ndim} entries, but got {self.pattern}.")
+        return [inputs[0].type.clone(broadcastable=self.pattern)]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        x = node.inputs[0]
+        for axis, extent in enumerate(facts.shape(x)):
+            if self.pattern[axis] and not facts.equal(extent, 1):
+                raise ShapeError(
+                    f"Axis {axis} is marked broadcastable, so it must have extent 1: got {facts.shown(x)}."
+                )
+        return [tuple(1 if flag else extent for flag, extent in zip(self.pattern, facts.shape(x), strict=True))]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        return values
+
+    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+        return [rebroadcast(given[0], node.inputs[0].broadcastable)]
+
+
+def rebroadcast(x: Variable, pattern: Sequence[bool]) -> Variable:
+    """`x` with the given broadcast pattern, or `x` itself if it has it."""
+    return x if tuple(pattern) == x.broadcastable else Rebroadcast(tuple(map(bool, pattern)))(x)
+
+
+@dataclass(frozen=True)
+class Reshape(Primitive):
+    """Inputs: the array, then the new extents, of which one may be -1."""
+
+    first_shape_operand = 1
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        return [inputs[0].type.clone(broadcastable=[constant_size(extent) == 1 for extent in inputs[1:]])]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        x, shape = node.inputs[0], [facts.integer(extent) for extent in node.inputs[1:]]
+        size = product(facts.shape(x))
+        complaint = f"Cannot reshape an array of shape {facts.shown(x)} to {tuple(map(facts.value, shape))}."
+        free = [axis for axis, extent in enumerate(shape) if not facts.at_least(extent, 0)]
+        if free:
+            others = product(extent for axis, extent in enumerate(shape) if axis != free[0])
+            if len(free) > 1 or not facts.equal(shape[free[0]], -1) or not facts.at_least(others, 1):
+                raise ShapeError(f"{complaint} At most one extent may be -1, and then the others must be positive.")
+            quotient = exact_quotient(size, others)
+            shape[free[0]] = size // others if quotient is None else quotient
+        facts.match(product(shape), size, lambda: f"{complaint} The number of elements must stay the same.")
+        return [tuple(shape)]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        return [values[0].reshape(shapes[0])]
+
+    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+        return [reshape(given[0], extents(node.inputs[0]))]
+
+
+def reshape(x: Variable, shape: Sequence[Any]) -> Variable:
+    """`x` with new extents, each an int or an integer scalar."""
+    return Reshape()(x, *map(as_size, shape))
+
+
+@dataclass(frozen=True)
+class Broadcast(Primitive):
+    """Inputs: the array, then an extent for each of its axes. Axes of extent 1 are repeated."""
+
+    first_shape_operand = 1
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        if inputs[0].ndim != len(inputs) - 1:
+            raise TypeError(f"Cannot fill {len(inputs) - 1} axes with a value that has {inputs[0].ndim}.")
+        return [inputs[0].type.clone(broadcastable=[constant_size(extent) == 1 for extent in inputs[1:]])]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        x, shape = node.inputs[0], tuple(facts.integer(extent) for extent in node.inputs[1:])
+        for axis, (old, new) in enumerate(zip(facts.shape(x), shape, strict=True)):
+            if not facts.at_least(new, 0):
+                raise ShapeError(f"Extents cannot be negative, but got the shape {tuple(map(facts.value, shape))}.")
+            if not x.broadcastable[axis] and not facts.equal(old, new):
+                raise ShapeError(
+                    f"Cannot broadcast shape {facts.shown(x)} to {tuple(map(facts.value, shape))}: axis {axis} "
+                    "differs. An axis of extent 1 broadcasts only if it is marked so, as by addbroadcast."
+                )
+        return [shape]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        return [np.broadcast_to(values[0], shapes[0])]
+
+    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+        from symcl.graph.ops.reductions import sum_to_pattern  # each is the other's gradient
+
+        return [sum_to_pattern(given[0], node.inputs[0].broadcastable)]
+
+
+def broadcast(x: Variable, shape: Sequence[Any]) -> Variable:
+    """`x` repeated to the given extents, with axes added in front as needed."""
+    return Broadcast()(pad_left(x, len(shape)), *map(as_size, shape)) if len(shape) or x.ndim else x
+
+
+def filled_like(x: Variable, value: float, dtype: str | None = None) -> Variable:
+    """An array of one value with the shape and pattern of `x`."""
+    return broadcast(constant(value, dtype or x.dtype), extents(x))
+
+
+@dataclass(frozen=True)
+class Iota(Primitive):
+    """The int64 vector 0, 1, ... of the length that its input gives; empty if that is negative."""
+
+    first_shape_operand = 0
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        return [TensorType("int64", [False])]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        return [(facts.maximum(facts.integer(node.inputs[0]), 0),)]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        return [np.arange(shapes[0][0])]
+
+
+@dataclass(frozen=True)
+class Concatenate(Primitive):
+    """Joins arrays of one dtype along an axis."""
+
+    axis: int
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        if len({(x.ndim, x.dtype) for x in inputs}) != 1:
+            raise TypeError(f"Joined arrays must have the same rank, but got {[x.type for x in inputs]}.")
+        pattern = [any(flags) for flags in zip(*(x.broadcastable for x in inputs), strict=True)]
+        pattern[self.axis] = pattern[self.axis] and len(inputs) == 1
+        return [inputs[0].type.clone(broadcastable=pattern)]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        def complaint() -> str:
+            shapes = ", ".join(str(facts.shown(x)) for x in node.inputs)
+            return f"Arrays joined along axis {self.axis} must agree on all other axes, but have shapes {shapes}."
+
+        shape: list[Integer] = list(facts.shape(node.inputs[0]))
+        for x in node.inputs[1:]:
+            for axis, extent in enumerate(facts.shape(x)):
+                if axis != self.axis:
+                    shape[axis] = facts.match(shape[axis], extent, complaint)
+        shape[self.axis] = total(facts.shape(x)[self.axis] for x in node.inputs)
+        return [tuple(shape)]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        return [np.concatenate(values, self.axis)]
+
+    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+        pieces, start = [], as_size(0)
+        for x in node.inputs:
+            stop = start + extents(x)[self.axis]
+            pieces.append(given[0][(slice(None),) * self.axis + (slice(start, stop),)])
+            start = stop
+        return pieces
+
+
+@dataclass(frozen=True)
+class Check(Primitive):
+    """Passes its first input on, provided that each further input, an integer scalar, is not zero."""
+
+    message: str
+    first_shape_operand = 1
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        return [inputs[0].type]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        if any(facts.equal(facts.integer(condition), 0) for condition in node.inputs[1:]):
+            raise ShapeError(f"{self.message} The array has shape {facts.shown(node.inputs[0])}.")
+        return [facts.shape(node.inputs[0])]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        return values[:1]
+
+    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+        return [given[0]]

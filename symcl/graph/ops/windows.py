@@ -1,0 +1,101 @@
+"""Sliding windows, from which pooling is built."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symcl.errors import ShapeError
+from symcl.graph.core import Apply, Array, Primitive, Variable
+from symcl.graph.facts import Facts
+from symcl.graph.integers import Integer, Shape
+from symcl.graph.ops.views import extents
+from symcl.graph.types import TensorType
+
+
+class Sliding(NamedTuple):
+    """Along one axis, place `t` of window `i` shows position `i * stride + t - before`."""
+
+    size: Integer
+    stride: int
+    before: Integer
+    windows: Integer
+
+
+@dataclass(frozen=True)
+class _Sliding(Primitive):
+    """Works on the last `rank` axes. Inputs: the array, then the four parts of a `Sliding` for each such axis."""
+
+    rank: int
+    first_shape_operand = 1
+
+    def slidings(self, node: Apply, facts: Facts) -> list[Sliding]:
+        """The geometry of each axis."""
+        values = [facts.integer(x) for x in node.inputs[1 : 1 + 4 * self.rank]]
+        found = []
+        for size, stride, before, windows in zip(*[iter(values)] * 4, strict=True):
+            if not (facts.at_least(size, 1) and facts.at_least(stride, 1)):
+                shown = f"size {facts.value(size)} and stride {facts.value(stride)}"
+                raise ShapeError(f"A window needs a positive size and stride, but got {shown}.")
+            found.append(Sliding(size, facts.fix(stride), before, facts.maximum(windows, 0)))
+        return found
+
+    def _places(self, values: list[Array], shape: tuple[int, ...]) -> Iterator[tuple[Array, Array]]:
+        """For each axis, the position that each place of each window shows, and whether it lies inside."""
+        for axis, extent in enumerate(shape[-self.rank :]):
+            size, stride, before, windows = map(int, values[1 + 4 * axis : 5 + 4 * axis])
+            positions = np.arange(windows)[:, None] * stride + np.arange(size) - before
+            others = [a for a in range(2 * self.rank) if a % self.rank != axis]
+            positions = np.expand_dims(positions, others)
+            yield positions, (positions >= 0) & (positions < extent)
+
+    def _key(self, values: list[Array], shape: tuple[int, ...]) -> tuple[Any, ...]:
+        """An index into the array grown by one place along each axis, where everything outside is sent."""
+        return (..., *(np.where(inside, positions, -1) for positions, inside in self._places(values, shape)))
+
+
+@dataclass(frozen=True)
+class Windows(_Sliding):
+    """Replaces the last axes by the windows' positions, then the places in a window. `fill` shows outside."""
+
+    fill: float
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        return [inputs[0].type.clone(broadcastable=inputs[0].broadcastable[: -self.rank] + (False,) * 2 * self.rank)]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        slidings = self.slidings(node, facts)
+        leading = facts.shape(node.inputs[0])[: -self.rank]
+        return [(*leading, *(s.windows for s in slidings), *(s.size for s in slidings))]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        x = values[0]
+        grown = np.full(x.shape[: -self.rank] + tuple(n + 1 for n in x.shape[-self.rank :]), self.fill, x.dtype)
+        grown[(..., *[slice(-1)] * self.rank)] = x
+        return [grown[self._key(values, x.shape)]]
+
+    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+        x, *geometry = node.inputs
+        return [OverlapAdd(self.rank)(given[0], *geometry, *extents(x)[-self.rank :])]
+
+
+@dataclass(frozen=True)
+class OverlapAdd(_Sliding):
+    """Adds each place of each window to the position that it shows. The result's last extents end the inputs."""
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        return [inputs[0].type.clone(broadcastable=inputs[0].broadcastable[: -2 * self.rank] + (False,) * self.rank)]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        leading = facts.shape(node.inputs[0])[: -2 * self.rank]
+        return [(*leading, *(facts.integer(x) for x in node.inputs[-self.rank :]))]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        shape = shapes[0]
+        grown = np.zeros(shape[: -self.rank] + tuple(n + 1 for n in shape[-self.rank :]), values[0].dtype)
+        np.add.at(grown, self._key(values, shape), values[0])
+        return [grown[(..., *[slice(-1)] * self.rank)]]
+
+    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+        return [Windows(self.rank, 0)(given[0], *node.inputs[1 : -self.rank])]

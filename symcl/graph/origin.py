@@ -1,0 +1,62 @@
+"""Which line of the user's program made a piece of graph."""
+
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Origin(NamedTuple):
+    """A place in the user's source."""
+
+    filename: str
+    line: int
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.filename, self.line).strip()
+        return f"{self.filename}, line {self.line}" + (f": {text}" if text else "")
+
+
+_inherited: ContextVar[Origin | None] = ContextVar("origin", default=None)
+
+
+def current_origin() -> Origin | None:
+    """The innermost caller outside symcl, unless `made_by` names another line."""
+    if origin := _inherited.get():
+        return origin
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return Origin(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+@contextmanager
+def made_by(origin: Origin | None) -> Iterator[None]:
+    """Credit new nodes to `origin`: a gradient or a rewrite belongs to the line that it derives from."""
+    token = _inherited.set(origin)
+    try:
+        yield
+    finally:
+        _inherited.reset(token)
+
+
+def located(message: str, origin: Origin | None) -> str:
+    """The message followed by the user's line."""
+    return f"{message}\nThe expression was made at {origin}" if origin else message
+
+
+@contextmanager
+def blame(origin: Origin | None) -> Iterator[None]:
+    """Add the user's line to an error from a shape rule or an index check."""
+    try:
+        yield
+    except (ValueError, IndexError, AssertionError) as error:
+        if len(error.args) == 1 and isinstance(error.args[0], str) and "was made at" not in error.args[0]:
+            error.args = (located(error.args[0], origin),)
+        raise

@@ -1,0 +1,85 @@
+"""The static type of a variable: its dtype and which of its axes broadcast."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from symcl.configuration import config
+
+if TYPE_CHECKING:
+    from symcl.graph.core import Constant, Variable
+
+SIGNED_DTYPES = ("int8", "int16", "int32", "int64")
+UNSIGNED_DTYPES = ("uint8", "uint16", "uint32", "uint64")
+INTEGER_DTYPES = SIGNED_DTYPES + UNSIGNED_DTYPES
+FLOAT_DTYPES = ("float16", "float32", "float64")
+DTYPES = ("bool", *INTEGER_DTYPES, *FLOAT_DTYPES)
+MAX_RANK = 32
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name of a supported dtype, from anything that NumPy understands or from "floatX"."""
+    if isinstance(dtype, str) and dtype in DTYPES:
+        return dtype
+    name = config.floatX if isinstance(dtype, str) and dtype == "floatX" else np.dtype(dtype).name
+    if name not in DTYPES:
+        raise TypeError(f"symcl has no dtype {name!r}. Use one of: {', '.join(DTYPES)}.")
+    return name
+
+
+@cache
+def upcast(*dtypes: str) -> str:
+    """The smallest dtype that holds values of all the given dtypes."""
+    return np.result_type(*dtypes).name
+
+
+def is_float(dtype: str) -> bool:
+    """Whether the dtype is floating point."""
+    return dtype in FLOAT_DTYPES
+
+
+@dataclass(frozen=True, init=False)
+class TensorType:
+    """An array type. An axis marked broadcastable has extent 1, and only such an axis broadcasts."""
+
+    dtype: str
+    broadcastable: tuple[bool, ...]
+
+    # `symcl.tensor` puts its subclasses here, which carry the methods that users call.
+    variable_class: ClassVar[type[Variable]]
+    constant_class: ClassVar[type[Constant]]
+
+    def __init__(self, dtype: Any, broadcastable: Iterable[Any], name: str | None = None) -> None:
+        pattern = tuple(map(bool, broadcastable))
+        if len(pattern) > MAX_RANK:
+            raise ValueError(f"A tensor can have at most {MAX_RANK} axes, not {len(pattern)}. Merge some of them.")
+        object.__setattr__(self, "dtype", dtype_name(dtype))
+        object.__setattr__(self, "broadcastable", pattern)
+        object.__setattr__(self, "name", name)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.broadcastable)
+
+    def clone(self, dtype: Any = None, broadcastable: Iterable[Any] | None = None) -> TensorType:
+        """This type with the given parts replaced."""
+        return TensorType(
+            self.dtype if dtype is None else dtype, self.broadcastable if broadcastable is None else broadcastable
+        )
+
+    def __call__(self, name: str | None = None) -> Variable:
+        """A new variable of this type."""
+        return self.variable_class(self, name=name)
+
+    make_variable = __call__
+
+    def __repr__(self) -> str:
+        named = {(): "scalar", (False,): "vector", (True, False): "row", (False, True): "col", (False, False): "matrix"}
+        plain = str(self.broadcastable) if any(self.broadcastable) else f"{self.ndim}D"
+        return f"TensorType({self.dtype}, {named.get(self.broadcastable, plain)})"
