@@ -1,0 +1,137 @@
+"""Arrays that live on a device."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+if TYPE_CHECKING:
+    from symcl.linker.devices import Device
+
+__all__ = ["DeviceArray"]
+
+
+class DeviceArray:
+    """An immutable, C-contiguous array on a device. It may still be being computed; `get` waits for it.
+
+    Functions accept one wherever they accept a NumPy array, and return one under `Out(y, on_device=True)`.
+    A pickled one holds only its values, and loads onto the default device.
+    """
+
+    __slots__ = ("__weakref__", "_data", "_device", "_dtype", "_shape")
+
+    _data: Any  # an OpenCL buffer, or an ndarray on the NumPy device
+    _device: "Device"
+    _dtype: np.dtype
+    _shape: tuple[int, ...]
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("Make a DeviceArray with DeviceArray.from_numpy or DeviceArray.from_pyopencl.")
+
+    @staticmethod
+    def _wrap(device: "Device", data: Any, shape: tuple[int, ...], dtype: np.dtype) -> "DeviceArray":
+        array = object.__new__(DeviceArray)
+        array._device = device
+        array._data = data
+        array._shape = shape
+        array._dtype = dtype
+        return array
+
+    @staticmethod
+    def from_numpy(array: ArrayLike, device: "str | Device | None" = None) -> "DeviceArray":
+        """Copy an array, or anything that NumPy converts to one, to a device (by default `config.device`)."""
+        from symcl.linker.devices import get_device
+
+        return get_device(device).upload(np.asarray(array))
+
+    @staticmethod
+    def from_pyopencl(array: Any, device: "str | Device | None" = None) -> "DeviceArray":
+        """Copy a `pyopencl.array.Array` of any layout, by default to the device that it is on.
+
+        A contiguous array in the device's own `context` is copied there; any other passes through the host.
+        """
+        from symcl.linker import interchange
+
+        return interchange.from_pyopencl(array, device)
+
+    def to_pyopencl(self, queue: Any = None) -> Any:
+        """A copy as a `pyopencl.array.Array`, which is the caller's to change.
+
+        It uses `queue`, by default the device's own. A copy into another context passes through the host.
+        """
+        from symcl.linker import interchange
+
+        return interchange.to_pyopencl(self, queue)
+
+    @property
+    def device(self) -> "Device":
+        """Where the array lives."""
+        return self._device
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The extent of each axis."""
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of the elements."""
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the elements in bytes."""
+        return math.prod(self._shape) * self._dtype.itemsize
+
+    def get(self) -> np.ndarray:
+        """Wait for the values, and return them as a new NumPy array."""
+        return self._device.download(self._data, self._shape, self._dtype)
+
+    def to(self, device: "str | Device | None") -> "DeviceArray":
+        """The same values on another device; this array if it is there already."""
+        from symcl.linker.devices import get_device
+
+        destination = get_device(device)
+        return self if destination is self._device else destination.upload(self.get())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("A DeviceArray cannot become a NumPy array without a copy.")
+        return np.asarray(self.get(), dtype=dtype)
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("A DeviceArray with no axes has no length.")
+        return self._shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(self.get())
+
+    def __int__(self) -> int:
+        return int(self.get())
+
+    def __float__(self) -> float:
+        return float(self.get())
+
+    def __copy__(self) -> "DeviceArray":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "DeviceArray":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DeviceArray.from_numpy, (self.get(),)  # stored pickles name this method, so it must stay here
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self._shape}, dtype={self._dtype}, device={self._device.name!r})"

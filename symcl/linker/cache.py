@@ -1,0 +1,182 @@
+"""The disk cache of compiled programs and of verdicts on devices: one SQLite file.
+
+Nothing here is precious. Any fault reads as a miss, and a damaged file is replaced.
+"""
+
+import contextlib
+import hashlib
+import logging
+import os
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from symcl.configuration import config
+
+Result = TypeVar("Result")
+
+_logger = logging.getLogger("symcl.cache")
+FILE_NAME = "programs-v1.sqlite"  # a new layout takes a new name, so that releases can share a folder
+_LOCK_WAIT_SECONDS = 3.0
+_LOCKED_PAUSE_SECONDS = 30.0
+_SCHEMA = """
+PRAGMA auto_vacuum = FULL;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS programs (
+    key TEXT PRIMARY KEY, device TEXT, model TEXT, size INTEGER, used REAL, digest BLOB, data BLOB
+);
+CREATE INDEX IF NOT EXISTS programs_by_use ON programs (used, size);
+CREATE TABLE IF NOT EXISTS verdicts (key TEXT PRIMARY KEY, problem TEXT, made REAL);
+PRAGMA user_version = 1;
+COMMIT;
+"""
+# Damage can also surface while sqlite3 decodes a row or an error message, or trusts a length.
+_FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError, MemoryError)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What the cache holds for one device."""
+
+    identity: str
+    model: str
+    programs: int
+    size: int
+
+
+def _digest(key: str, data: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + data).digest()
+
+
+def _error_code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+
+
+def _is_damage(error: BaseException) -> bool:
+    codes = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
+    return not isinstance(error, OSError) and _error_code(error) in codes
+
+
+class DiskCache:
+    """The cache in one folder. Each operation has its own connection, so threads and forks share nothing."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.path = Path(folder) / FILE_NAME
+        self.last_fault: str | None = None
+        self._paused_until = 0.0
+        self._warned = False
+
+    def _transact(self, action: Callable[[sqlite3.Connection], Result]) -> Result:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # private, because it holds machine code
+        with contextlib.closing(sqlite3.connect(self.path, timeout=_LOCK_WAIT_SECONDS)) as connection:
+            connection.execute("PRAGMA synchronous = OFF")  # a power cut costs only a rebuild
+            if connection.execute("PRAGMA user_version").fetchone() != (1,):
+                connection.executescript(_SCHEMA)
+            with connection:
+                return action(connection)
+
+    def _attempt(self, action: Callable[[sqlite3.Connection], Result]) -> Result | None:
+        if time.monotonic() < self._paused_until:
+            return None
+        for _ in range(2):
+            try:
+                result = self._transact(action)
+            except _FAULTS as error:
+                self.last_fault = str(error)
+                _logger.info("The cache %s failed: %s", self.path, error)
+                if _error_code(error) == sqlite3.SQLITE_BUSY:  # do not wait again for each program
+                    self._paused_until = time.monotonic() + _LOCKED_PAUSE_SECONDS
+                if not _is_damage(error):
+                    break
+                for suffix in ("", "-journal"):
+                    with contextlib.suppress(OSError):
+                        os.unlink(f"{self.path}{suffix}")
+            else:
+                self.last_fault = None
+                return result
+        return None
+
+    def _change(self, statement: str, *values: object) -> bool:
+        return self._attempt(lambda connection: connection.execute(statement, values).rowcount) is not None
+
+    def _rows(self, query: str, *values: object) -> list[tuple]:
+        return self._attempt(lambda connection: connection.execute(query, values).fetchall()) or []
+
+    def load(self, key: str) -> bytes | None:
+        """The binary stored under a key, if it is intact: a damaged one can crash the driver."""
+        for data, digest, used in self._rows("SELECT data, digest, used FROM programs WHERE key = ?", key):
+            if isinstance(data, bytes) and digest == _digest(key, data):
+                # Eviction needs only a rough age, and a warm start should not queue for the write lock.
+                if not isinstance(used, float) or time.time() - used > 3600:
+                    self._change("UPDATE programs SET used = ? WHERE key = ?", time.time(), key)
+                return zlib.decompress(data)
+        return None
+
+    def store(self, key: str, identity: str, model: str, binary: bytes) -> None:
+        """Keep a binary, and drop the least recently used ones beyond the size cap."""
+        data, cap = zlib.compress(binary, 1), config.cache_size
+        if len(data) > cap:
+            return
+
+        def insert(connection: sqlite3.Connection) -> bool:
+            row = (key, identity, model, len(data), time.time(), _digest(key, data), data)
+            connection.execute("INSERT OR REPLACE INTO programs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            if connection.execute("SELECT total(size) FROM programs").fetchone()[0] > cap:
+                running = "SELECT rowid AS id, total(size) OVER (ORDER BY used DESC, rowid DESC) AS kept FROM programs"
+                excess = f"SELECT id FROM ({running}) WHERE kept > ?"
+                connection.execute(f"DELETE FROM programs WHERE rowid IN ({excess})", (float(cap),))
+            return True
+
+        if not self._attempt(insert) and not self._warned:
+            self._warned = True
+            _logger.warning(
+                "symcl cannot write to its cache %s (%s), so later runs will compile again. "
+                "The flag base_compiledir moves the cache.",
+                self.path,
+                self.last_fault,
+            )
+
+    def discard(self, key: str) -> None:
+        """Forget one binary."""
+        self._change("DELETE FROM programs WHERE key = ?", key)
+
+    def usage(self) -> list[Usage]:
+        """What is stored, by device."""
+        query = "SELECT device, model, count(*), total(size) FROM programs GROUP BY device ORDER BY model"
+        return [Usage(str(device), str(model), count, int(size)) for device, model, count, size in self._rows(query)]
+
+    def clear(self, identity: str | None = None) -> bool:
+        """Forget one device's programs, or everything. Returns whether that worked."""
+        if identity is not None:
+            return self._change("DELETE FROM programs WHERE device = ?", identity)
+        return self._change("DELETE FROM programs") and self._change("DELETE FROM verdicts")
+
+    def load_verdict(self, key: str) -> tuple[str, float] | None:
+        """A device's problem (empty if it works), and the age of that verdict in seconds."""
+        for problem, made in self._rows("SELECT problem, made FROM verdicts WHERE key = ?", key):
+            if isinstance(problem, str) and isinstance(made, float):
+                return problem, time.time() - made
+        return None
+
+    def store_verdict(self, key: str, problem: str) -> None:
+        """Remember the outcome of testing a device."""
+        self._change("INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?)", key, problem, time.time())
+
+    def is_writable(self) -> bool:
+        """Whether a write succeeds now. If not, `last_fault` says why."""
+        return self._change("PRAGMA user_version = 1")
+
+
+_caches: dict[str, DiskCache] = {}
+
+
+def disk_cache() -> DiskCache:
+    """The cache in the current `config.base_compiledir`."""
+    folder = config.base_compiledir
+    if folder not in _caches:
+        _caches[folder] = DiskCache(folder)
+    return _caches[folder]

@@ -1,0 +1,143 @@
+"""Builds OpenCL programs, through a cache in memory and one on disk."""
+
+import contextlib
+import hashlib
+import logging
+import tempfile
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from symcl.configuration import config
+from symcl.errors import BuildError, DeviceError
+from symcl.linker import driver, health
+from symcl.linker.cache import disk_cache
+from symcl.linker.driver import DeviceInfo
+
+_logger = logging.getLogger("symcl.build")
+MAX_PROGRAMS_IN_MEMORY = 128
+_MAX_SAVED_SOURCES = 20
+
+
+def save_source(source: str) -> str:
+    """Write the source of a failed program to a file, and return a sentence that says where."""
+    data = source.encode(errors="replace")
+    with contextlib.suppress(OSError):
+        folder = Path(config.base_compiledir) / "failed"
+        folder.mkdir(parents=True, exist_ok=True)
+        for old in sorted(folder.glob("*.cl"), key=lambda file: -file.stat().st_mtime)[_MAX_SAVED_SOURCES - 1 :]:
+            old.unlink()
+        path = folder / f"{hashlib.sha256(data).hexdigest()[:16]}.cl"
+        path.write_bytes(data)
+        return f"The source is saved in {path}"
+    with contextlib.suppress(OSError), tempfile.NamedTemporaryFile(prefix="symcl-", suffix=".cl", delete=False) as file:
+        file.write(data)
+        file.flush()
+        return f"The source is saved in {file.name}"
+    return f"The source could not be saved. It is:\n{source}"
+
+
+class Program:
+    """A built program."""
+
+    def __init__(self, builder: "ProgramBuilder", key: str, source: str, handle: Any) -> None:
+        self.source = source
+        self.handle = handle  # pyopencl's low-level program
+        self._builder = builder
+        self._key = key
+
+    def kernel(self, name: str) -> Any:
+        """A new `pyopencl.Kernel`, whose arguments nobody else sets."""
+        cl = driver.pyopencl()
+        try:
+            return cl.Kernel(self.handle, name)
+        except cl.Error as error:
+            raise BuildError(
+                f"{self._builder.info} cannot load the kernel {name}: {error}\n{save_source(self.source)}"
+            ) from None
+
+    def launched(self, events: Iterable[Any]) -> None:
+        """Wait for the first launches of this program's kernels, and raise DeviceError if one failed.
+
+        Some drivers finish compiling at the first launch, and report a failure only on that launch's event.
+        """
+        for event in events:
+            try:
+                self._builder.wait(event)
+            except DeviceError as error:
+                self._builder.forget(self._key)
+                raise DeviceError(f"A kernel did not run. {error}\n{save_source(self.source)}") from None
+
+
+class ProgramBuilder:
+    """The programs of one device."""
+
+    def __init__(self, info: DeviceInfo, context: Any, wait: Callable[[Any], None]) -> None:
+        self._cl = cl = driver.pyopencl()
+        self.info = info
+        self.wait = wait
+        self.builds_from_source = 0
+        self._context = context
+        self._programs: OrderedDict[str, Program] = OrderedDict()
+        self._lock = threading.RLock()
+        exact = info.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self._options = ("-cl-fp32-correctly-rounded-divide-sqrt",) if exact else ()
+
+    def build(self, source: str, options: tuple[str, ...]) -> Program:
+        """The program for this source, from the first place that has it."""
+        flags = " ".join((*self._options, *options))
+        key = hashlib.sha256("\0".join((self.info.identity, flags, source)).encode()).hexdigest()
+        with self._lock:
+            if key in self._programs:
+                self._programs.move_to_end(key)
+                return self._programs[key]
+            handle = self._load(key, flags) or self._compile(key, source, flags)
+            program = self._programs[key] = Program(self, key, source, handle)
+            if len(self._programs) > MAX_PROGRAMS_IN_MEMORY:
+                self._programs.popitem(last=False)
+            return program
+
+    def forget(self, key: str) -> None:
+        """Drop a program from both caches."""
+        with self._lock:
+            self._programs.pop(key, None)
+        disk_cache().discard(key)
+
+    # pyopencl.Program is bypassed: it adds an unchecked cache of its own, and warns about any text in a build log.
+
+    def _load(self, key: str, flags: str) -> Any:
+        binary = disk_cache().load(key)
+        if binary is None:
+            return None
+        try:
+            handle = self._cl._cl._Program(self._context, [self.info.handle], [binary])
+            handle._build(flags.encode(), [self.info.handle])
+        except self._cl.Error as error:
+            _logger.info("%s refused the cached program %.12s: %s", self.info.name, key, error)
+            return None
+        _logger.info("Loaded the program %.12s for %s from the cache", key, self.info.name)
+        return handle
+
+    def _compile(self, key: str, source: str, flags: str) -> Any:
+        cl, info, start = self._cl, self.info, time.perf_counter()
+        handle = None
+        try:
+            handle = cl._cl._Program(self._context, source)
+            handle._build(flags.encode(), [info.handle])
+        except cl.Error as error:
+            log = ""
+            with contextlib.suppress(cl.Error, UnicodeDecodeError):
+                log = handle.get_build_info(info.handle, cl.program_build_info.LOG).strip() if handle else ""
+            lines = [f"{info} could not build a program with the options {flags!r}: {error}", health.remedy(log)]
+            lines += [f"The driver's log:\n{log or '(empty)'}", save_source(source)]
+            raise BuildError("\n".join(filter(None, lines))) from None
+        self.builds_from_source += 1
+        # PoCL generates machine code here, and the first launch then finds it ready.
+        with contextlib.suppress(cl.Error):
+            if binary := handle.get_info(cl.program_info.BINARIES)[0]:
+                disk_cache().store(key, info.identity, info.model, bytes(binary))
+        _logger.info("Built the program %.12s for %s in %.2f s", key, info.name, time.perf_counter() - start)
+        return handle
