@@ -1,11 +1,15 @@
 """Runs graphs with NumPy: the reference meaning, also used to fold constants."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
 from symcl.graph.facts import Facts
+from symcl.graph.needs import value_inputs
+from symcl.graph.ops.control import Conditional, Loop, Subgraph, changed_shape, check_steps
 from symcl.graph.origin import blame, located
 from symcl.graph.traversal import toposort
 
@@ -13,14 +17,27 @@ from symcl.graph.traversal import toposort
 def evaluate_node(node: Apply, values: list[Array]) -> list[Array]:
     """The values of a node's outputs. The inputs are not written to, but the results may be views of them."""
     op = node.op
+    if isinstance(op, Loop):
+        with blame(node.origin):
+            return _run_loop(op, values)
+    if isinstance(op, Conditional):
+        return _run_subgraph(op.if_true if values[0] else op.if_false, values[1:])
     if not isinstance(op, Primitive):
         return _perform(node, values)
+    with blame(node.origin), np.errstate(all="ignore"):
+        results = op.compute(node, values, _output_shapes(op, node, values))
+        return [np.asarray(r).astype(out.dtype, copy=False) for r, out in zip(results, node.outputs, strict=True)]
+
+
+def _output_shapes(op: Primitive, node: Apply, values: list[Array]) -> list[tuple[int, ...]]:
     known = dict(zip(node.inputs, values, strict=True))
     facts = Facts(lambda variable: known[variable].shape, lambda variable: int(known[variable]))
-    with blame(node.origin), np.errstate(all="ignore"):
-        shapes = [tuple(map(facts.value, shape)) for shape in op.output_shapes(node, facts)]
-        results = op.compute(node, values, shapes)
-        return [np.asarray(r).astype(out.dtype, copy=False) for r, out in zip(results, node.outputs, strict=True)]
+    return [tuple(map(facts.value, shape)) for shape in op.output_shapes(node, facts)]
+
+
+def _stand_in(shape: tuple[int, ...], dtype: object) -> Array:
+    """An array that takes no memory, for a value of which only the shape matters."""
+    return np.broadcast_to(np.zeros((), str(dtype)), shape)
 
 
 def _perform(node: Apply, values: list[Array]) -> list[Array]:
@@ -39,21 +56,88 @@ def _perform(node: Apply, values: list[Array]) -> list[Array]:
     return results
 
 
+class _Schedule:
+    """The nodes to run for some outputs. Those that only an `Extent` reads get shapes, but no values."""
+
+    def __init__(self, outputs: Sequence[Variable], inputs: Collection[Variable], shapes_only: bool = False) -> None:
+        self.outputs, self.nodes = outputs, toposort(outputs, inputs)
+        self.last_reader: dict[Variable, Apply | None] = {x: node for node in self.nodes for x in node.inputs}
+        self.last_reader.update(dict.fromkeys(outputs))
+        self.skipped: set[Apply] = set()
+        needed = set() if shapes_only else set(outputs)
+        for node in reversed(self.nodes):
+            if isinstance(node.op, Primitive) and needed.isdisjoint(node.outputs):
+                self.skipped.add(node)
+                needed.update(node.op.shape_operands(node))
+            else:
+                needed.update(value_inputs(node))
+
+    def run(self, known: dict[Variable, Array]) -> list[Array]:
+        """The outputs' values. `known` holds those of the inputs, and is used up."""
+
+        def value(variable: Variable) -> Array:
+            return variable.data if isinstance(variable, Constant) and variable not in known else known[variable]
+
+        for node in self.nodes:
+            values = [value(variable) for variable in node.inputs]
+            if isinstance(node.op, Primitive) and node in self.skipped:
+                with blame(node.origin):
+                    shapes = _output_shapes(node.op, node, values)
+                results = [_stand_in(shape, x.dtype) for shape, x in zip(shapes, node.outputs, strict=True)]
+            else:
+                results = evaluate_node(node, values)
+            for output, result in zip(node.outputs, results, strict=True):
+                known.setdefault(output, result)
+            for variable in node.inputs:
+                if self.last_reader[variable] is node:
+                    known.pop(variable, None)
+        return [value(variable) for variable in self.outputs]
+
+
 def evaluate(outputs: Sequence[Variable], values: dict[Variable, Array]) -> list[Array]:
     """The outputs' values, given those of the inputs and shared variables."""
-    known = dict(values)
+    return _Schedule(outputs, values).run(dict(values))
 
-    def value(variable: Variable) -> Array:
-        return variable.data if isinstance(variable, Constant) and variable not in known else known[variable]
 
-    nodes = toposort(outputs, values)
-    last_reader = {variable: node for node in nodes for variable in node.inputs}
-    wanted = set(outputs)
-    for node in nodes:
-        results = evaluate_node(node, [value(variable) for variable in node.inputs])
-        for output, result in zip(node.outputs, results, strict=True):
-            known.setdefault(output, result)
-        for variable in node.inputs:
-            if last_reader[variable] is node and variable not in wanted:
-                known.pop(variable, None)
-    return [value(variable) for variable in outputs]
+_schedules: WeakKeyDictionary[Subgraph, _Schedule] = WeakKeyDictionary()
+
+
+def _run_subgraph(graph: Subgraph, values: Sequence[Array]) -> list[Array]:
+    if graph not in _schedules:
+        _schedules[graph] = _Schedule(graph.outputs, graph.inputs)
+    return _schedules[graph].run(dict(zip(graph.inputs, values, strict=True)))
+
+
+def _run_loop(op: Loop, values: list[Array]) -> list[Array]:
+    steps, (sequences, states, fixed) = int(values[0]), op.split_inputs(values[1:])
+    check_steps(steps, [len(sequence) for sequence in sequences])
+    if not steps:
+        return states + empty_histories(op, values)
+    history: list[list[Array]] = []
+    for row in reversed(range(steps)) if op.backwards else range(steps):
+        results = _run_subgraph(op.body, [sequence[row, ...] for sequence in sequences] + states + fixed)
+        for before, after in zip(states + (history[0] if history else []), results, strict=False):
+            if before.shape != after.shape:
+                raise changed_shape(before.shape, after.shape)
+        states, collected = op.split_outputs(results)
+        if collected:
+            history.append(collected)
+        if op.until and results[-1]:
+            break
+    return states + [np.stack(rows[::-1] if op.backwards else rows) for rows in zip(*history, strict=True)]
+
+
+def empty_histories(op: Loop, values: list[Array]) -> list[Array]:
+    """What a loop of no steps collects: no rows, of the shapes that a step would give if its sequences held zeros."""
+    sequences, states, fixed = op.split_inputs(values[1:])
+    inputs = [_stand_in(x.shape[1:], x.dtype) for x in sequences] + states + fixed
+    known, histories = dict(zip(op.body.inputs, inputs, strict=True)), []
+    for output in op.split_outputs(op.body.outputs)[1]:
+        shape = tuple(map(int, output.broadcastable))
+        schedule = _Schedule([output], known, shapes_only=True)
+        # A step that never runs can neither print nor fail. Its shape is then not known.
+        if not any(node.op.has_effects for node in schedule.nodes):
+            with suppress(ValueError, IndexError):
+                shape = schedule.run(dict(known))[0].shape
+        histories.append(np.empty((0, *shape), output.dtype))
+    return histories
