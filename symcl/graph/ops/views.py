@@ -273,6 +273,7 @@ class Check(Primitive):
     """Passes its first input on, provided that each further input, an integer scalar, is not zero."""
 
     message: str
+    index_error: bool = False  # raise IndexError, as NumPy does for a mask of the wrong shape
     first_shape_operand = 1
 
     def output_types(self, *inputs: Variable) -> list[TensorType]:
@@ -280,7 +281,8 @@ class Check(Primitive):
 
     def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
         if any(facts.equal(facts.integer(condition), 0) for condition in node.inputs[1:]):
-            raise ShapeError(f"{self.message} The array has shape {facts.shown(node.inputs[0])}.")
+            error = IndexError if self.index_error else ShapeError
+            raise error(f"{self.message} The array has shape {facts.shown(node.inputs[0])}.")
         return [facts.shape(node.inputs[0])]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:

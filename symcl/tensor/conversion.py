@@ -1,0 +1,282 @@
+"""Turning what users pass (numbers, arrays, lists of variables, axes, shapes) into what primitives take."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symcl.errors import SymclError
+from symcl.graph import constants
+from symcl.graph.constants import as_size
+from symcl.graph.core import Apply, Array, Constant, Variable
+from symcl.graph.evaluation import evaluate
+from symcl.graph.ops.elementwise import Elemwise, cast, elementwise
+from symcl.graph.ops.indexing import Gather, Scatter
+from symcl.graph.ops.slicing import SetSlice, Slice
+from symcl.graph.ops.views import (
+    Broadcast,
+    Check,
+    Concatenate,
+    DimShuffle,
+    Extent,
+    MakeVector,
+    Rebroadcast,
+    Reshape,
+    dimshuffle,
+    pad_left,
+)
+from symcl.graph.traversal import postorder
+from symcl.graph.types import INTEGER_DTYPES, is_float, upcast
+
+
+class NotScalarConstantError(SymclError, ValueError):
+    """A variable is not one constant value."""
+
+
+def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None) -> Variable:
+    """`x` as a variable: itself, a constant for a number or an array, or a stack for a list that holds variables.
+
+    With `ndim`, broadcastable axes are added or dropped in front to reach that rank.
+    """
+    if isinstance(x, Variable):
+        variable = x
+    elif isinstance(x, Apply) and len(x.outputs) == 1:
+        variable = x.outputs[0]
+    elif holds_variables(x):
+        variable = stack_rows([as_tensor_variable(item) for item in x], 0)
+    else:
+        return constant(x, name, ndim)
+    if ndim is None or ndim >= variable.ndim:
+        return pad_left(variable, ndim or 0)
+    if not all(variable.broadcastable[: variable.ndim - ndim]):
+        raise ValueError(f"Cannot give a {variable.type} the rank {ndim}: its leading axes are not broadcastable.")
+    return dimshuffle(variable, range(variable.ndim - ndim, variable.ndim))
+
+
+def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Constant:
+    """A constant with a copy of `x`. A Python number takes the smallest dtype that holds it."""
+    if isinstance(x, Constant):
+        x = x.data
+    if isinstance(x, Variable) or holds_variables(x):
+        raise TypeError(f"constant takes numbers, but got the symbolic {x!r:.80}. Use as_tensor_variable.")
+    if isinstance(x, np.ma.MaskedArray):
+        raise TypeError("symcl has no masked arrays. Pass array.filled(value) instead.")
+    if x is None or isinstance(x, str | bytes):
+        raise TypeError(f"Expected a symbolic variable, a number or an array of real numbers, but got {x!r:.80}.")
+    result = constants.constant(x, dtype, name)
+    if ndim is None or ndim == result.ndim:
+        return result
+    shape = (1,) * ndim + result.data.shape
+    if any(extent != 1 for extent in shape[: len(shape) - ndim]):
+        raise ValueError(f"Cannot give an array of shape {result.data.shape} the rank {ndim}.")
+    return constants.constant(result.data.reshape(shape[len(shape) - ndim :]), name=name)
+
+
+def holds_variables(value: Any) -> bool:
+    """Whether a list, tuple or object array has a variable at any depth."""
+    pending = [value] if isinstance(value, list | tuple | np.ndarray) else []
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Variable):
+            return True
+        if isinstance(item, list | tuple):
+            pending.extend(item)
+        elif isinstance(item, np.ndarray) and item.dtype == object:
+            pending.extend(item.flat)
+    return False
+
+
+def in_common_dtype(values: Sequence[Any]) -> list[Variable]:
+    """The values as variables of the one dtype that holds them all."""
+    variables = [as_tensor_variable(value) for value in values]
+    dtype = upcast(*sorted({x.dtype for x in variables}))
+    return [cast(x, dtype) for x in variables]
+
+
+def stack_rows(rows: Sequence[Variable], axis: int) -> Variable:
+    """Arrays of one rank, joined along a new axis."""
+    if len({x.ndim for x in rows}) > 1:
+        raise TypeError(f"Stacked arrays must have the same rank, but have ranks {[x.ndim for x in rows]}.")
+    rows = in_common_dtype(rows)
+    if rows[0].ndim == 0:
+        return MakeVector(rows[0].dtype)(*rows)
+    order: list[int | str] = [*range(axis), "x", *range(axis, rows[0].ndim)]
+    widened = [dimshuffle(x, order) for x in rows]
+    return Concatenate(axis)(*widened) if len(rows) > 1 else widened[0]
+
+
+def made_by_op(x: Variable, kinds: Any) -> bool:
+    """Whether an operation of one of these classes made the variable."""
+    return x.owner is not None and isinstance(x.owner.op, kinds)
+
+
+def known_value(x: Variable) -> Array | None:
+    """The value of a constant, or of cheap arithmetic on constants; otherwise None."""
+    pending, seen = [x], {x}
+    while pending:
+        variable = pending.pop()
+        if isinstance(variable, Constant):
+            continue
+        if not variable.owner or not made_by_op(
+            variable, (Elemwise, DimShuffle, Rebroadcast, MakeVector, Gather, Slice)
+        ):
+            return None
+        pending.extend(set(variable.owner.inputs) - seen)
+        seen.update(variable.owner.inputs)
+    return evaluate([x], {})[0]
+
+
+def get_scalar_constant_value(
+    orig_v: Any, elemwise: bool = True, only_process_constants: bool = False, max_recur: int = 10
+) -> Array:
+    """The one value that every element of a variable is known to have. Raises NotScalarConstantError otherwise."""
+    x = as_tensor_variable(orig_v)
+    while x.owner and not only_process_constants:
+        source = x.owner.inputs[0] if x.owner.inputs else x
+        if made_by_op(x, (Broadcast, DimShuffle, Rebroadcast, Reshape)):
+            x = source
+        elif isinstance(x.owner.op, Extent) and isinstance(source, Constant):
+            return np.asarray(source.data.shape[x.owner.op.axis])
+        else:
+            break
+    refused = x.owner and (only_process_constants or (not elemwise and made_by_op(x, Elemwise)))
+    value = None if refused else known_value(x)
+    if value is None or len(np.unique(value)) != 1:
+        raise NotScalarConstantError(f"{orig_v} is not a constant with one value.")
+    return np.asarray(value.flat[0])
+
+
+def as_static_int(value: Any, what: str) -> int:
+    """An integer that must be known while the graph is built, such as an axis."""
+    known = known_value(value) if isinstance(value, Variable) else value
+    try:
+        return operator.index(known)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"{what} must be a constant integer, but got {value!r:.80}.") from None
+
+
+def as_axis(axis: Any, ndim: int) -> int:
+    """One axis, counted from the front."""
+    position = as_static_int(axis, "An axis")
+    if not -ndim <= position < ndim:
+        raise np.exceptions.AxisError(f"The axis {position} is out of range for an array with {ndim} axes.")
+    return position % ndim
+
+
+def as_axis_list(axes: Any, ndim: int) -> list[int]:
+    """One axis or several distinct ones, counted from the front, in the order given."""
+    if isinstance(axes, Variable) and (known := known_value(axes)) is not None:
+        axes = known
+    several = isinstance(axes, list | tuple | range | set) or (isinstance(axes, np.ndarray) and axes.ndim)
+    found = [as_axis(axis, ndim) for axis in (axes if several else [axes])]
+    if len(set(found)) < len(found):
+        raise ValueError(f"Each axis may be named once, but got {axes}.")
+    return found
+
+
+def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
+    """The sorted axes of a reduction, where None means all."""
+    return tuple(range(ndim) if axes is None else sorted(as_axis_list(axes, ndim)))
+
+
+def as_integer(value: Any, what: str = "A size") -> Variable:
+    """An int64 scalar, which is a constant if its value is known."""
+    x = as_size(value) if isinstance(value, int) else as_tensor_variable(value)
+    if x.ndim or is_float(x.dtype):
+        remedy = " Divide with // or cast with .astype('int64')." if is_float(x.dtype) else ""
+        raise TypeError(f"{what} must be an integer scalar, but got {value!r:.80}, a {x.type}.{remedy}")
+    known = known_value(x)
+    return cast(x, "int64") if known is None else as_size(int(known))
+
+
+def as_shape(shape: Any, ndim: int | None = None) -> list[Variable]:
+    """The extents in an integer, a sequence of integers or an integer vector. `ndim` is their number, if known."""
+    if isinstance(shape, Variable) and shape.ndim == 1:
+        items = vector_elements(shape)
+        if items is None and ndim is None:
+            raise ValueError(
+                f"The length of the shape vector {shape} is not known, so neither is the result's rank. "
+                "Pass a tuple of scalars, or give ndim."
+            )
+        if items is None:
+            shape = checked(shape, f"A shape vector must have {ndim} entries.", same(Extent(0)(shape), ndim))
+            items = [Gather((0,))(shape, as_size(i)) for i in range(ndim or 0)]
+    else:
+        items = list(shape) if np.iterable(shape) and not isinstance(shape, Variable) else [shape]
+    if ndim is not None and len(items) != ndim:
+        raise ValueError(f"Expected a shape with {ndim} entries, but got {len(items)}.")
+    return [as_integer(item, "An extent") for item in items]
+
+
+def same(left: Any, right: Any) -> Variable:
+    """Whether two sizes are equal."""
+    return elementwise("eq", as_size(left), as_size(right))
+
+
+def checked(x: Variable, message: str, *conditions: Variable, index_error: bool = False) -> Variable:
+    """`x`, behind a check at each call that all the scalar conditions hold."""
+    open_questions = [cast(condition, "int8") for condition in conditions if not known_value(condition)]
+    return Check(message, index_error)(x, *open_questions) if open_questions else x
+
+
+def _vector_inputs(x: Variable) -> list[Variable]:
+    kinds = (Elemwise, Concatenate, Slice, Rebroadcast, Check, SetSlice, Scatter)
+    return [v for v in x.owner.inputs if v.ndim == 1] if x.owner and made_by_op(x, kinds) else []
+
+
+def _elements(x: Variable, found: dict[Variable, list[Variable] | None]) -> list[Variable] | None:
+    """The scalars in a vector, given those of the vectors that it was made from."""
+    if isinstance(x, Constant):
+        return [constants.constant(item) for item in x.data]
+    length = 1 if x.broadcastable[0] else None
+    if x.owner:
+        op, inputs = x.owner.op, x.owner.inputs
+        parts = [part for v in _vector_inputs(x) if (part := found[v]) is not None]
+        complete = len(parts) == len(_vector_inputs(x))
+        if isinstance(op, MakeVector):
+            return list(inputs)
+        if isinstance(op, DimShuffle) and inputs[0].ndim == 0:
+            return list(inputs)
+        if isinstance(op, Concatenate) and complete:
+            return [item for part in parts for item in part]
+        if isinstance(op, Slice) and complete:
+            values = [known_value(bound) for bound in inputs[1:]]
+            if all(value is not None for value in values):
+                bounds = iter(values)
+                return parts[0][slice(*(next(bounds) if given else None for given in op.given[0]))]
+        elif isinstance(op, Elemwise):
+            lengths = {len(part) for v in inputs if not v.broadcastable[0] and (part := found[v]) is not None}
+            length = min(lengths, default=length)
+            if complete and len(lengths) <= 1 and length is not None:
+                columns = [part * length if v.broadcastable[0] else part for v, part in zip(inputs, parts)]
+                return [cast(op(*operands), x.dtype) for operands in zip(*columns)]
+        elif isinstance(op, Rebroadcast | Check | SetSlice | Scatter) and (first := found[inputs[0]]) is not None:
+            length = len(first)
+        elif isinstance(op, Broadcast | Reshape) and isinstance(inputs[1], Constant) and inputs[1].data >= 0:
+            length = int(inputs[1].data)
+    return None if length is None else [Gather((0,))(x, as_size(i)) for i in range(length)]
+
+
+def vector_elements(x: Variable) -> list[Variable] | None:
+    """The scalars in a vector whose length is known while the graph is built; otherwise None."""
+    found: dict[Variable, list[Variable] | None] = {}
+    for vector in postorder([x], _vector_inputs):
+        found[vector] = _elements(vector, found)
+    return found[x]
+
+
+def listed_integers(x: Variable) -> list[Variable] | None:
+    """The scalars from which an integer vector such as a shape was put together; otherwise None."""
+    return list(x.owner.inputs) if x.owner and made_by_op(x, MakeVector) and x.dtype in INTEGER_DTYPES else None
+
+
+def get_vector_length(v: Any) -> int:
+    """The length of a vector, if it is known while the graph is built. Raises ValueError otherwise."""
+    x = as_tensor_variable(v)
+    if x.ndim != 1:
+        raise TypeError(f"Expected a vector, but got a {x.type}.")
+    items = x.data if isinstance(x, Constant) else vector_elements(x)
+    if items is None:
+        raise ValueError(f"The length of {x} is not known until the function is called. Index it, or loop with scan.")
+    return len(items)
