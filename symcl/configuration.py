@@ -157,6 +157,7 @@ def parse_flags(text: str, source: str = "SYMCL_FLAGS") -> dict[str, str]:
                 f"Cannot read {text!r} in {source}: expected name=value items separated by commas, as in "
                 "device=cpu,floatX=float32. Put a value that holds a comma in quotes."
             )
+        items.pop(match[1], None)  # the last one wins, also among spellings that differ in case
         items[match[1]] = _unquoted(match[2])
         text = text[match.end() :]
     return items

@@ -1,11 +1,77 @@
-"""Options and isolation shared by all tests."""
+"""Options and isolation shared by all tests.
+
+`SYMCL_FLAGS=device=... pytest` chooses the device. Compiled programs are kept in .pytest_cache, or in the folder
+that SYMCL_TEST_CACHE names, so a second run is quicker than the first.
+"""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+# Through the environment and before symcl is imported, so that subprocesses and notebooks agree with this process.
+_cache = os.path.abspath(os.environ.get("SYMCL_TEST_CACHE") or ROOT / ".pytest_cache" / "symcl")
+os.environ["SYMCL_FLAGS"] = f'base_compiledir="{_cache}",{os.environ.get("SYMCL_FLAGS", "")}'
+os.environ["SYMCLRC"] = os.devnull
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
 
 
+def _has_pocl():
+    from symcl.linker import driver
+
+    return any(info.is_pocl for info in driver.list_devices())
+
+
+def _can_mount():
+    command = ["unshare", "--map-root-user", "--mount", "mount", "-t", "tmpfs", "none", str(ROOT / "tests")]
+    return bool(shutil.which("unshare")) and subprocess.run(command, capture_output=True).returncode == 0
+
+
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    conditions = {"full": lambda: config.getoption("--full"), "pocl": _has_pocl, "mounts": _can_mount}
+    for marker, is_met in conditions.items():
+        marked = [item for item in items if item.get_closest_marker(marker)]
+        if marked and not is_met():
+            config.hook.pytest_deselected(items=marked)
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _require_opencl():
+    """Without this, a machine with no working device would pass the tests on the NumPy interpreter."""
+    from symcl.configuration import config
+    from symcl.linker.devices import get_device
+
+    if config.device != "numpy" and get_device().name == "numpy":
+        pytest.fail("No OpenCL device works; `symcl doctor` says why.", pytrace=False)
+
+
+@pytest.fixture
+def empty_cache(tmp_path):
+    """A cache with no programs, made the current one. It knows that the device works, to spare a second test of it."""
+    from symcl.configuration import change_flags
+    from symcl.linker import health
+    from symcl.linker.cache import disk_cache
+    from symcl.linker.devices import get_device
+
+    info = get_device().info
+    with change_flags(base_compiledir=tmp_path / "cache"):
+        disk_cache().store_verdict(health._verdict_key(info), "")
+        yield disk_cache()
+
+
+@pytest.fixture
+def without_linker(tmp_path):
+    """Environment variables under which each `ld` that PoCL can find fails, and appends a line to ld.calls."""
+    linker = tmp_path / "ld"
+    linker.write_text(f"#!/bin/sh\necho >> '{linker}.calls'\nexit 1\n")
+    linker.chmod(0o755)
+    return {"PATH": tmp_path, "COMPILER_PATH": tmp_path}

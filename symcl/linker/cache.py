@@ -56,7 +56,9 @@ def _error_code(error: BaseException) -> int:
     return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
 
 
-def _is_damage(error: BaseException) -> bool:
+def _is_damage(error: BaseException, path: Path) -> bool:
+    if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_READONLY:  # a damaged header can claim this
+        return os.access(path, os.W_OK)
     codes = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
     return not isinstance(error, OSError) and _error_code(error) in codes
 
@@ -90,7 +92,7 @@ class DiskCache:
                 _logger.info("The cache %s failed: %s", self.path, error)
                 if _error_code(error) == sqlite3.SQLITE_BUSY:  # do not wait again for each program
                     self._paused_until = time.monotonic() + _LOCKED_PAUSE_SECONDS
-                if not _is_damage(error):
+                if not _is_damage(error, self.path):
                     break
                 for suffix in ("", "-journal"):
                     with contextlib.suppress(OSError):

@@ -67,7 +67,7 @@ def to_pyopencl(array: DeviceArray, queue: Any) -> Any:
         return arrays.to_device(queue, array.get())
     queue = queue or device.queue
     if not array.size:
-        return arrays.Array(queue, array.shape, array.dtype)
+        return arrays.to_device(queue, array.get())
     buffer = device.pool.allocate_unpooled(array.nbytes)
     copied = cl.enqueue_copy(device.queue, buffer, array._data, byte_count=array.nbytes)
     device.queue.flush()
