@@ -1,0 +1,124 @@
+"""The optimiser's passes by name, and the order in which the graph passes run."""
+
+import difflib
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from symcl.errors import ConfigError
+from symcl.graph.branches import close_branches
+from symcl.graph.core import Apply, Constant, Variable
+from symcl.graph.ops.control import Control, Subgraph
+from symcl.graph.rewriting import Rewriter, Rule
+from symcl.graph.stabilise import stabilise
+from symcl.graph.traversal import replace
+from symcl.opt.rewrites import arithmetic, folding, gemm, shapes, updates
+
+
+class Pass(NamedTuple):
+    """Local rules, or a change to the whole graph. A pass without a name cannot be turned off."""
+
+    name: str | None
+    rules: Sequence[Rule] = ()
+    transform: Callable[[list[Variable]], list[Variable]] | None = None
+
+
+MERGE = Pass("merge")  # the engine's own work: equal constants and equal nodes become one
+CONSTANT_FOLDING = Pass("constant_folding", [folding.fold_constants])
+ALGEBRA = Pass(
+    "algebra",
+    [
+        arithmetic.drop_identity,
+        arithmetic.drop_neutral_operand,
+        arithmetic.drop_double_negation,
+        arithmetic.absorb_negation,
+        arithmetic.drop_redundant_cast,
+        arithmetic.expand_power,
+        arithmetic.choose_known_branch,
+        arithmetic.compute_before_broadcasting,
+        shapes.compose_dimshuffles,
+        shapes.compose_rebroadcasts,
+        shapes.lift_extent,
+        shapes.drop_idle_resize,
+        shapes.drop_passed_check,
+        shapes.drop_whole_slice,
+    ],
+)
+
+INNER_GRAPHS = Pass(None)  # runs all the steps on the graphs inside loops and conditionals
+CLEAN_UP = [INNER_GRAPHS, MERGE, CONSTANT_FOLDING, ALGEBRA]
+
+# The rules in one step share a sweep over the graph, so each sees the others' results.
+STEPS: list[list[Pass]] = [
+    # Before folding, or log(softmax(constant)) would be folded to -inf.
+    [Pass("stabilise", [stabilise])],
+    [Pass(None, transform=close_branches)],
+    CLEAN_UP,
+    # These ask how often a value is used, which is known only after merging.
+    [
+        *CLEAN_UP,
+        Pass("algebra", [updates.scale_before_scattering, updates.add_in_place_of_zeros]),
+        Pass("gemm", [gemm.sum_of_product, gemm.absorb_operand_transposes, gemm.absorb_result_transpose]),
+    ],
+]
+
+# These run once shapes are bound, and each looks for its own name.
+LATER_PASSES = ["convolution", "layout", "fusion", "epilogue_fusion", "launch_packing"]
+
+NAMES = tuple(dict.fromkeys([*(each.name for step in STEPS for each in step if each.name), *LATER_PASSES]))
+ALL = frozenset(NAMES)
+
+
+def excluded_passes(names: str | Iterable[str]) -> frozenset[str]:
+    """The passes with these names, which a string separates by colons, commas or spaces."""
+    chosen = [name for name in re.split(r"[:,\s]+", names) if name] if isinstance(names, str) else list(names)
+    for name in chosen:
+        if name not in ALL:
+            guess = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(str(name), NAMES, 1))
+            raise ConfigError(f"There is no pass named {name!r}.{guess} The passes are: {', '.join(NAMES)}.")
+    return frozenset(chosen)
+
+
+def simplify(outputs: list[Variable], excluding: frozenset[str], stop: Collection[Variable] = ()) -> list[Variable]:
+    """Equivalent outputs of the same types, from every graph pass that is not excluded.
+
+    The given graph is left as it is, and shares the nodes that need no change. Nothing looks behind `stop` variables.
+    """
+    stand_ins = {x: x.type(x.name) for x in stop if x.owner is not None or isinstance(x, Constant)}
+    if not stand_ins:
+        return _Simplifier(excluding).run(outputs)
+    simplified = _Simplifier(excluding).run(replace(outputs, stand_ins))
+    return replace(simplified, {new: old for old, new in stand_ins.items()})
+
+
+class _Simplifier:
+    """Runs the steps on a graph and on each of its inner graphs."""
+
+    def __init__(self, excluding: frozenset[str]) -> None:
+        self._steps = [[each for each in step if each.name not in excluding] for step in STEPS]
+        self._simplified: dict[Subgraph, Subgraph] = {}
+
+    def run(self, outputs: list[Variable]) -> list[Variable]:
+        """The simplified outputs."""
+        for step in self._steps:
+            for each in step:
+                outputs = each.transform(outputs) if each.transform else outputs
+            rules = [rule for each in step for rule in each.rules]
+            if INNER_GRAPHS in step:
+                rules.insert(0, Rule(self._simplify_inside, (Control,)))
+            if rules or MERGE in step:
+                outputs = Rewriter(outputs, rules, merge=MERGE in step).run()
+        return outputs
+
+    def _simplify_inside(self, node: Apply, graph: Rewriter) -> list[Variable] | None:
+        op = node.op
+        assert isinstance(op, Control)
+        for inner in op.subgraphs:
+            if inner not in self._simplified:
+                result = Subgraph(inner.inputs, tuple(self.run(list(inner.outputs))))
+                result = inner if result.outputs == inner.outputs else result
+                self._simplified[inner] = self._simplified[result] = result
+        subgraphs = tuple(self._simplified[inner] for inner in op.subgraphs)
+        if subgraphs == op.subgraphs:
+            return None
+        return Apply(op.with_subgraphs(subgraphs), node.inputs, [output.type() for output in node.outputs]).outputs

@@ -1,0 +1,34 @@
+"""Computing once, at compile time, what depends only on constants."""
+
+import math
+
+from symcl.graph.core import Apply, Constant, Primitive, Variable
+from symcl.graph.evaluation import evaluate_node
+from symcl.graph.facts import Facts
+from symcl.graph.ops.views import Broadcast, Iota
+from symcl.graph.rewriting import Rewriter, rule_for
+from symcl.graph.types import TensorType
+
+_SMALL = 256  # elements; a larger result is stored only if an input was at least as large
+
+
+@rule_for(Primitive)
+def fold_constants(node: Apply, graph: Rewriter) -> list[Variable] | None:
+    """Replace a node whose inputs are all constants by its values, unless that takes much more room."""
+    for variable in node.inputs:
+        if not isinstance(variable, Constant):
+            return None
+    op = node.op
+    assert isinstance(op, Primitive)
+    if op.has_effects or isinstance(op, Iota) or (isinstance(op, Broadcast) and not all(node.outputs[0].broadcastable)):
+        return None  # kernels make these from their indices, with no memory to read
+    values = [variable.data for variable in node.inputs]
+    room = max([_SMALL, *(value.size for value in values)])
+    facts = Facts(lambda variable: variable.data.shape, lambda variable: int(variable.data))
+    try:
+        if any(math.prod(map(facts.value, shape)) > room for shape in op.output_shapes(node, facts)):
+            return None
+        results = evaluate_node(node, values)
+    except (ValueError, IndexError):
+        return None  # the error belongs to the call that reaches this node, and a lazy branch may never be reached
+    return [TensorType.constant_class(output.type, result) for output, result in zip(node.outputs, results)]
