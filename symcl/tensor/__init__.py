@@ -5,7 +5,7 @@ from typing import Any
 
 from symcl.graph.core import Apply, Constant, Op, Variable
 from symcl.graph.types import DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, SIGNED_DTYPES, UNSIGNED_DTYPES, TensorType
-from symcl.tensor import extra_ops, sharedvar
+from symcl.tensor import extra_ops, sharedvar, xlogx
 from symcl.tensor.constructors import (
     bcol,
     bmatrix,
@@ -136,6 +136,7 @@ from symcl.tensor.conversion import (
     get_scalar_constant_value,
     get_vector_length,
 )
+from symcl.tensor.covariance import cov
 from symcl.tensor.creation import (
     alloc,
     arange,
@@ -151,6 +152,7 @@ from symcl.tensor.creation import (
     zeros,
     zeros_like,
 )
+from symcl.tensor.custom import elementwise_op
 from symcl.tensor.diagonals import diag, diagonal, fill_diagonal, fill_diagonal_offset, trace
 from symcl.tensor.extra_ops import (
     bartlett,
@@ -192,6 +194,7 @@ from symcl.tensor.maths import (
     ceil,
     ceil_intdiv,
     clip,
+    conj,
     cos,
     cosh,
     deg2rad,
@@ -207,6 +210,7 @@ from symcl.tensor.maths import (
     floor_div,
     ge,
     gt,
+    imag,
     int_div,
     inv,
     invert,
@@ -233,6 +237,7 @@ from symcl.tensor.maths import (
     pow,
     power,
     rad2deg,
+    real,
     right_shift,
     round,
     round_half_away_from_zero,
@@ -255,6 +260,7 @@ from symcl.tensor.maths import (
     where,
     xor,
 )
+from symcl.tensor.padding import pad
 from symcl.tensor.products import batched_dot, batched_tensordot, dot, matmul, outer, tensordot
 from symcl.tensor.reductions import (
     all,
@@ -300,6 +306,27 @@ from symcl.tensor.shapes import (
     vertical_stack,
 )
 from symcl.tensor.sorting import argsort, argtopk, sort, topk, topk_and_argtopk
+from symcl.tensor.special import (
+    chi2sf,
+    erfcinv,
+    erfcx,
+    erfinv,
+    gamma,
+    gammainc,
+    gammaincc,
+    gammal,
+    gammaln,
+    gammau,
+    i0,
+    i1,
+    iv,
+    j0,
+    j1,
+    jv,
+    psi,
+    tri_gamma,
+)
+from symcl.tensor.summation import einsum
 from symcl.tensor.variable import TensorConstant, TensorVariable
 
 as_tensor = as_tensor_variable
@@ -329,33 +356,36 @@ __all__ = [  # noqa: RUF022
     "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "argtopk",
     "as_tensor", "as_tensor_variable", "bartlett", "batched_dot", "batched_tensordot", "bcol", "bincount",
     "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bmatrix", "brow", "bscalar", "btensor3", "btensor4",
-    "btensor5", "btensor6", "btensor7", "bvector", "cast", "ceil", "ceil_intdiv", "choose", "clip", "col", "cols",
-    "concatenate", "consider_constant", "constant", "continuous_dtypes", "cos", "cosh", "cumprod", "cumsum", "dcol",
-    "dcols", "deg2rad", "diag", "diagonal", "discrete_dtypes", "divmod", "dmatrices", "dmatrix", "dot", "drow", "drows",
-    "dscalar", "dscalars", "dtensor3", "dtensor3s", "dtensor4", "dtensor4s", "dtensor5", "dtensor5s", "dtensor6",
-    "dtensor6s", "dtensor7", "dtensor7s", "dvector", "dvectors", "eq", "erf", "erfc", "exp", "exp2", "expm1",
-    "extra_ops", "eye", "fcol", "fcols", "fill", "fill_diagonal", "fill_diagonal_offset", "flatnonzero", "flatten",
-    "flip", "float_dtypes", "floor", "floor_div", "fmatrices", "fmatrix", "frow", "frows", "fscalar", "fscalars",
-    "ftensor3", "ftensor3s", "ftensor4", "ftensor4s", "ftensor5", "ftensor5s", "ftensor6", "ftensor6s", "ftensor7",
-    "ftensor7s", "fvector", "fvectors", "ge", "get_scalar_constant_value", "get_vector_length", "grad", "gt", "hessian",
-    "horizontal_stack", "icol", "icols", "identity_like", "imatrices", "imatrix", "inc_subtensor", "int_div",
-    "int_dtypes", "integer_dtypes", "inv", "inverse_permutation", "invert", "iround", "irow", "irows", "is_flat",
-    "iscalar", "iscalars", "isclose", "isfinite", "isinf", "isnan", "itensor3", "itensor3s", "itensor4", "itensor4s",
-    "itensor5", "itensor5s", "itensor6", "itensor6s", "itensor7", "itensor7s", "ivector", "ivectors", "jacobian",
-    "join", "largest", "lcol", "lcols", "le", "left_shift", "lmatrices", "lmatrix", "log", "log10", "log1p", "log2",
-    "lrow", "lrows", "lscalar", "lscalars", "lt", "ltensor3", "ltensor3s", "ltensor4", "ltensor4s", "ltensor5",
-    "ltensor5s", "ltensor6", "ltensor6s", "ltensor7", "ltensor7s", "lvector", "lvectors", "matmul", "matrices",
-    "matrix", "max", "max_and_argmax", "maximum", "mean", "mgrid", "min", "minimum", "mod", "moveaxis", "mul", "neg",
-    "neq", "nnet", "nonzero", "nonzero_values", "ogrid", "ones", "ones_like", "or_", "outer", "patternbroadcast",
-    "permute_row_elements", "pow", "power", "prod", "ptp", "rad2deg", "ravel_multi_index", "repeat", "reshape",
-    "right_shift", "roll", "round", "round_half_away_from_zero", "round_half_to_even", "row", "rows", "scalar",
-    "scalars", "second", "set_subtensor", "sgn", "shape", "shape_padaxis", "shape_padleft", "shape_padright",
+    "btensor5", "btensor6", "btensor7", "bvector", "cast", "ceil", "ceil_intdiv", "chi2sf", "choose", "clip", "col",
+    "cols", "concatenate", "conj", "consider_constant", "constant", "continuous_dtypes", "cos", "cosh", "cov",
+    "cumprod", "cumsum", "dcol", "dcols", "deg2rad", "diag", "diagonal", "discrete_dtypes", "divmod", "dmatrices",
+    "dmatrix", "dot", "drow", "drows", "dscalar", "dscalars", "dtensor3", "dtensor3s", "dtensor4", "dtensor4s",
+    "dtensor5", "dtensor5s", "dtensor6", "dtensor6s", "dtensor7", "dtensor7s", "dvector", "dvectors", "einsum",
+    "elementwise_op", "eq", "erf", "erfc", "erfcinv", "erfcx", "erfinv", "exp", "exp2", "expm1", "extra_ops", "eye",
+    "fcol", "fcols", "fill", "fill_diagonal", "fill_diagonal_offset", "flatnonzero", "flatten", "flip", "float_dtypes",
+    "floor", "floor_div", "fmatrices", "fmatrix", "frow", "frows", "fscalar", "fscalars", "ftensor3", "ftensor3s",
+    "ftensor4", "ftensor4s", "ftensor5", "ftensor5s", "ftensor6", "ftensor6s", "ftensor7", "ftensor7s", "fvector",
+    "fvectors", "gamma", "gammainc", "gammaincc", "gammal", "gammaln", "gammau", "ge", "get_scalar_constant_value",
+    "get_vector_length", "grad", "gt", "hessian", "horizontal_stack", "i0", "i1", "icol", "icols", "identity_like",
+    "imag", "imatrices", "imatrix", "inc_subtensor", "int_div", "int_dtypes", "integer_dtypes", "inv",
+    "inverse_permutation", "invert", "iround", "irow", "irows", "is_flat", "iscalar", "iscalars", "isclose", "isfinite",
+    "isinf", "isnan", "itensor3", "itensor3s", "itensor4", "itensor4s", "itensor5", "itensor5s", "itensor6",
+    "itensor6s", "itensor7", "itensor7s", "iv", "ivector", "ivectors", "j0", "j1", "jacobian", "join", "jv", "largest",
+    "lcol", "lcols", "le", "left_shift", "lmatrices", "lmatrix", "log", "log10", "log1p", "log2", "lrow", "lrows",
+    "lscalar", "lscalars", "lt", "ltensor3", "ltensor3s", "ltensor4", "ltensor4s", "ltensor5", "ltensor5s", "ltensor6",
+    "ltensor6s", "ltensor7", "ltensor7s", "lvector", "lvectors", "matmul", "matrices", "matrix", "max",
+    "max_and_argmax", "maximum", "mean", "mgrid", "min", "minimum", "mod", "moveaxis", "mul", "neg", "neq", "nnet",
+    "nonzero", "nonzero_values", "ogrid", "ones", "ones_like", "or_", "outer", "pad", "patternbroadcast",
+    "permute_row_elements", "pow", "power", "prod", "psi", "ptp", "rad2deg", "ravel_multi_index", "real", "repeat",
+    "reshape", "right_shift", "roll", "round", "round_half_away_from_zero", "round_half_to_even", "row", "rows",
+    "scalar", "scalars", "second", "set_subtensor", "sgn", "shape", "shape_padaxis", "shape_padleft", "shape_padright",
     "shared_randomstreams", "sharedvar", "signal", "sin", "sinh", "smallest", "sort", "specify_shape", "split", "sqr",
     "sqrt", "square", "squeeze", "stack", "stacklists", "std", "sub", "sum", "swapaxes", "switch", "take",
     "take_along_axis", "tan", "tanh", "tensor", "tensor3", "tensor3s", "tensor4", "tensor4s", "tensor5", "tensor5s",
     "tensor6", "tensor6s", "tensor7", "tensor7s", "tensor_copy", "tensordot", "tile", "topk", "topk_and_argtopk",
-    "trace", "transpose", "tri", "tril", "triu", "true_div", "trunc", "uint_dtypes", "unbroadcast", "unravel_index",
-    "var", "vector", "vectors", "verify_grad", "vertical_stack", "wcol", "where", "wmatrix", "wrow", "wscalar",
-    "wtensor3", "wtensor4", "wtensor5", "wtensor6", "wtensor7", "wvector", "xor", "zeros", "zeros_like",
+    "trace", "transpose", "tri", "tri_gamma", "tril", "triu", "true_div", "trunc", "uint_dtypes", "unbroadcast",
+    "unravel_index", "var", "vector", "vectors", "verify_grad", "vertical_stack", "wcol", "where", "wmatrix", "wrow",
+    "wscalar", "wtensor3", "wtensor4", "wtensor5", "wtensor6", "wtensor7", "wvector", "xlogx", "xor", "zeros",
+    "zeros_like",
 ]
 # fmt: on

@@ -34,7 +34,7 @@ def _several(make: Callable[..., Variable]) -> Callable[..., Any]:
         if len(names) != 1:
             return [make(name) for name in names]
         if isinstance(names[0], int):
-            return make() if names[0] == 1 else [make() for _ in range(names[0])]
+            return [make() for _ in range(names[0])]
         return make(names[0]) if len(names[0]) == 1 else [make(name) for name in names[0]]
 
     return make_several

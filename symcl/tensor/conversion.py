@@ -124,7 +124,10 @@ def known_value(x: Variable) -> Array | None:
             return None
         pending.extend(set(variable.owner.inputs) - seen)
         seen.update(variable.owner.inputs)
-    return evaluate([x], {})[0]
+    try:
+        return evaluate([x], {})[0]
+    except (ValueError, IndexError):
+        return None  # the error belongs to the call that reaches it
 
 
 def get_scalar_constant_value(
@@ -133,11 +136,11 @@ def get_scalar_constant_value(
     """The one value that every element of a variable is known to have. Raises NotScalarConstantError otherwise."""
     x = as_tensor_variable(orig_v)
     while x.owner and not only_process_constants:
-        source = x.owner.inputs[0] if x.owner.inputs else x
-        if made_by_op(x, (Broadcast, DimShuffle, Rebroadcast, Reshape)):
+        op, source = x.owner.op, x.owner.inputs[0] if x.owner.inputs else x
+        if isinstance(op, Broadcast | DimShuffle | Rebroadcast | Reshape):
             x = source
-        elif isinstance(x.owner.op, Extent) and isinstance(source, Constant):
-            return np.asarray(source.data.shape[x.owner.op.axis])
+        elif isinstance(op, Extent) and isinstance(source, Constant):
+            return np.asarray(source.data.shape[op.axis])
         else:
             break
     refused = x.owner and (only_process_constants or (not elemwise and made_by_op(x, Elemwise)))

@@ -207,7 +207,7 @@ def inc_subtensor(
     if values.ndim > x.ndim:
         raise TypeError(f"Cannot write values with {values.ndim} axes into a region with {x.ndim}.")
     values = pad_left(cast(values, x.dtype), x.ndim)
-    steps = None
+    steps: Any = None  # how many nodes are left to undo, once the indexing expression is reached
     while steps != 0:
         if not x.owner or not made_by_op(x, (Slice, Gather, DimShuffle, Reshape)):
             raise TypeError(f"Expected the result of indexing, as in set_subtensor(a[1:3], values), but got {x}.")

@@ -9,7 +9,7 @@ import numpy as np
 from symcl.graph.core import Variable
 from symcl.graph.ops import elementwise as primitive
 from symcl.graph.ops.elementwise import Elemwise, elementwise
-from symcl.graph.ops.views import broadcast, extents, pad_left
+from symcl.graph.ops.views import broadcast, extents, filled_like, pad_left
 from symcl.graph.scalars import FUNCTIONS
 from symcl.graph.types import dtype_name, is_float
 from symcl.tensor.conversion import as_tensor_variable
@@ -193,3 +193,16 @@ def second(a: Any, b: Any) -> Variable:
 
 
 fill = second
+
+
+def real(z: Any) -> Variable:
+    """`z` itself, since every dtype is real."""
+    return as_tensor_variable(z)
+
+
+conj = real
+
+
+def imag(z: Any) -> Variable:
+    """Zeros, since every dtype is real."""
+    return filled_like(as_tensor_variable(z), 0)

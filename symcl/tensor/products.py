@@ -16,7 +16,7 @@ def contract(a: Variable, left: Sequence[int], b: Variable, right: Sequence[int]
 
 
 def _paired_product(a: Variable, b: Variable, axes: Any, batched: bool) -> Variable:
-    if isinstance(axes, list | tuple) or getattr(axes, "ndim", 0):
+    if isinstance(axes, list | tuple) or getattr(axes, "ndim", 0) > 0:
         if len(axes) != 2:
             raise ValueError(f"axes must be a number, or a pair that lists each operand's axes, but got {axes}.")
         of_a, of_b = as_axis_list(axes[0], a.ndim), as_axis_list(axes[1], b.ndim)

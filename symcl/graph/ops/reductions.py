@@ -1,7 +1,7 @@
 """Operations along axes: reductions, running totals, softmax and sorting."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -47,18 +47,20 @@ class Reduce(_AlongAxes):
     kind: str
     dtype: str
     accumulator: str
+    allow_empty: bool = field(default=False, kw_only=True)  # a float "max" over no elements is then -inf
 
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [self._reduced_type(inputs[0], self.dtype)]
 
     def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        if self.kind in ("max", "min"):
+        if self.kind in ("max", "min") and not self.allow_empty:
             self._refuse_empty(node, facts, self.kind)
         return super().output_shapes(node, facts)
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         function = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}[self.kind]
-        return [function.reduce(values[0].astype(self.accumulator), self.axes, self.accumulator)]
+        start: dict[str, Any] = {"initial": -np.inf} if self.allow_empty else {}
+        return [function.reduce(values[0].astype(self.accumulator), self.axes, self.accumulator, **start)]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
         x, gradient = node.inputs[0], restore_axes(given[0], self.axes)
@@ -104,6 +106,8 @@ def plain_sum(x: Variable, axes: Sequence[int], keepdims: bool = False) -> Varia
 
 def sum_to_pattern(gradient: Variable, pattern: Sequence[bool]) -> Variable:
     """Sum a gradient over the axes along which its variable was broadcast."""
+    if not isinstance(gradient.type, TensorType):
+        return gradient  # the marker for a gradient that does not exist
     axes = [axis for axis, flag in enumerate(pattern) if flag and not gradient.broadcastable[axis]]
     return plain_sum(gradient, axes, keepdims=True)
 

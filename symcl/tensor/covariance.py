@@ -1,0 +1,44 @@
+"""Covariance matrices."""
+
+from typing import Any
+
+from symcl.graph.core import Variable
+from symcl.graph.ops.views import extents, pad_left
+from symcl.graph.types import is_float
+from symcl.tensor import maths
+from symcl.tensor.conversion import as_tensor_variable
+from symcl.tensor.products import dot
+from symcl.tensor.shapes import join, squeeze
+
+
+def _as_rows(value: Any, rowvar: bool) -> Variable:
+    x = as_tensor_variable(value)
+    if x.ndim not in (1, 2):
+        raise ValueError(f"cov needs a vector or a matrix, but got a {x.type}.")
+    x = x if is_float(x.dtype) else maths.cast(x, "float64")
+    return pad_left(x if rowvar else x.T, 2)
+
+
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+) -> Variable:
+    """NumPy's `cov`: the covariances of the rows of `m` and `y`, or of their columns if `rowvar` is false."""
+    rows = join(0, *(_as_rows(x, rowvar) for x in (m, y) if x is not None))
+    ddof = int(not bias) if ddof is None else ddof
+    given = [maths.cast(w, rows.dtype) for w in (fweights, aweights) if w is not None]
+    if not given:
+        weighted = centred = rows - rows.mean(1, keepdims=True)
+        divisor = maths.cast(extents(rows)[1] - ddof, rows.dtype)
+    else:
+        weights = maths.mul(*given)
+        total = weights.sum()
+        centred = rows - (rows * weights).sum(1, keepdims=True) / total
+        weighted = centred * weights
+        divisor = total - (ddof if aweights is None else ddof * (weights * given[-1]).sum() / total)
+    return squeeze(dot(centred, weighted.T) / maths.maximum(divisor, 0))

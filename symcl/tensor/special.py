@@ -1,0 +1,61 @@
+"""The gamma family, inverse error functions and Bessel functions."""
+
+from typing import Any
+
+import symcl.graph.special  # noqa: F401 (adds the rows that are named below)
+from symcl.graph.core import Variable
+from symcl.graph.ops.elementwise import elementwise
+from symcl.tensor.maths import ElementwiseFunction, as_float
+
+gamma = ElementwiseFunction("gamma", "The gamma function.")
+gammaln = ElementwiseFunction("gammaln", "The logarithm of the gamma function's absolute value.")
+psi = ElementwiseFunction("psi", "The digamma function, which is the derivative of `gammaln`.")
+gammainc = ElementwiseFunction("gammainc", "`gammainc(k, x)`: the regularised lower incomplete gamma function.")
+gammaincc = ElementwiseFunction("gammaincc", "`1 - gammainc(k, x)`, accurate for large `x`.")
+erfcx = ElementwiseFunction("erfcx", "`exp(a ** 2) * erfc(a)`, without overflow for large `a`.")
+erfinv = ElementwiseFunction("erfinv", "The inverse of `erf`.")
+erfcinv = ElementwiseFunction("erfcinv", "The inverse of `erfc`.")
+iv = ElementwiseFunction("iv", "`iv(v, x)`: the modified Bessel function of the first kind, for `abs(v) <= 1000`.")
+jv = ElementwiseFunction("jv", "`jv(v, x)`: the Bessel function of the first kind, for `abs(v) <= 1000`.")
+
+
+def tri_gamma(a: Any) -> Variable:
+    """The derivative of `psi`."""
+    return elementwise("polygamma", 1, as_float(a))
+
+
+def gammal(k: Any, x: Any) -> Variable:
+    """The lower incomplete gamma function."""
+    share = gammainc(k, x)
+    return share * gamma(as_float(k).astype(share.dtype))
+
+
+def gammau(k: Any, x: Any) -> Variable:
+    """The upper incomplete gamma function."""
+    share = gammaincc(k, x)
+    return share * gamma(as_float(k).astype(share.dtype))
+
+
+def chi2sf(x: Any, k: Any) -> Variable:
+    """The probability that a chi-squared variable with `k` degrees of freedom exceeds `x`."""
+    return gammaincc(as_float(k) / 2, elementwise("maximum", as_float(x), 0) / 2)
+
+
+def i0(x: Any) -> Variable:
+    """`iv` of order 0."""
+    return iv(0, x)
+
+
+def i1(x: Any) -> Variable:
+    """`iv` of order 1."""
+    return iv(1, x)
+
+
+def j0(x: Any) -> Variable:
+    """`jv` of order 0."""
+    return jv(0, x)
+
+
+def j1(x: Any) -> Variable:
+    """`jv` of order 1."""
+    return jv(1, x)
