@@ -18,6 +18,8 @@ MAY_IMPORT = {
     "linker": {"graph", "opt", "codegen"},
 }
 LIBRARY_OWNERS = {"pyopencl": "linker", "jinja2": "codegen"}
+# Theano's `Variable.eval` compiles a function, so it imports the top level when it is called.
+EXCEPTIONS = {("tensor/variable.py", "symcl")}
 
 
 def imported_names(source, package):
@@ -39,7 +41,7 @@ def violations(path, source):
             allowed = layer not in MAY_IMPORT or part in MAY_IMPORT[layer] | LEAVES | {layer}
         else:
             allowed = LIBRARY_OWNERS.get(root, layer) == layer
-        if not allowed:
+        if not allowed and (path.as_posix(), name) not in EXCEPTIONS:
             found.append(f"symcl/{path}:{line} imports {name}")
     return found
 

@@ -1,6 +1,8 @@
 import copy
 import dataclasses
+import os
 import pickle
+from pathlib import Path
 
 import pytest
 from processes import run
@@ -136,3 +138,21 @@ class TestOnAnImaginedMachine:
     def test_a_cuda_string_gets_the_matching_opencl_string(self, spec, name):
         with pytest.raises(DeviceError, match=f"Use device={name} "):
             selection.choose(spec, True)
+
+
+def test_nvidias_library_is_found_without_an_icd_file(tmp_path):
+    """The test device's own driver plays the part, under NVIDIA's file name."""
+    family = "libpocl" if get_device().info.is_pocl else "libnvidia-opencl"
+    mapped = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+    library = min(path for path in mapped if Path(path).name.startswith(family) and "devices" not in path)
+    (tmp_path / driver.NVIDIA_LIBRARY).symlink_to(library)
+    script = f"""
+        driver.pyopencl()
+        os.environ["PYOPENCL_HOME"] = {str(tmp_path)!r}  # hides the runtimes that came as wheels
+        print(len(driver.list_devices()) > 0, driver.environment().get("OCL_ICD_FILENAMES"))
+    """
+    needed = [str(Path(path).parent) for path in mapped if path == library or "libhwloc" in path]
+    folders = [str(tmp_path), *needed, os.environ.get("LD_LIBRARY_PATH", str(tmp_path))]
+    hidden = {"OPENCL_VENDOR_PATH": tmp_path, "OCL_ICD_FILENAMES": None, "LD_LIBRARY_PATH": os.pathsep.join(folders)}
+    assert run(script, OCL_ICD_VENDORS=None, **hidden) == f"True {driver.NVIDIA_LIBRARY}"
+    assert run(script, OCL_ICD_VENDORS=tmp_path, **hidden) == "False None"
