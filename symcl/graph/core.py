@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
+from symcl.configuration import config
 from symcl.errors import NullTypeGradError
 from symcl.graph.facts import Facts
 from symcl.graph.integers import Shape
@@ -15,6 +17,8 @@ from symcl.graph.origin import current_origin, located
 from symcl.graph.types import TensorType
 
 Array: TypeAlias = np.ndarray[Any, Any]
+
+_serials = itertools.count()
 
 
 class Variable:
@@ -39,6 +43,12 @@ class Variable:
     def broadcastable(self) -> tuple[bool, ...]:
         """For each axis, whether it has extent 1 and broadcasts."""
         return self.type.broadcastable
+
+    def clone(self) -> Self:
+        """A new variable with this one's type, name and tags, and any value that it holds, but with no owner."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), owner=None, index=0, tag=SimpleNamespace(**vars(self.tag)))
+        return twin
 
     def __repr__(self) -> str:
         return str(self.name or (f"{self.owner.op}.{self.index}" if self.owner else f"<{self.type}>"))
@@ -97,6 +107,7 @@ class Apply:
     def __init__(self, op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self.op, self.inputs, self.outputs = op, list(inputs), list(outputs)
         self.origin = current_origin()
+        self.serial = next(_serials)  # the order of creation, by which scan tells its step's nodes from outer ones
         for index, output in enumerate(self.outputs):
             output.owner, output.index, output.origin = self, index, self.origin
 
@@ -129,7 +140,12 @@ class Op:
 
     def __call__(self, *inputs: Any, return_list: bool = False) -> Any:
         """The output variable, or a list if there are several."""
-        outputs = self.make_node(*inputs).outputs
+        node = self.make_node(*inputs)
+        if config.compute_test_value != "off":
+            from symcl.graph.eager import compute_test_values  # which evaluates this module's nodes
+
+            compute_test_values(node)
+        outputs = node.outputs
         return list(outputs) if return_list or len(outputs) != 1 else outputs[0]
 
     def _properties(self) -> tuple[Any, ...] | None:

@@ -1,0 +1,296 @@
+"""`function`, and the callable that it returns."""
+
+import copy
+import os
+import threading
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import repeat
+from operator import itemgetter, setitem
+from typing import Any
+
+import numpy as np
+
+from symcl.compile.definition import Definition, define
+from symcl.compile.io import In, Out
+from symcl.compile.maker import FunctionMaker
+from symcl.compile.mode import Mode, get_mode
+from symcl.compile.substitution import substitute
+from symcl.configuration import config, suggestion
+from symcl.graph.core import SharedVariable, Variable
+from symcl.graph.eager import without_test_values
+from symcl.linker.array import DeviceArray
+from symcl.linker.devices import Device, get_device
+from symcl.opt.passes import excluded_passes
+from symcl.tensor.values import filter_value
+
+_MISSING: Any = object()
+_storage = itemgetter("storage")
+
+# Calls that update take turns on a device, so that none overwrites another's update with one from stale values.
+_update_locks: defaultdict[Device, threading.RLock] = defaultdict(threading.RLock)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_update_locks.clear)
+
+
+def function(
+    inputs: Any,
+    outputs: Any = None,
+    mode: Mode | str | None = None,
+    updates: Any = None,
+    givens: Any = None,
+    no_default_updates: Any = False,
+    accept_inplace: bool = False,
+    name: str | None = None,
+    rebuild_strict: bool = True,
+    allow_input_downcast: bool | None = None,
+    profile: Any = None,
+    on_unused_input: str | None = None,
+    *,
+    device: Device | str | None = None,
+) -> "Function":
+    """Compile a graph into a callable that takes arrays and returns NumPy arrays.
+
+    inputs: a list of variables or `In`s. Any variable but a constant or a shared one will do, even an intermediate.
+    outputs: a variable or an `Out`, or a list or dict of them; the results come in the same form.
+    mode: a `Mode`, "FAST_RUN" or "FAST_COMPILE".
+    updates: pairs of a shared variable and its next value. All are computed from the values before the call.
+    givens: pairs of a variable and what replaces it. With `rebuild_strict=False`, that may have another type.
+    no_default_updates: True, or a list of shared variables whose `default_update` is not applied.
+    allow_input_downcast: whether arguments may lose precision to fit their inputs.
+    on_unused_input: "raise", "warn" or "ignore".
+    device: where it runs. By default that is the device that its shared variables name, or else `config.device`.
+
+    `accept_inplace` and `profile` have no effect.
+    """
+    with without_test_values():
+        definition = define(
+            inputs, outputs, updates, givens, no_default_updates, rebuild_strict, allow_input_downcast, on_unused_input
+        )
+    return Function(definition, get_mode(mode).excluding(*excluded_passes(config.optimizer_excluding)), name, device)
+
+
+def _chosen_device(definition: Definition, mode: Mode, device: Device | str | None) -> Device:
+    if device is not None or mode.linker == "py":
+        return get_device("numpy" if device is None else device)
+    named = {get_device(x.device): x for x in definition.state if x.device is not None}
+    if len(named) > 1:
+        places = " and ".join(f"{x} on {place}" for place, x in named.items())
+        raise ValueError(f"The shared variables name different devices: {places}. Choose one with device=.")
+    return get_device(next(iter(named), None))
+
+
+class Function:
+    """A compiled graph, made by `function`. A call applies all its updates or none, and threads may share one."""
+
+    trust_input = False  # Theano's switch for skipping the checks of arguments; here they always run
+
+    def __init__(self, definition: Definition, mode: Mode, name: str | None, device: Device | str | None) -> None:
+        self.name = name
+        self._definition, self._mode = definition, mode
+        self._device = _chosen_device(definition, mode, device)
+        with without_test_values():
+            self._runner = mode._link(definition.graph_inputs, definition.graph_outputs, self._device, mode.excluded)
+
+        # The rest spares each call some work.
+        specs = definition.inputs
+        self._passed = [position for position, spec in enumerate(specs) if not spec.implicit]
+        self._arity = len(specs) if len(self._passed) == len(specs) else -1
+        # An array of this dtype and rank needs no further check. None matches no rank.
+        self._plain = [
+            (position, np.dtype(x.dtype), None if any(x.broadcastable) else x.ndim)
+            for position, x in enumerate(spec.variable for spec in specs)
+        ]
+        self._labels = [f"Input {position} ({spec.variable}) of {self._title}" for position, spec in enumerate(specs)]
+        self._read = [vars(x) for x in definition.shared]
+        self._written = [vars(x) for x in definition.updates]
+        self._on_device = [output.on_device for output in definition.outputs]
+
+    @property
+    def device(self) -> Device:
+        """Where the function runs."""
+        return self._device
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the results and apply the updates. `output_subset` picks results by position or key."""
+        if config.compute_test_value != "off":
+            with without_test_values():  # a first call builds graphs of its own
+                return self._call(args, kwargs)
+        return self._call(args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        subset = kwargs.pop("output_subset", None) if kwargs else None
+        picked = None if subset is None else [self._output_position(key) for key in subset]
+        if self._written:
+            with _update_locks[self._device]:
+                results = self._run(args, kwargs)
+        else:
+            results = self._run(args, kwargs)
+        layout = self._definition.layout
+        if picked is not None:
+            results = [results[position] for position in picked]
+        if layout == "single":
+            return results[0] if picked is None else results
+        return results if layout == "list" else dict(zip(layout if subset is None else subset, results, strict=True))
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        device = self._device
+        values = list(args) if len(args) == self._arity and not kwargs else self._bind(args, kwargs)
+        for position, dtype, ndim in self._plain:
+            value = values[position]
+            if type(value) is not np.ndarray or value.dtype is not dtype or value.ndim != ndim:
+                values[position] = self._filter(position, value)
+
+        state = list(map(_storage, self._read))  # in one step, so that no other thread's update is half seen
+        for value in state:
+            if type(value) is not DeviceArray or value._device is not device:
+                state = self._moved(state)
+                break
+
+        values += state
+        computed = self._runner(values)
+        results = []
+        for value, on_device in zip(computed, self._on_device):
+            if type(value) is DeviceArray:
+                results.append(value if on_device else value.get())
+            else:
+                results.append(device.upload(value) if on_device else np.array(value, order="C"))
+
+        if self._written:
+            new = [value if type(value) is DeviceArray else np.array(value) for value in computed[len(results) :]]
+            previous = list(map(_storage, self._written))
+            # Python handles Ctrl-C only between bytecodes, and none runs within this statement: `previous` keeps
+            # any finalisers of the old values from starting.
+            deque(map(setitem, self._written, repeat("storage"), new), maxlen=0)
+            del previous
+        return results
+
+    def _moved(self, state: list[Any]) -> list[DeviceArray]:
+        """The shared values on this function's device, where they then stay."""
+        moved = []
+        for variable, value in zip(self._definition.shared, state, strict=True):
+            moved.append(value.to(self._device) if type(value) is DeviceArray else self._device.upload(value))
+            if variable.storage is value:  # unless another thread has just set it
+                variable.storage = moved[-1]
+        return moved
+
+    def _filter(self, position: int, value: Any) -> Any:
+        spec = self._definition.inputs[position]
+        value = filter_value(spec.variable.type, value, spec.strict, spec.allow_downcast, self._labels[position])
+        return value.to(self._device) if type(value) is DeviceArray else value
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """One value for each input, from positions, keywords and defaults."""
+        specs = self._definition.inputs
+        if len(args) > len(self._passed):
+            raise TypeError(f"Too many arguments for {self._title}: it takes {len(self._passed)}, but got {len(args)}.")
+        values = [_MISSING] * len(specs)
+        for position, value in zip(self._passed, args):
+            values[position] = value
+        for key, value in kwargs.items():
+            position = self._input_position(key)
+            if values[position] is not _MISSING or specs[position].implicit:
+                raise TypeError(f"The input {key!r} of {self._title} has a value already.")
+            values[position] = value
+        for position, spec in enumerate(specs):
+            if spec.value is not None and (values[position] is _MISSING or values[position] is None):
+                values[position] = spec.value.storage
+            elif values[position] is _MISSING:
+                raise TypeError(f"Missing a value for input {position} ({spec.variable}) of {self._title}.")
+        return values
+
+    def _input_position(self, key: str) -> int:
+        names = [spec.name for spec in self._definition.inputs]
+        if names.count(key) > 1:
+            raise TypeError(f"Several inputs of {self._title} are named {key!r}. Pass them by position.")
+        if key not in names:
+            known = [name for name in names if name]
+            raise TypeError(f"No input of {self._title} is named {key!r}.{suggestion(key, known)} Its names: {known}.")
+        return names.index(key)
+
+    def _output_position(self, key: Any) -> int:
+        layout = self._definition.layout
+        keys = range(len(self._on_device)) if isinstance(layout, str) else layout
+        if key not in keys:
+            raise ValueError(f"output_subset names {key!r}, but the outputs of {self._title} are {list(keys)}.")
+        return keys.index(key)
+
+    @property
+    def _title(self) -> str:
+        return "the function" if self.name is None else f"the function {self.name!r}"
+
+    def _container(self, key: Any) -> SharedVariable:
+        """The shared variable that holds the value for an input or a shared variable, given by name or itself."""
+        for position, spec in enumerate(self._definition.inputs):
+            if spec.value is not None and (key is spec.variable or key in (position, spec.name)):
+                return spec.value
+        for variable in self._definition.state:
+            if key is variable or key == variable.name:
+                return variable
+        raise KeyError(f"{key!r} is neither a shared variable of {self._title} nor an input with a default value.")
+
+    def __getitem__(self, key: Any) -> Any:
+        """The default value of an input, or the value of a shared variable."""
+        return self._container(key).get_value()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._container(key).set_value(value)
+
+    def get_shared(self) -> list[SharedVariable]:
+        """The shared variables that the function reads or updates."""
+        defaults = {spec.value for spec in self._definition.inputs}.difference(self._definition.shared)
+        return [variable for variable in self._definition.state if variable not in defaults]
+
+    def sync_shared(self) -> None:
+        """Wait until the updates of earlier calls have been computed."""
+        self._device.synchronize()
+
+    @cached_property
+    def maker(self) -> FunctionMaker:
+        """The function's inputs, outputs and mode, and in `maker.fgraph` its simplified graph."""
+        return FunctionMaker(self._definition, self._mode, self._device)
+
+    def copy(
+        self,
+        share_memory: bool = False,
+        swap: Mapping[SharedVariable, SharedVariable] | None = None,
+        delete_updates: bool = False,
+        name: str | None = None,
+        profile: Any = None,
+        *,
+        device: Device | str | None = None,
+    ) -> "Function":
+        """A function like this one, with the shared variables in `swap` replaced, without updates, or elsewhere.
+
+        It shares the other shared variables with this function. `share_memory` and `profile` have no effect.
+        """
+        old = self._definition
+        swapped = dict(swap or {})
+        for before, after in swapped.items():
+            if before not in old.state:
+                raise ValueError(f"Cannot swap {before}: it is not a shared variable of {self._title}.")
+            if not isinstance(after, SharedVariable) or after.type != before.type:
+                raise TypeError(f"{before} can be swapped only for a shared {before.type}, but got {after!r}.")
+        visible = set(self.get_shared())
+        inputs: list[In] = [copy.copy(spec) for spec in old.inputs]
+        for spec in inputs:
+            if spec.update is not None and spec.value not in visible and spec.value not in swapped:
+                swapped[spec.value] = spec.value.clone()  # each function keeps its own state
+            spec.value = swapped.get(spec.value, spec.value)
+        targets = [] if delete_updates else [swapped.get(variable, variable) for variable in old.updates]
+        if len(set(targets)) < len(targets):
+            raise ValueError("After the swap, one shared variable would have two updates.")
+        replacements: dict[Variable, Variable] = dict(swapped.items())
+        closed = substitute(old.graph_outputs, replacements)
+        outputs = [Out(x, on_device=output.on_device) for x, output in zip(closed, old.outputs)]
+        definition = Definition(inputs, outputs, dict(zip(targets, closed[len(outputs) :])), old.layout)
+        if device is None and all(variable.device is None for variable in swapped.values()):
+            device = self._device
+        return Function(definition, self._mode, self.name if name is None else name, device)
+
+    __copy__ = copy
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(str(spec.name or spec.variable) for spec in self._definition.inputs)
+        return f"<symcl function {self.name or ''}({inputs}) on {self._device}>"

@@ -1,0 +1,68 @@
+"""Test values: computing each variable as it is made, so that a mistake shows at its own line."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+
+from symcl.configuration import config
+from symcl.errors import SymclWarning
+from symcl.graph.core import Apply, Array, Constant, SharedVariable, Variable
+from symcl.graph.evaluation import evaluate_node
+from symcl.graph.origin import _inherited, located
+
+_suspended: ContextVar[bool] = ContextVar("test values suspended", default=False)
+
+
+@contextmanager
+def without_test_values() -> Iterator[None]:
+    """Make variables without computing test values, as the compiler must with placeholders of its own."""
+    token = _suspended.set(True)
+    try:
+        yield
+    finally:
+        _suspended.reset(token)
+
+
+def get_test_value(variable: object) -> Array:
+    """The value of a constant, a shared variable or an array, or else the variable's `tag.test_value`."""
+    if not isinstance(variable, Variable):
+        return np.asarray(variable)
+    if isinstance(variable, Constant):
+        return variable.data
+    if isinstance(variable, SharedVariable):
+        return np.array(variable.storage)
+    if not hasattr(variable.tag, "test_value"):
+        raise AttributeError(f"{variable} has no test value. Set its tag.test_value.")
+    value = np.asarray(variable.tag.test_value)
+    fits = value.ndim == variable.ndim and all(n == 1 for n, flag in zip(value.shape, variable.broadcastable) if flag)
+    if not fits or not (np.can_cast(value.dtype, variable.dtype, "same_kind") or value.dtype.kind in "iu"):
+        came = f"{value.dtype} of shape {value.shape}"
+        raise TypeError(
+            located(f"The test value of {variable} must be a {variable.type}, not {came}.", variable.origin)
+        )
+    return value.astype(variable.dtype, copy=False)
+
+
+def compute_test_values(node: Apply) -> None:
+    """Give the node's outputs test values, or complain as `config.compute_test_value` says."""
+    if _suspended.get():
+        return
+    try:
+        values = [get_test_value(variable) for variable in node.inputs]
+    except AttributeError as error:
+        if config.compute_test_value == "ignore" or _inherited.get():  # the latter: made by a gradient or a rewrite
+            return
+        message = located(f"Cannot compute the test value of {node.op}: {error}", node.origin)
+        if config.compute_test_value == "raise":
+            raise ValueError(message) from None
+        warnings.warn(message, SymclWarning, stacklevel=2)
+        return
+    with without_test_values():
+        results = evaluate_node(node, values)
+    for output, result in zip(node.outputs, results, strict=True):
+        output.tag.test_value = result

@@ -1,0 +1,21 @@
+"""The reference back end: runs a graph node by node with NumPy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from symcl.graph.core import Variable
+from symcl.graph.evaluation import evaluate
+from symcl.linker.array import DeviceArray
+from symcl.linker.devices import Device
+
+
+class Interpreter:
+    """Computes the outputs of a closed graph on the host, and stores them on `device`."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable], device: Device) -> None:
+        self.inputs, self.outputs, self.device = list(inputs), list(outputs), device
+
+    def __call__(self, values: list[Any]) -> list[Any]:
+        arrays = [value.get() if isinstance(value, DeviceArray) else value for value in values]
+        results = evaluate(self.outputs, dict(zip(self.inputs, arrays, strict=True)))
+        return [self.device.upload(result) for result in results]  # a copy, since a result may view an input
