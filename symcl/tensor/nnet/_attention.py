@@ -1,0 +1,43 @@
+"""Scaled dot-product attention."""
+
+import math
+from typing import Any
+
+from symcl.graph.core import Variable
+from symcl.graph.ops.elementwise import cast, elementwise
+from symcl.graph.ops.indexing import pad_right
+from symcl.graph.ops.views import Iota, extents, pad_left
+from symcl.graph.types import is_float
+from symcl.tensor.conversion import as_tensor_variable
+from symcl.tensor.nnet._arguments import as_floats, setting
+from symcl.tensor.nnet.activations import softmax
+
+
+def attention(query: Any, key: Any, value: Any, mask: Any = None, causal: bool = False, scale: Any = None) -> Variable:
+    """`softmax(query @ key.T * scale) @ value` over the last two axes, which are (positions, features).
+
+    `scale` defaults to `1 / sqrt(features)`. `mask` broadcasts against (..., queries, keys): a float one is added
+    to the scores, and any other is true where a query may attend. With `causal`, query `i` sees keys 0 to `i`.
+    A query that may attend to nothing gives zeros.
+    """
+    query, key, value = as_floats(query, key, value)
+    if min(query.ndim, key.ndim, value.ndim) < 2:
+        ranks = f"{query.ndim}, {key.ndim} and {value.ndim}"
+        raise TypeError(f"query, key and value need the axes (..., positions, features), but have {ranks} axes.")
+    if scale is None:
+        scale = elementwise("rsqrt", cast(extents(query)[-1], query.dtype))
+    scores = (query @ key.swapaxes(-1, -2)) * setting(scale, query)
+    allowed, minus_infinity = None, setting(-math.inf, scores)
+    if causal:
+        allowed = pad_right(Iota()(extents(query)[-2]), 2) >= Iota()(extents(key)[-2])
+    if mask is None:
+        return softmax(scores if allowed is None else elementwise("switch", allowed, scores, minus_infinity)) @ value
+    mask = pad_left(as_tensor_variable(mask), scores.ndim)
+    unmasked = elementwise("neq", mask, -math.inf if is_float(mask.dtype) else 0)
+    allowed = unmasked if allowed is None else allowed & unmasked
+    if is_float(mask.dtype):
+        scores = scores + cast(mask, scores.dtype)
+    # A row of -inf would put NaN in the softmax, and from there in the gradient of every key.
+    attends = allowed.any(axis=-1, keepdims=True)
+    hidden = elementwise("switch", attends, minus_infinity, 0)
+    return elementwise("switch", attends, softmax(elementwise("switch", allowed, scores, hidden)) @ value, 0)

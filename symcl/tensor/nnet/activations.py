@@ -1,0 +1,110 @@
+"""Activation functions."""
+
+import math
+from typing import Any
+
+from symcl.graph.core import Variable
+from symcl.graph.ops.elementwise import elementwise
+from symcl.graph.ops.reductions import Softmax
+from symcl.graph.ops.views import pad_left
+from symcl.graph.rectifiers import RECTIFIERS
+from symcl.tensor.conversion import as_axis, as_tensor_variable
+from symcl.tensor.nnet._arguments import as_floats, setting
+
+
+def sigmoid(x: Any) -> Variable:
+    """`1 / (1 + exp(-x))`."""
+    return elementwise("sigmoid", as_tensor_variable(x))
+
+
+def ultra_fast_sigmoid(x: Any) -> Variable:
+    """`sigmoid`, which devices compute fast enough to need no approximation."""
+    return sigmoid(x)
+
+
+def hard_sigmoid(x: Any) -> Variable:
+    """`0.2 * x + 0.5`, clipped to [0, 1]."""
+    (x,) = as_floats(x)
+    return elementwise("minimum", elementwise("maximum", x * setting(0.2, x) + setting(0.5, x), 0), 1)
+
+
+def softplus(x: Any) -> Variable:
+    """`log(1 + exp(x))`, without overflow."""
+    return elementwise("softplus", as_tensor_variable(x))
+
+
+def softsign(x: Any) -> Variable:
+    """`x / (1 + abs(x))`."""
+    (x,) = as_floats(x)
+    return x / (1 + abs(x))
+
+
+def relu(x: Any, alpha: Any = 0, grad_at_zero: float = 0.5) -> Variable:
+    """`x` where it is positive, else `alpha * x`. NaN stays NaN.
+
+    `grad_at_zero` places the gradient at 0 between the two slopes: 0 takes the left one (as PyTorch does), 1 the
+    right one, and 0.5 their mean (as Theano does).
+    """
+    if grad_at_zero not in RECTIFIERS:
+        raise ValueError(f"grad_at_zero must be 0, 0.5 or 1, but got {grad_at_zero!r}.")
+    (x,) = as_floats(x)
+    positive = elementwise(RECTIFIERS[grad_at_zero], x)
+    if isinstance(alpha, int | float) and alpha == 0:
+        return positive
+    return positive - setting(alpha, x) * elementwise(RECTIFIERS[1 - grad_at_zero], -x)
+
+
+def elu(x: Any, alpha: Any = 1) -> Variable:
+    """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
+    (x,) = as_floats(x)
+    # The minimum keeps an overflow out of the branch not chosen, and so out of derivatives of every order.
+    return elementwise("switch", x > 0, x, setting(alpha, x) * elementwise("expm1", elementwise("minimum", x, 0)))
+
+
+def selu(x: Any) -> Variable:
+    """The scaled `elu` of self-normalising networks."""
+    result = elu(x, 1.6732632423543772)
+    return result * setting(1.0507009873554805, result)
+
+
+def gelu(x: Any, approximate: str = "none") -> Variable:
+    """`x` times the standard normal distribution function at `x`. `approximate="tanh"` gives GPT-2's form."""
+    (x,) = as_floats(x)
+    if approximate == "none":
+        return x * setting(0.5, x) * elementwise("erfc", x * setting(-math.sqrt(0.5), x))
+    if approximate == "tanh":
+        # (1 + tanh(u)) / 2 is sigmoid(2 u), which is cheaper and does not cancel.
+        slope = 2 * math.sqrt(2 / math.pi)
+        return x * sigmoid(x * (setting(slope, x) + setting(slope * 0.044715, x) * (x * x)))
+    raise ValueError(f"approximate must be 'none' or 'tanh', but got {approximate!r}.")
+
+
+def silu(x: Any) -> Variable:
+    """`x * sigmoid(x)`, also called swish."""
+    (x,) = as_floats(x)
+    return x * sigmoid(x)
+
+
+def _softmax(c: Any, axis: int | None, logarithm: bool) -> Variable:
+    (x,) = as_floats(c)
+    if axis is None and x.ndim == 1:
+        x = pad_left(x, 2)
+    return Softmax(as_axis(-1 if axis is None else axis, x.ndim), logarithm)(x)
+
+
+def softmax(c: Any, axis: int | None = None) -> Variable:
+    """`exp(c)` scaled to sum to 1 along `axis`, by default the last.
+
+    As in Theano, a vector becomes a matrix of one row; name the axis to keep it a vector.
+    """
+    return _softmax(c, axis, logarithm=False)
+
+
+def logsoftmax(c: Any, axis: int | None = None) -> Variable:
+    """The logarithm of `softmax`, without overflow."""
+    return _softmax(c, axis, logarithm=True)
+
+
+def softmax_with_bias(x: Any, b: Any) -> Variable:
+    """`softmax(x + b)`."""
+    return softmax(as_tensor_variable(x) + b)

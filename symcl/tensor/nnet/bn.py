@@ -1,0 +1,139 @@
+"""Batch and layer normalisation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from symcl.graph.constants import as_size
+from symcl.graph.core import Variable
+from symcl.graph.ops.elementwise import cast, elementwise
+from symcl.graph.ops.modifiers import GradientRule
+from symcl.graph.ops.reductions import Moments
+from symcl.graph.ops.views import dimshuffle, extents, rebroadcast, restore_axes
+from symcl.tensor.conversion import as_axes, as_tensor_variable
+from symcl.tensor.nnet._arguments import as_floats, setting, widened
+
+__all__ = ["batch_normalization", "batch_normalization_test", "batch_normalization_train"]
+
+
+def _batch_axes(axes: str | Sequence[int], x: Variable) -> tuple[int, ...]:
+    if isinstance(axes, str):
+        if axes not in ("per-activation", "spatial"):
+            raise ValueError(f"axes must be 'per-activation', 'spatial' or a tuple of axes, but got {axes!r}.")
+        axes = (0, *range(2, x.ndim)) if axes == "spatial" else (0,)
+    if not len(axes):
+        raise ValueError("Batch normalisation needs at least one axis to normalise over.")
+    return as_axes(axes, x.ndim)
+
+
+def _aligned(value: Any, x: Variable, axes: tuple[int, ...], name: str) -> Variable:
+    """A parameter, which lacks `axes` or has extent 1 on them, ready to broadcast against `x`."""
+    parameter = widened(*as_floats(value))
+    if parameter.ndim == x.ndim:
+        return rebroadcast(parameter, [flag or axis in axes for axis, flag in enumerate(parameter.broadcastable)])
+    if parameter.ndim == x.ndim - len(axes):
+        return restore_axes(parameter, axes)
+    raise ValueError(
+        f"{name} must have the input's {x.ndim} axes, or the {x.ndim - len(axes)} that are left without {axes}, "
+        f"but has {parameter.ndim}."
+    )
+
+
+def _inverse_deviation(variance: Variable, epsilon: Any) -> Variable:
+    if isinstance(epsilon, int | float) and epsilon < 0:
+        raise ValueError(f"epsilon cannot be negative, but got {epsilon}.")
+    return elementwise("rsqrt", variance + setting(epsilon, variance))
+
+
+def _as_stored(result: Variable, x: Variable) -> Variable:
+    """Half precision is widened for the arithmetic alone."""
+    return cast(result, "float16") if x.dtype == "float16" else result
+
+
+def batch_normalization(inputs: Any, gamma: Any, beta: Any, mean: Any, std: Any, mode: str = "low_mem") -> Variable:
+    """`(inputs - mean) * (gamma / std) + beta`. Both modes, "low_mem" and "high_mem", compile alike."""
+    if mode not in ("low_mem", "high_mem"):
+        raise ValueError(f"mode must be 'low_mem' or 'high_mem', but got {mode!r}.")
+    return (as_tensor_variable(inputs) - mean) * (as_tensor_variable(gamma) / std) + beta
+
+
+def batch_normalization_train(
+    inputs: Any,
+    gamma: Any,
+    beta: Any,
+    axes: str | Sequence[int] = "per-activation",
+    epsilon: Any = 1e-4,
+    running_average_factor: Any = 0.1,
+    running_mean: Any = None,
+    running_var: Any = None,
+) -> tuple[Variable, ...]:
+    """Normalise by the batch's own statistics. Returns `(output, mean, 1 / sqrt(variance + epsilon))`.
+
+    `axes` is "per-activation" (axis 0), "spatial" (all but axis 1) or a tuple. The parameters lack those axes or
+    have extent 1 on them, and the statistics come back shaped like `gamma`. Given `running_mean` and `running_var`,
+    their next values follow; each moves `running_average_factor` of the way to the batch's mean and unbiased variance.
+    """
+    if (running_mean is None) != (running_var is None):
+        raise ValueError("Give both running_mean and running_var, or neither.")
+    (stored,) = as_floats(inputs)
+    x, axes = widened(stored), _batch_axes(axes, stored)
+    mean, variance = (restore_axes(moment, axes) for moment in Moments(axes)(x))
+    inverse = _inverse_deviation(variance, epsilon)
+    scale = _aligned(gamma, x, axes, "gamma") * inverse
+    # The gradient reaches the mean through a zero that is added once per channel, and not through each element.
+    # So the backward pass sums just two things over the batch: the gradient, and its product with `x - centre`.
+    centre = GradientRule("zero")(mean)
+    output = (x - centre) * scale + (_aligned(beta, x, axes, "beta") - (mean - centre) * scale)
+
+    def shaped_like(statistic: Variable, model: Variable) -> Variable:
+        return statistic if model.ndim == x.ndim else dimshuffle(statistic, [a for a in range(x.ndim) if a not in axes])
+
+    results = [_as_stored(output, stored), *(shaped_like(s, as_tensor_variable(gamma)) for s in (mean, inverse))]
+    if running_mean is not None:
+        count = as_size(1)
+        for axis in axes:
+            count = count * extents(x)[axis]
+        unbiased = variance * (cast(count, x.dtype) / cast(elementwise("maximum", count - 1, 1), x.dtype))
+        factor = setting(running_average_factor, x)
+        for name, value, batch in (("running_mean", running_mean, mean), ("running_var", running_var, unbiased)):
+            (old,) = as_floats(value)
+            new = shaped_like(_aligned(old, x, axes, name) * (1 - factor) + batch * factor, old)
+            results.append(rebroadcast(cast(new, old.dtype), old.broadcastable))
+    return tuple(results)
+
+
+def batch_normalization_test(
+    inputs: Any,
+    gamma: Any,
+    beta: Any,
+    mean: Any,
+    var: Any,
+    axes: str | Sequence[int] = "per-activation",
+    epsilon: Any = 1e-4,
+) -> Variable:
+    """Normalise by given statistics. The arguments are those of `batch_normalization_train`."""
+    (stored,) = as_floats(inputs)
+    x, axes = widened(stored), _batch_axes(axes, stored)
+    scale = _aligned(gamma, x, axes, "gamma") * _inverse_deviation(_aligned(var, x, axes, "var"), epsilon)
+    return _as_stored((x - _aligned(mean, x, axes, "mean")) * scale + _aligned(beta, x, axes, "beta"), stored)
+
+
+def layer_norm(
+    x: Any, gamma: Any = None, beta: Any = None, axis: int | Sequence[int] = -1, epsilon: Any = 1e-5
+) -> Variable:
+    """Give `x` mean 0 and variance 1 over one or more axes, then scale by `gamma` and add `beta`.
+
+    The parameters have just those axes, or else broadcast against `x`.
+    """
+    (stored,) = as_floats(x)
+    x, axes = widened(stored), as_axes(axis, stored.ndim)
+    others = [a for a in range(x.ndim) if a not in axes]
+
+    def aligned(value: Any) -> Variable:
+        parameter = setting(value, x)
+        return restore_axes(parameter, others) if parameter.ndim == len(axes) else parameter
+
+    mean, variance = (restore_axes(moment, axes) for moment in Moments(axes)(x))
+    result = (x - mean) * _inverse_deviation(variance, epsilon)
+    if gamma is not None:
+        result = result * aligned(gamma)
+    return _as_stored(result if beta is None else result + aligned(beta), stored)
