@@ -1,7 +1,7 @@
 """Operations along axes: reductions, running totals, softmax and sorting."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -47,20 +47,18 @@ class Reduce(_AlongAxes):
     kind: str
     dtype: str
     accumulator: str
-    allow_empty: bool = field(default=False, kw_only=True)  # a float "max" over no elements is then -inf
 
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [self._reduced_type(inputs[0], self.dtype)]
 
     def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        if self.kind in ("max", "min") and not self.allow_empty:
+        if self.kind in ("max", "min"):
             self._refuse_empty(node, facts, self.kind)
         return super().output_shapes(node, facts)
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         function = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}[self.kind]
-        start: dict[str, Any] = {"initial": -np.inf} if self.allow_empty else {}
-        return [function.reduce(values[0].astype(self.accumulator), self.axes, self.accumulator, **start)]
+        return [function.reduce(values[0].astype(self.accumulator), self.axes, self.accumulator)]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
         x, gradient = node.inputs[0], restore_axes(given[0], self.axes)
