@@ -1,7 +1,8 @@
 """Runs graphs with NumPy: the reference meaning, also used to fold constants."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,6 +13,8 @@ from symcl.graph.needs import value_inputs
 from symcl.graph.ops.control import Conditional, Loop, Subgraph, changed_shape, check_steps
 from symcl.graph.origin import blame, located
 from symcl.graph.traversal import toposort
+
+Evaluator: TypeAlias = Callable[[Apply, list[Array]], list[Array]]
 
 
 def evaluate_node(node: Apply, values: list[Array]) -> list[Array]:
@@ -72,7 +75,7 @@ class _Schedule:
             else:
                 needed.update(value_inputs(node))
 
-    def run(self, known: dict[Variable, Array]) -> list[Array]:
+    def run(self, known: dict[Variable, Array], step: Evaluator = evaluate_node) -> list[Array]:
         """The outputs' values. `known` holds those of the inputs, and is used up."""
 
         def value(variable: Variable) -> Array:
@@ -85,7 +88,7 @@ class _Schedule:
                     shapes = _output_shapes(node.op, node, values)
                 results = [_stand_in(shape, x.dtype) for shape, x in zip(shapes, node.outputs, strict=True)]
             else:
-                results = evaluate_node(node, values)
+                results = step(node, values)
             for output, result in zip(node.outputs, results, strict=True):
                 known.setdefault(output, result)
             for variable in node.inputs:
@@ -94,9 +97,9 @@ class _Schedule:
         return [value(variable) for variable in self.outputs]
 
 
-def evaluate(outputs: Sequence[Variable], values: dict[Variable, Array]) -> list[Array]:
-    """The outputs' values, given those of the inputs and shared variables."""
-    return _Schedule(outputs, values).run(dict(values))
+def evaluate(outputs: Sequence[Variable], values: dict[Variable, Array], step: Evaluator = evaluate_node) -> list[Array]:
+    """The outputs' values, given those of the inputs and shared variables. `step` runs each outer node."""
+    return _Schedule(outputs, values).run(dict(values), step)
 
 
 _schedules: WeakKeyDictionary[Subgraph, _Schedule] = WeakKeyDictionary()

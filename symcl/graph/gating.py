@@ -7,10 +7,13 @@ gate can move outside each of them, and the branch's whole backward pass ends up
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from symcl.configuration import config
 from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.ops.control import MAX_NESTING, IfElse
 from symcl.graph.ops.elementwise import elementwise
-from symcl.graph.ops.views import Broadcast, DimShuffle, Rebroadcast, filled_like, rebroadcast
+from symcl.graph.ops.views import Broadcast, DimShuffle, Rebroadcast, filled_like
+from symcl.graph.rewriting import conform
+from symcl.graph.types import TensorType, is_float
 
 Gradients = Sequence[Variable | None]
 
@@ -22,7 +25,6 @@ class _Gate(NamedTuple):
     side: bool
 
     def around(self, value: Variable, zeros: Variable) -> Variable:
-        zeros = rebroadcast(zeros, value.broadcastable)
         return IfElse()(self.condition, *((value, zeros) if self.side else (zeros, value)))
 
     @property
@@ -92,8 +94,9 @@ def through(node: Apply, given: Gradients, rule: Callable[[Gradients], Gradients
         given = [None if x is None else parts[x].value for x in given]
     results = list(rule(given))
     for position, (result, x) in enumerate(zip(results, node.inputs, strict=False)):
-        if gates and result is not None:
-            zeros = filled_like(x, 0, result.dtype)
+        if gates and result is not None and isinstance(result.type, TensorType):
+            zeros = filled_like(x, 0, x.dtype if is_float(x.dtype) else config.floatX)
+            result = conform(result, zeros.type)
             for gate in reversed(gates):
                 result = gate.around(result, zeros)
             results[position] = result

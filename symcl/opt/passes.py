@@ -13,6 +13,7 @@ from symcl.graph.rewriting import Rewriter, Rule
 from symcl.graph.stabilise import stabilise
 from symcl.graph.traversal import replace
 from symcl.opt.rewrites import arithmetic, folding, gemm, shapes, updates
+from symcl.opt.rewrites.loops import LOOP_PASSES
 
 
 class Pass(NamedTuple):
@@ -53,6 +54,8 @@ STEPS: list[list[Pass]] = [
     # Before folding, or log(softmax(constant)) would be folded to -inf.
     [Pass("stabilise", [stabilise])],
     [Pass(None, transform=close_branches)],
+    CLEAN_UP,
+    [Pass(name, transform=transform) for name, transform in LOOP_PASSES],
     CLEAN_UP,
     # These ask how often a value is used, which is known only after merging.
     [

@@ -1,0 +1,168 @@
+"""Runs loops of the same length as one, and then computes once what they had in common."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping, Sequence
+
+from symcl.graph.core import Apply, Constant, Primitive, Variable
+from symcl.graph.loop_parts import LoopParts, State
+from symcl.graph.ops.control import Control, Loop, Subgraph
+from symcl.graph.origin import made_by
+from symcl.graph.rewriting import Rewriter
+from symcl.graph.traversal import toposort
+from symcl.opt.rewrites.loops.sweeping import Readers, is_plain_loop, repeat, sweep
+
+
+class Numbering:
+    """Gives variables the same number if they are computed in the same way from inputs with the same labels."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+        self._graphs: dict[Subgraph, tuple[int, ...]] = {}
+
+    def _number(self, *key: Hashable) -> int:
+        return self._numbers.setdefault(key, len(self._numbers))
+
+    def of(
+        self, outputs: Sequence[Variable], labels: Mapping[Variable, Hashable], known: dict[Variable, int] | None = None
+    ) -> dict[Variable, int]:
+        """The numbers of the labelled inputs, unless they are `known`, and of all between them and the outputs."""
+        numbers = {x: self._number("input", label, x.type) for x, label in labels.items()} | (known or {})
+
+        def number(x: Variable) -> int:
+            if x not in numbers:
+                content = (x.data.shape, x.data.tobytes()) if isinstance(x, Constant) else x
+                numbers[x] = self._number("leaf", content, x.type)
+            return numbers[x]
+
+        for node in toposort(outputs, labels):
+            whole = self._number(self._operation(node), *map(number, node.inputs))
+            for position, x in enumerate(node.outputs):
+                numbers.setdefault(x, self._number("output", whole, position, x.type))
+        for x in outputs:
+            number(x)
+        return numbers
+
+    def of_graph(self, graph: Subgraph) -> tuple[int, ...]:
+        """The numbers of an inner graph's outputs."""
+        if graph not in self._graphs:
+            numbers = self.of(graph.outputs, {x: position for position, x in enumerate(graph.inputs)})
+            self._graphs[graph] = tuple(numbers[x] for x in graph.outputs)
+        return self._graphs[graph]
+
+    def _operation(self, node: Apply) -> Hashable:
+        op = node.op
+        if isinstance(op, Control) and dataclasses.is_dataclass(op):
+            fields = (getattr(op, field.name) for field in dataclasses.fields(op))
+            return type(op), *(self.of_graph(value) if isinstance(value, Subgraph) else value for value in fields)
+        return op if isinstance(op, Primitive) else id(op)
+
+
+def input_labels(loop: LoopParts) -> dict[Variable, Hashable]:
+    """Labels for the rows and the fixed inputs, which are equal if they come from the same outer variable."""
+    return {**loop.fixed, **{x: ("row", rows) for x, rows in loop.sequences.items()}}
+
+
+def merge_loops(outputs: list[Variable]) -> list[Variable]:
+    """Join independent loops and remove their duplicates. That can make later loops alike, so it is repeated."""
+
+    def once(current: list[Variable]) -> list[Variable]:
+        changed = sweep(_join_independent(current), merge_duplicates)
+        return current if changed == current else Rewriter(changed, [], merge=True).run()
+
+    return repeat(outputs, once)
+
+
+def _join_independent(outputs: list[Variable]) -> list[Variable]:
+    # Loops with as many other loops before them cannot depend on each other.
+    nodes, numbering = toposort(outputs), Numbering()
+    level: dict[Apply, int] = {}
+    groups: dict[Hashable, list[Apply]] = {}
+    for node in nodes:
+        level[node] = max((level[x.owner] for x in node.inputs if x.owner), default=0) + isinstance(node.op, Loop)
+        if is_plain_loop(node):
+            groups.setdefault((level[node], _length(node, numbering)), []).append(node)
+    companions = {node: group for group in groups.values() if len(group) > 1 for node in group}
+    if not companions:
+        return outputs
+
+    current: dict[Variable, Variable] = {}
+    for node in sorted(nodes, key=level.__getitem__):
+        if node.outputs[0] in current:
+            continue
+        group = companions.get(node, [node])
+        copies = [each.with_inputs([current.get(x, x) for x in each.inputs]) for each in group]
+        with made_by(node.origin):
+            results = _join(copies) if len(group) > 1 else copies[0].outputs
+        current.update(zip((x for each in group for x in each.outputs), results, strict=True))
+    return [current.get(x, x) for x in outputs]
+
+
+def _length(node: Apply, numbering: Numbering) -> Hashable:
+    """Something that is equal for loops that run the same steps in the same order."""
+    op = node.op
+    assert isinstance(op, Loop)
+    if not op.until:
+        return node.inputs[0], op.backwards, op.is_gradient
+    loop = LoopParts.of(node)
+    loop.collected = []
+    labels = input_labels(loop)
+    labels.update({x: ("state", i, state.initial) for i, (x, state) in enumerate(loop.states.items())})
+    numbers = numbering.of(loop.outputs, labels)
+    return loop.steps, tuple(numbers[x] for x in loop.outputs)
+
+
+def _join(nodes: list[Apply]) -> list[Variable]:
+    """The outputs of all the loops, from one loop."""
+    members = []
+    for node in nodes:
+        # Two loops can share a body, so each gets inputs of its own.
+        assert isinstance(node.op, Loop)
+        inner = {x: x.type(x.name) for x in node.op.body.inputs}
+        loop = LoopParts.of(node).substituted(inner)
+        loop.sequences = {inner[x]: rows for x, rows in loop.sequences.items()}
+        loop.states = {inner[x]: state for x, state in loop.states.items()}
+        loop.fixed = {inner[x]: value for x, value in loop.fixed.items()}
+        members.append(loop)
+    joined = members[0].copy()
+    for loop in members[1:]:
+        joined.sequences |= loop.sequences
+        joined.states |= loop.states
+        joined.fixed |= loop.fixed
+        joined.collected += loop.collected
+    finals, histories = joined.build()
+    return [y for loop in members for y in [finals[x] for x in loop.states] + [histories[x] for x in loop.collected]]
+
+
+def merge_duplicates(loop: LoopParts, readers: Readers) -> list[Variable] | None:
+    """Keep one of each set of equal inputs, states and nodes.
+
+    States that start alike are assumed to stay alike, and are told apart until a step confirms what is left.
+    """
+    numbering = Numbering()
+    labels = input_labels(loop)
+    classes: dict[Variable, Hashable] = {x: ("state", state.initial) for x, state in loop.states.items()}
+    while True:
+        numbers = numbering.of(loop.outputs, labels | classes)
+        refined: dict[Variable, Hashable] = {x: (numbers[x], numbers[s.following]) for x, s in loop.states.items()}
+        if len(set(refined.values())) == len({numbers[x] for x in loop.states}):
+            break
+        classes = refined
+    computed = [x for x in numbers if not isinstance(x, Constant)]
+    if len({numbers[x] for x in computed}) == len(computed):
+        return None
+
+    first: dict[int, Variable] = {}
+    for x in numbers:  # each comes after those that it is computed from
+        if numbers[x] not in first:
+            if x.owner is None:
+                first[numbers[x]] = x
+                continue
+            copy = x.owner.with_inputs([first[numbers[y]] for y in x.owner.inputs])
+            first.update(zip((numbers[y] for y in x.owner.outputs), copy.outputs, strict=True))
+    kept = {x: first[number] for x, number in numbers.items()}
+    new = loop.copy()
+    new.states = {x: State(state.initial, kept[state.following]) for x, state in loop.states.items() if kept[x] is x}
+    new.collected = [kept[x] for x in loop.collected]
+    new.condition = None if loop.condition is None else kept[loop.condition]
+    finals, histories = new.build()
+    return [finals[kept[x]] for x in loop.states] + [histories[x] for x in new.collected]

@@ -1,0 +1,81 @@
+"""Splits a loop in two where that lets a product be done for all steps at once.
+
+The second layer of a recurrent network multiplies the first layer's output by its weights at each step, and a gradient
+loop adds a product to each weight's gradient. In a loop of their own, these read sequences, and can be hoisted.
+"""
+
+from symcl.graph.core import Apply, Variable
+from symcl.graph.loop_parts import LoopParts
+from symcl.graph.needs import value_inputs
+from symcl.graph.ops.elementwise import Elemwise
+from symcl.graph.ops.products import Contraction, Convolution
+from symcl.graph.traversal import postorder
+from symcl.opt.rewrites.loops.batching import Batcher
+from symcl.opt.rewrites.loops.hoisting import VIEWS
+from symcl.opt.rewrites.loops.steps import StepFacts
+from symcl.opt.rewrites.loops.sums import Total, is_total
+from symcl.opt.rewrites.loops.sweeping import Readers
+
+
+def split_loop(loop: LoopParts, readers: Readers) -> list[Variable] | None:
+    """Move one product or total, and all that depends on it, to a second loop."""
+    if loop.condition is not None or not (loop.sequences or loop.collected):
+        return None  # a loop that stores nothing for each step may be too long for that
+    facts = StepFacts(loop)
+    totals = [x for x in loop.states if loop.settings.is_gradient and is_total(facts, x)]
+    for target in [node.outputs[0] for node in facts.nodes if _is_weighted(facts, node)] + totals:
+        first, second, cut = _separate(facts, target)
+        if not cut or not facts.ragged.isdisjoint(cut):
+            continue
+        second.sequences |= {x: x for x in cut}  # enough to judge the result by
+        if _gains(second, target):
+            first.collected += cut
+            finals, histories = first.build()
+            second.sequences = loop.sequences | {x: histories[x] for x in cut}
+            later_finals, later_histories = second.build()
+            finals, histories = finals | later_finals, histories | later_histories
+            return [finals[x] for x in loop.states] + [histories[x] for x in loop.collected]
+    return None
+
+
+def _is_weighted(facts: StepFacts, node: Apply) -> bool:
+    """Whether the node multiplies something that depends on a state by an invariant."""
+    if not isinstance(node.op, Contraction | Convolution) or node.outputs[0] not in facts.needed:
+        return False
+    return node.outputs[0] in facts.stateful and any(map(facts.is_movable, node.inputs[:2]))
+
+
+def _separate(facts: StepFacts, target: Variable) -> tuple[LoopParts, LoopParts, list[Variable]]:
+    """The loop without what depends on the target, the loop of only that, and what the first must hand the second."""
+    loop = facts.loop
+    carriers: dict[Variable, list[Variable]] = {}
+    for x, state in loop.states.items():
+        carriers.setdefault(state.following, []).append(x)
+    later = set(postorder([target], lambda x: [y for n in facts.readers[x] for y in n.outputs] + carriers.get(x, [])))
+    first, second = loop.copy(), loop.copy()
+    for x in loop.states:
+        (first if x in later else second).freeze(x)
+    first.collected = [x for x in loop.collected if x not in later]
+    second.collected = [x for x in loop.collected if x in later]
+
+    # A view is taken again in the second loop, so that only what it shows is stored.
+    computed = facts.needed_for(first.outputs) | first.states.keys()
+    handed = {x for x in computed & facts.stateful if not (x.owner and isinstance(x.owner.op, VIEWS))}
+
+    def operands(x: Variable) -> list[Variable]:
+        node = facts.producer(x)
+        return [] if node is None or x in handed else value_inputs(node)
+
+    cut = [x for x in postorder(second.outputs, operands) if x in handed]
+    second.fixed = {x: value for x, value in second.fixed.items() if x not in cut}
+    return first, second, cut
+
+
+def _gains(second: LoopParts, target: Variable) -> bool:
+    """Whether the target can leave the second loop, and took a launch of its own at each step."""
+    facts = StepFacts(second)
+    batcher = Batcher(facts)
+    if target not in second.states:
+        return target in batcher.batchable
+    work = [node.op for node in facts.nodes if node.outputs[0] in facts.needed & facts.varying]
+    return Total(batcher, target).is_possible() and not all(isinstance(op, (*VIEWS, Elemwise)) for op in work)

@@ -1,0 +1,60 @@
+"""Applies a rewrite to every loop in a graph."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from symcl.graph.core import Apply, Variable
+from symcl.graph.loop_parts import LoopParts
+from symcl.graph.ops.control import Loop
+from symcl.graph.origin import made_by
+from symcl.graph.traversal import toposort
+
+# For each output of a loop, the nodes that read it. None stands for being an output of the graph.
+Readers: TypeAlias = list[list[Apply | None]]
+# Gives a replacement for each output, where None will do for an unread one, or None to leave the loop as it is.
+LoopRewrite: TypeAlias = Callable[[LoopParts, Readers], Sequence[Variable | None] | None]
+
+
+def is_plain_loop(node: Apply) -> bool:
+    """Whether the node is a loop that rewrites may change. One with effects runs as it was written."""
+    return isinstance(node.op, Loop) and not node.op.has_effects
+
+
+def rebuild(
+    outputs: list[Variable], nodes: list[Apply], visit: Callable[[Apply, Apply], Sequence[Variable | None] | None]
+) -> list[Variable]:
+    """The outputs after `visit(old node, that node on its new inputs)` has had its say on each loop, in order."""
+    current: dict[Variable, Variable] = {}
+    for old in nodes:
+        inputs = [current.get(x, x) for x in old.inputs]
+        node = old if inputs == old.inputs else old.with_inputs(inputs)
+        with made_by(node.origin):
+            results = visit(old, node) if is_plain_loop(node) else None
+        for output, result in zip(old.outputs, node.outputs if results is None else results, strict=True):
+            if result is not None:
+                assert result.type == output.type
+                current[output] = result
+    return [current.get(x, x) for x in outputs]
+
+
+def sweep(outputs: list[Variable], rewrite: LoopRewrite) -> list[Variable]:
+    """The outputs with the rewrite tried once on each loop."""
+    nodes = toposort(outputs)
+    readers: defaultdict[Variable, list[Apply | None]] = defaultdict(list, {x: [None] for x in outputs})
+    for node in nodes:
+        for x in node.inputs:
+            readers[x].append(node)
+    return rebuild(outputs, nodes, lambda old, node: rewrite(LoopParts.of(node), [readers[x] for x in old.outputs]))
+
+
+def repeat(outputs: list[Variable], step: Callable[[list[Variable]], list[Variable]]) -> list[Variable]:
+    """Apply `step` until it changes nothing."""
+    while (changed := step(outputs)) != outputs:
+        outputs = changed
+    return outputs
+
+
+def exhaust(outputs: list[Variable], rewrite: LoopRewrite) -> list[Variable]:
+    """The outputs with the rewrite applied until it fits no loop."""
+    return repeat(outputs, lambda current: sweep(current, rewrite))
