@@ -95,8 +95,14 @@ def _differences(
         above[index], below[index] = point[index] + reach, point[index] - reach
         high, low = (run(*points[:position], moved, *points[position + 1 :]) for moved in (above, below))
         for row, (a, b) in enumerate(zip(high, low)):
-            with np.errstate(invalid="ignore"):
-                slopes = (a.astype("float64") - b).ravel() / (float(above[index]) - float(below[index]))
+            with np.errstate(invalid="ignore"):  # an infinity that stays put, as in masked logits, has no slope
+                change = np.where(a == b, 0, a.astype("float64") - b)
+            if not np.isfinite(change).all():
+                raise GradientError(
+                    f"Output {row} is not finite when element {index} of input {position} moves by {reach:g}. "
+                    "Choose a point inside the function's domain, or a smaller eps."
+                )
+            slopes = change.ravel() / (float(above[index]) - float(below[index]))
             estimates[(slice(None), *index)] += [slopes @ np.resize(pool[row], slopes.size) for pool in pools]
     return estimates
 

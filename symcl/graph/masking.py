@@ -15,6 +15,7 @@ from symcl.graph.constants import constant
 from symcl.graph.core import Apply, Primitive, Variable
 from symcl.graph.ops.elementwise import Elemwise, cast, elementwise
 from symcl.graph.ops.indexing import Gather, Scatter
+from symcl.graph.ops.modifiers import is_null
 from symcl.graph.ops.reductions import Reduce, sum_to_pattern
 from symcl.graph.ops.slicing import SetSlice, Slice
 from symcl.graph.ops.views import (
@@ -36,7 +37,7 @@ _MOVES = (Broadcast, Check, Concatenate, DimShuffle, Gather, MakeVector, Rebroad
 _ZERO_PRESERVING = frozenset({"add", "sub", "neg", "identity", "switch", "maximum", "minimum"})
 _WITH_POLES = frozenset(
     {"log", "log2", "log10", "log1p", "sqrt", "rsqrt", "inv", "pow", "true_div"}
-    | {"arcsin", "arccos", "arccosh", "arctanh"}
+    | {"arcsin", "arccos", "arccosh", "arctanh", "erfinv", "erfcinv", "xlogx", "xlogy0"}
 )
 
 
@@ -105,9 +106,21 @@ def add_terms(terms: Sequence[Term]) -> Term:
         return Term(total, mask, all(term.is_clean for term in terms))
     total = reduce(gating.add, (term.gradient() for term in terms))
     masks = [term.mask for term in terms]
-    if None in masks or len({tuple(layer.gate for layer in _gates(term.value)) for term in terms}) > 1:
+    if None in masks:
         return Term(total)
+    if len({tuple(layer.gate for layer in _gates(term.value)) for term in terms}) > 1:
+        masks = [_gated_mask(term) for term in terms]
     return Term(total, reduce(_union, masks))
+
+
+def _gated_mask(term: Term) -> Mask | None:
+    """The term's mask in a form that can be evaluated whichever way the lazy choices go."""
+    if term.mask is None or not (layers := _gates(term.value)):
+        return term.mask
+    where = broadcast(term.mask.where, extents(layers[-1].zeros))
+    for layer in reversed(layers):
+        where = layer.gate.around(where, filled_like(layer.zeros, 0, "bool"))
+    return Mask(where)
 
 
 def carries_masks(node: Apply) -> bool:
@@ -130,8 +143,8 @@ def has_poles(node: Apply) -> bool:
     return name in _WITH_POLES
 
 
-def elementwise_terms(node: Apply, term: Term, wanted: Sequence[bool]) -> list[Term | None]:
-    """The gradient terms of an elementwise node's inputs."""
+def elementwise_terms(node: Apply, term: Term, wanted: Sequence[bool]) -> list[Term | Variable | None]:
+    """The gradient terms of an elementwise node's inputs, or the marker for one that is undefined."""
     assert isinstance(node.op, Elemwise)
     fulls: list[Term | None]
     if function_name(node) == "switch":
@@ -142,7 +155,7 @@ def elementwise_terms(node: Apply, term: Term, wanted: Sequence[bool]) -> list[T
         values = node.op.full_gradients(node, term.value)
         fulls = [None if value is None else Term(value, term.mask, is_clean) for value in values]
     return [
-        _summed(full, x.broadcastable) if full is not None and needed else None
+        None if full is None or not needed else full.value if is_null(full.value) else _summed(full, x.broadcastable)
         for full, x, needed in zip(fulls, node.inputs, wanted, strict=True)
     ]
 

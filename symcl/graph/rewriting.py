@@ -48,7 +48,7 @@ class Rewriter:
 
     def __init__(self, outputs: Sequence[Variable], rules: Iterable[Rule], merge: bool = False) -> None:
         self._outputs, self._rules, self._merge = outputs, list(rules), merge
-        self._rules_by_kind: dict[Hashable, list[RuleFunction]] = {}
+        self._rules_by_kind: dict[tuple[type, str | None], list[RuleFunction]] = {}
         self._final: dict[Variable, Variable] = {}  # each variable met so far, old or new, and what it became
         self._first: dict[Hashable, Sequence[Variable]] = {}  # the first outputs met with each merge key
         self._proposed: dict[Apply, Sequence[Variable]] = {}  # replacements that are still being rewritten

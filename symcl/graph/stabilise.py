@@ -176,7 +176,8 @@ def _log_of_summed_exp(node: Apply, producer: Producer) -> Variable | None:
 
 def _log_of_added_exps(node: Apply, producer: Producer) -> Variable | None:
     """log(exp(a) + exp(b) + ...)."""
-    pending, exponents = list(node.inputs), []
+    pending = list(node.inputs)
+    exponents: list[Variable] = []
     while pending and len(pending) + len(exponents) <= REACH:
         term = pending.pop()
         inner = producer(term)

@@ -63,10 +63,10 @@ class Elemwise(Primitive):
         return self.scalar_op.derivative(gradient, node.outputs[0], *operands)
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable | None]:
-        from symcl.graph.ops.reductions import sum_to_pattern  # its gradients are elementwise
+        from symcl.graph.masking import Term, elementwise_terms  # it builds on this module
 
-        pairs = zip(self.full_gradients(node, given[0]), node.inputs, strict=True)
-        return [None if full is None else sum_to_pattern(full, x.broadcastable) for full, x in pairs]
+        terms = elementwise_terms(node, Term(given[0]), [True] * len(node.inputs))
+        return [term.gradient() if isinstance(term, Term) else term for term in terms]
 
     def __str__(self) -> str:
         return f"Elemwise{{{self.scalar_op}}}"
