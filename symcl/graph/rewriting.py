@@ -52,7 +52,8 @@ class Rewriter:
         self._final: dict[Variable, Variable] = {}  # each variable met so far, old or new, and what it became
         self._first: dict[Hashable, Sequence[Variable]] = {}  # the first outputs met with each merge key
         self._proposed: dict[Apply, Sequence[Variable]] = {}  # replacements that are still being rewritten
-        self._readers: Counter[Variable] | None = None
+        self._readers: Counter[Variable] | None = None  # counted when a rule first asks
+        self._handed_over: list[tuple[Apply, Sequence[Variable]]] = []  # replacements that those counts do not show yet
 
     def run(self) -> list[Variable]:
         """The rewritten outputs."""
@@ -76,20 +77,15 @@ class Rewriter:
         It counts the outputs too. A variable that a rule made along the way counts as used once.
         """
         if self._readers is None:
-            self._readers = Counter(self._outputs)
-            for node in toposort(self._outputs):
-                self._readers.update(node.inputs)
-                self._readers.update(dict.fromkeys(node.outputs, 0))
-            for pairs in (self._final.items(), *(zip(n.outputs, new) for n, new in self._proposed.items())):
-                self._hand_over(pairs)
-        return self._readers.get(variable, 1)
-
-    def _hand_over(self, pairs: Iterable[tuple[Variable, Variable]]) -> None:
-        """Move the uses of each old variable to the new one."""
-        if self._readers is not None:
-            for old, new in pairs:
+            nodes = toposort(self._outputs)
+            self._readers = Counter({output: 0 for node in nodes for output in node.outputs})
+            self._readers.update([*self._outputs, *(x for node in nodes for x in node.inputs)])
+        for node, replacements in self._handed_over:
+            for old, new in zip(node.outputs, replacements):
                 if old is not new and old in self._readers:
                     self._readers[new] += self._readers.pop(old)
+        self._handed_over.clear()
+        return self._readers.get(variable, 1)
 
     def _schedule(self, variables: Sequence[Variable], stack: list[Apply]) -> bool:
         """Stack the nodes that must be rewritten before these variables are final, and say if there were any."""
@@ -110,28 +106,37 @@ class Rewriter:
         inputs = [self._final[variable] for variable in node.inputs]
         key = _node_key(node, inputs) if self._merge and not node.op.has_effects else None
         if key is not None and (twins := self._first.get(key)):
-            self._propose(node, twins)
+            self._propose(node, [self._final.get(twin, twin) for twin in twins])
             return
-        current = node
-        with made_by(node.origin):
-            if inputs != node.inputs:
-                current = node.with_inputs(inputs)
-                self._propose(node, current.outputs)
-                stack.append(current)
-            if key is not None:
-                self._first[key] = current.outputs
-            for function in self._rules_for(node.op):
-                result = function(current, self)
-                if result is not None:
-                    results = [result] if isinstance(result, Variable) else result
-                    pairs = zip(results, node.outputs, strict=True)
-                    self._propose(current, [conform(new, old.type) for new, old in pairs])
-                    return
-        self._finish(current, current.outputs)
+        current, functions, results = node, self._rules_for(node.op), None
+        if functions or inputs != node.inputs:
+            with made_by(node.origin):
+                if inputs != node.inputs:
+                    current = node.with_inputs(inputs)
+                    self._handed_over.append((node, current.outputs))
+                results = self._apply(functions, current)
+        if key is not None:
+            self._first[key] = current.outputs
+        if results is None:
+            self._finish(current, current.outputs)
+            self._finish(node, current.outputs)
+            return
+        if current is not node:
+            self._proposed[node] = current.outputs
+            stack.append(current)
+        self._propose(current, results)
+
+    def _apply(self, functions: list[RuleFunction], node: Apply) -> list[Variable] | None:
+        """The replacements from the first rule that fits."""
+        for function in functions:
+            if (result := function(node, self)) is not None:
+                results = [result] if isinstance(result, Variable) else result
+                return [conform(new, old.type) for new, old in zip(results, node.outputs, strict=True)]
+        return None
 
     def _propose(self, node: Apply, replacements: Sequence[Variable]) -> None:
         self._proposed[node] = replacements
-        self._hand_over(zip(node.outputs, replacements))
+        self._handed_over.append((node, replacements))
 
     def _finish(self, node: Apply, results: Sequence[Variable]) -> None:
         self._final.update(zip(node.outputs, results))

@@ -3,15 +3,16 @@
 import difflib
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from types import UnionType
 from typing import NamedTuple
 
 from symcl.errors import ConfigError
 from symcl.graph.branches import close_branches
 from symcl.graph.core import Apply, Constant, Variable
-from symcl.graph.ops.control import Control, Subgraph
+from symcl.graph.ops.control import Control, IfElse, Loop, Subgraph
 from symcl.graph.rewriting import Rewriter, Rule
 from symcl.graph.stabilise import stabilise
-from symcl.graph.traversal import replace
+from symcl.graph.traversal import replace, toposort
 from symcl.opt.rewrites import arithmetic, folding, gemm, shapes, updates
 from symcl.opt.rewrites.loops import LOOP_PASSES
 
@@ -22,6 +23,13 @@ class Pass(NamedTuple):
     name: str | None
     rules: Sequence[Rule] = ()
     transform: Callable[[list[Variable]], list[Variable]] | None = None
+
+
+class Step(NamedTuple):
+    """Passes that run together: their transforms in order, then all their rules in one sweep over the graph."""
+
+    passes: Sequence[Pass]
+    only_for: type | UnionType = object  # a graph without such an operation skips the step
 
 
 MERGE = Pass("merge")  # the engine's own work: equal constants and equal nodes become one
@@ -49,26 +57,26 @@ ALGEBRA = Pass(
 INNER_GRAPHS = Pass(None)  # runs all the steps on the graphs inside loops and conditionals
 CLEAN_UP = [INNER_GRAPHS, MERGE, CONSTANT_FOLDING, ALGEBRA]
 
-# The rules in one step share a sweep over the graph, so each sees the others' results.
-STEPS: list[list[Pass]] = [
+STEPS = [
     # Before folding, or log(softmax(constant)) would be folded to -inf.
-    [Pass("stabilise", [stabilise])],
-    [Pass(None, transform=close_branches)],
-    CLEAN_UP,
-    [Pass(name, transform=transform) for name, transform in LOOP_PASSES],
-    CLEAN_UP,
+    Step([Pass("stabilise", [stabilise])]),
+    Step([Pass(None, transform=close_branches)], only_for=IfElse | Control),
+    Step(CLEAN_UP),
+    Step([*(Pass(name, transform=transform) for name, transform in LOOP_PASSES), *CLEAN_UP], only_for=Loop),
     # These ask how often a value is used, which is known only after merging.
-    [
-        *CLEAN_UP,
-        Pass("algebra", [updates.scale_before_scattering, updates.add_in_place_of_zeros]),
-        Pass("gemm", [gemm.sum_of_product, gemm.absorb_operand_transposes, gemm.absorb_result_transpose]),
-    ],
+    Step(
+        [
+            *CLEAN_UP,
+            Pass("algebra", [updates.scale_before_scattering, updates.add_in_place_of_zeros]),
+            Pass("gemm", [gemm.sum_of_product, gemm.absorb_operand_transposes, gemm.absorb_result_transpose]),
+        ]
+    ),
 ]
 
 # These run once shapes are bound, and each looks for its own name.
 LATER_PASSES = ["convolution", "layout", "fusion", "epilogue_fusion", "launch_packing"]
 
-NAMES = tuple(dict.fromkeys([*(each.name for step in STEPS for each in step if each.name), *LATER_PASSES]))
+NAMES = tuple(dict.fromkeys([*(each.name for step in STEPS for each in step.passes if each.name), *LATER_PASSES]))
 ALL = frozenset(NAMES)
 
 
@@ -98,19 +106,22 @@ class _Simplifier:
     """Runs the steps on a graph and on each of its inner graphs."""
 
     def __init__(self, excluding: frozenset[str]) -> None:
-        self._steps = [[each for each in step if each.name not in excluding] for step in STEPS]
+        self._steps = [Step([each for each in passes if each.name not in excluding], kind) for passes, kind in STEPS]
         self._simplified: dict[Subgraph, Subgraph] = {}
 
     def run(self, outputs: list[Variable]) -> list[Variable]:
         """The simplified outputs."""
-        for step in self._steps:
-            for each in step:
+        kinds = {type(node.op) for node in toposort(outputs)}  # no step brings in a kind that a later one waits for
+        for passes, only_for in self._steps:
+            if only_for is not object and not any(issubclass(kind, only_for) for kind in kinds):
+                continue
+            for each in passes:
                 outputs = each.transform(outputs) if each.transform else outputs
-            rules = [rule for each in step for rule in each.rules]
-            if INNER_GRAPHS in step:
+            rules = [rule for each in passes for rule in each.rules]
+            if INNER_GRAPHS in passes:
                 rules.insert(0, Rule(self._simplify_inside, (Control,)))
-            if rules or MERGE in step:
-                outputs = Rewriter(outputs, rules, merge=MERGE in step).run()
+            if rules:
+                outputs = Rewriter(outputs, rules, merge=MERGE in passes).run()
         return outputs
 
     def _simplify_inside(self, node: Apply, graph: Rewriter) -> list[Variable] | None:
