@@ -97,7 +97,9 @@ class _Schedule:
         return [value(variable) for variable in self.outputs]
 
 
-def evaluate(outputs: Sequence[Variable], values: dict[Variable, Array], step: Evaluator = evaluate_node) -> list[Array]:
+def evaluate(
+    outputs: Sequence[Variable], values: dict[Variable, Array], step: Evaluator = evaluate_node
+) -> list[Array]:
     """The outputs' values, given those of the inputs and shared variables. `step` runs each outer node."""
     return _Schedule(outputs, values).run(dict(values), step)
 

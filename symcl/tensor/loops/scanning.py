@@ -75,6 +75,7 @@ class TracedLoop(NamedTuple):
     histories: list[Variable]
     finals: list[Variable | None]
     updates: OrderedUpdates
+    may_stop_early: bool
 
 
 class _State(NamedTuple):
@@ -136,7 +137,8 @@ def trace_loop(
         default = getattr(shared, "default_update", None)
         if isinstance(default, Variable) and not placeholders.isdisjoint(leaves([default])):
             shared.default_update = final  # type: ignore[attr-defined]
-    return TracedLoop(histories, [finals[newest[i]] if i in newest else None for i in range(len(histories))], updates)
+    last_values = [finals[newest[i]] if i in newest else None for i in range(len(histories))]
+    return TracedLoop(histories, last_values, updates, op.until)
 
 
 def _placeholder(x: Variable, is_row: bool = False) -> Variable:

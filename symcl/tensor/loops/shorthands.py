@@ -72,7 +72,7 @@ def scan_checkpoints(
 ) -> tuple[Any, OrderedUpdates]:
     """A `scan` that keeps only the outputs of every `save_every_N`-th step and of the last.
 
-    Its gradient runs the steps in between again, which saves memory. Taps are not supported, `until` ends only one stretch, and
+    Its gradient runs the steps in between again, which saves memory. Taps and `until` are not supported, and
     `padding` has no effect: the number of steps need not be a multiple of `save_every_N`.
     """
     if not isinstance(save_every_N, Integral) or save_every_N < 1:
@@ -88,6 +88,8 @@ def scan_checkpoints(
         count = elementwise("minimum", steps - start, size)
         initial = [entry and next(given) for entry in fed_back]
         loop = trace_loop(fn, [x[start : start + count] for x in arrays], initial, list(given), count)
+        if loop.may_stop_early:
+            raise ValueError("scan_checkpoints does not support until. Use scan.")
         return _last_values(loop), loop.updates
 
     starts = Iota()((steps + size - 1) // size) * size

@@ -6,6 +6,7 @@ from functools import partial
 from symcl.graph.core import Variable
 from symcl.opt.rewrites.loops.hoisting import hoist_invariants, hoist_sequence_work
 from symcl.opt.rewrites.loops.merging import merge_loops
+from symcl.opt.rewrites.loops.products import join_products
 from symcl.opt.rewrites.loops.pruning import drop_unused, keep_last_rows, shift_histories
 from symcl.opt.rewrites.loops.reuse import reuse_forward_values
 from symcl.opt.rewrites.loops.splitting import split_loop
@@ -27,6 +28,7 @@ LOOP_PASSES: list[tuple[str, Callable[[list[Variable]], list[Variable]]]] = [
     ("loop_split", partial(exhaust, rewrite=split_loop)),
     ("loop_sums", partial(sweep, rewrite=sum_after_loop)),
     ("loop_sequences", partial(sweep, rewrite=hoist_sequence_work)),
+    ("loop_products", partial(exhaust, rewrite=join_products)),
     ("loop_history", partial(sweep, rewrite=shift_histories)),
     _PRUNE,
 ]

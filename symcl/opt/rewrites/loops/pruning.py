@@ -52,7 +52,9 @@ def keep_last_rows(loop: LoopParts, readers: Readers) -> list[Variable] | None:
     dropped = []
     for x, nodes in reading.items():
         # With `until`, the number of rows is known only from the history itself.
-        values = [n for n in nodes if n is None or not isinstance(n.op, Extent) or (loop.settings.until and not n.op.axis)]
+        values = [
+            n for n in nodes if n is None or not isinstance(n.op, Extent) or (loop.settings.until and not n.op.axis)
+        ]
         if not nodes or not all(map(_reads_last_row, values)) or (values and loop.settings.backwards):
             continue
         if x in carriers or facts.has_known_shape(x):

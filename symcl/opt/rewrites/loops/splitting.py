@@ -7,6 +7,7 @@ loop adds a product to each weight's gradient. In a loop of their own, these rea
 from symcl.graph.core import Apply, Variable
 from symcl.graph.loop_parts import LoopParts
 from symcl.graph.needs import value_inputs
+from symcl.graph.ops.control import stacked_type
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.products import Contraction, Convolution
 from symcl.graph.traversal import postorder
@@ -24,10 +25,10 @@ def split_loop(loop: LoopParts, readers: Readers) -> list[Variable] | None:
     facts = StepFacts(loop)
     totals = [x for x in loop.states if loop.settings.is_gradient and is_total(facts, x)]
     for target in [node.outputs[0] for node in facts.nodes if _is_weighted(facts, node)] + totals:
-        first, second, cut = _separate(facts, target)
+        first, second, cut = _separate(facts, target, totals)
         if not cut or not facts.ragged.isdisjoint(cut):
             continue
-        second.sequences |= {x: x for x in cut}  # enough to judge the result by
+        second.sequences |= {x: stacked_type(x)() for x in cut}  # enough to judge the result by
         if _gains(second, target):
             first.collected += cut
             finals, histories = first.build()
@@ -45,7 +46,9 @@ def _is_weighted(facts: StepFacts, node: Apply) -> bool:
     return node.outputs[0] in facts.stateful and any(map(facts.is_movable, node.inputs[:2]))
 
 
-def _separate(facts: StepFacts, target: Variable) -> tuple[LoopParts, LoopParts, list[Variable]]:
+def _separate(
+    facts: StepFacts, target: Variable, totals: list[Variable]
+) -> tuple[LoopParts, LoopParts, list[Variable]]:
     """The loop without what depends on the target, the loop of only that, and what the first must hand the second."""
     loop = facts.loop
     carriers: dict[Variable, list[Variable]] = {}
@@ -58,8 +61,9 @@ def _separate(facts: StepFacts, target: Variable) -> tuple[LoopParts, LoopParts,
     first.collected = [x for x in loop.collected if x not in later]
     second.collected = [x for x in loop.collected if x in later]
 
-    # A view is taken again in the second loop, so that only what it shows is stored.
-    computed = facts.needed_for(first.outputs) | first.states.keys()
+    # The second loop takes views again, and repeats the terms of other totals, which are as large as their weights.
+    carried = [state.following for x, state in first.states.items() if x not in totals]
+    computed = facts.needed_for(carried + first.collected) | first.states.keys()
     handed = {x for x in computed & facts.stateful if not (x.owner and isinstance(x.owner.op, VIEWS))}
 
     def operands(x: Variable) -> list[Variable]:

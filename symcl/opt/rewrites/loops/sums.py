@@ -27,7 +27,8 @@ def is_total(facts: StepFacts, state: Variable) -> bool:
         node = facts.readers[x][0]
         name, is_first = function_name(node), node.inputs[0] is x
         adds = name == "sub" or (isinstance(node.op, SetSlice | Scatter) and node.op.add)
-        if not (name == "add" or (adds and is_first)) or node.outputs[0].type != state.type:
+        keeps = is_first and (adds or isinstance(node.op, Broadcast))
+        if not (name == "add" or keeps) or node.outputs[0].type != state.type:
             return False
         x = node.outputs[0]
     is_next = x is facts.loop.states[state].following and x is not state
@@ -128,11 +129,12 @@ def sum_after_loop(loop: LoopParts, readers: Readers) -> list[Variable] | None:
     batcher = Batcher(facts)
     totals = {}
     for x, state in loop.states.items():
-        if is_total(facts, x) and (total := Total(batcher, x)).is_possible():
-            # Without a sequence among its terms, the sum would be no faster, and would round differently.
-            if not facts.needed_for([state.following]).isdisjoint(loop.sequences):
-                totals[x] = total.final_value()
-                new.freeze(x)
+        # Without a sequence among its terms, the sum would be no faster, and would round differently.
+        if not is_total(facts, x) or facts.needed_for([state.following]).isdisjoint(loop.sequences):
+            continue
+        if (total := Total(batcher, x)).is_possible():
+            totals[x] = total.final_value()
+            new.freeze(x)
     if not totals:
         return None
     finals, histories = new.build()
