@@ -1,13 +1,17 @@
 """symcl: a Theano-style symbolic graph compiler for OpenCL devices."""
 
-from symcl import errors, gradient, ifelse, optim, tensor
+from symcl import errors, gradient, ifelse, optim, printing, saving, tensor
 from symcl.compile import Function, In, Mode, Out, function
+from symcl.compile.ops import as_op
 from symcl.compile.substitution import clone
 from symcl.configuration import change_flags, config
 from symcl.gradient import Lop, Rop, grad
+from symcl.graph.comparison import equal_computations, is_same_graph
 from symcl.graph.core import Apply, Constant, Op, SharedVariable, Variable
 from symcl.linker.array import DeviceArray
 from symcl.linker.devices import get_device
+from symcl.printing import debugprint, pp
+from symcl.saving import load_parameters, save_parameters
 from symcl.tensor.loops import OrderedUpdates, foldl, foldr, map, reduce, scan, scan_checkpoints, until
 from symcl.tensor.sharedvar import shared
 
@@ -27,9 +31,12 @@ __all__ = [
     "Rop",
     "SharedVariable",
     "Variable",
+    "as_op",
     "change_flags",
     "clone",
     "config",
+    "debugprint",
+    "equal_computations",
     "errors",
     "foldl",
     "foldr",
@@ -38,9 +45,15 @@ __all__ = [
     "grad",
     "gradient",
     "ifelse",
+    "is_same_graph",
+    "load_parameters",
     "map",
     "optim",
+    "pp",
+    "printing",
     "reduce",
+    "save_parameters",
+    "saving",
     "scan",
     "scan_checkpoints",
     "shared",

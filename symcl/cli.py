@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from symcl.compat import running
 from symcl.configuration import config, parse_device
 from symcl.errors import DeviceError, SymclError
 from symcl.linker import doctor, driver
@@ -84,6 +85,9 @@ COMMANDS = [
     Command("devices", "list each device string with its name, memory and float64 support", _devices),
     Command("doctor", "test each device and the cache, and name the remedy for each fault", _doctor),
     Command("cache", "show the compiled programs by device, or clear them", _cache, _cache_arguments),
+    Command(
+        "run", "run an unchanged Theano program, with `theano` standing for symcl", running.run, running.add_arguments
+    ),
 ]
 
 

@@ -50,6 +50,10 @@ class Variable:
         vars(twin).update(vars(self), owner=None, index=0, tag=SimpleNamespace(**vars(self.tag)))
         return twin
 
+    def __copy__(self) -> Self:
+        # A result belongs to its node, so it can have no twin.
+        return self if self.owner else self.clone()
+
     def __repr__(self) -> str:
         return str(self.name or (f"{self.owner.op}.{self.index}" if self.owner else f"<{self.type}>"))
 
@@ -106,10 +110,26 @@ class Apply:
 
     def __init__(self, op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self.op, self.inputs, self.outputs = op, list(inputs), list(outputs)
+        for variable in (*self.inputs, *self.outputs):
+            if not isinstance(variable, Variable):
+                raise TypeError(
+                    f"The inputs and outputs of {op} must be variables, but one is {variable!r:.80}. Convert an input "
+                    "with T.as_tensor_variable(x), and make an output by calling a type, as in x.type()."
+                )
+        for output in self.outputs:
+            if output.owner is not None or output in self.inputs:
+                raise ValueError(f"The outputs of {op} must be new variables, as from x.type(), but {output} is not.")
         self.origin = current_origin()
         self.serial = next(_serials)  # the order of creation, by which scan tells its step's nodes from outer ones
         for index, output in enumerate(self.outputs):
             output.owner, output.index, output.origin = self, index, self.origin
+
+    @property
+    def out(self) -> Variable:
+        """The only output."""
+        if len(self.outputs) != 1 and self.op.default_output is None:
+            raise AttributeError(f"{self.op} has {len(self.outputs)} outputs. Choose one from `outputs`.")
+        return self.outputs[self.op.default_output or 0]
 
     def with_inputs(self, inputs: Sequence[Variable]) -> Apply:
         """A copy that reads other variables of the same types."""
@@ -126,26 +146,40 @@ class Apply:
 
 
 class Op:
-    """An operation. Subclass it with `make_node`, `perform` and `grad` to add a step that runs on the host."""
+    """An operation. Subclass it with `make_node`, `perform` and `grad` to add a step that runs on the host.
+
+    Lists of types in `itypes` and `otypes` can take the place of `make_node`. Operations of one class whose attributes
+    named in `__props__` are equal compute the same thing.
+    """
 
     has_effects: ClassVar[bool] = False  # such nodes are never merged, folded, moved or dropped
+    default_output: ClassVar[int | None] = None  # the only output that a call returns
 
     def make_node(self, *inputs: Any) -> Apply:
         """The node that applies this operation to the inputs."""
-        raise NotImplementedError(f"{self} must define make_node(*inputs), which returns an Apply.")
+        from symcl.graph.signatures import typed_node  # which converts inputs with this module's subclasses
+
+        itypes, otypes = getattr(self, "itypes", None), getattr(self, "otypes", None)
+        if itypes is None or otypes is None:
+            raise NotImplementedError(f"{self} must define make_node(*inputs), or the lists itypes and otypes.")
+        return typed_node(self, inputs, itypes, otypes)
 
     def perform(self, node: Apply, inputs: list[Array], output_storage: list[list[Any]]) -> None:
         """Put the value of output `i` in `output_storage[i][0]`."""
         raise NotImplementedError(f"{self} must define perform(node, inputs, output_storage).")
 
-    def __call__(self, *inputs: Any, return_list: bool = False) -> Any:
+    def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
         """The output variable, or a list if there are several."""
-        node = self.make_node(*inputs)
+        node = self.make_node(*inputs, **options)
+        if not isinstance(node, Apply):
+            raise TypeError(f"{self}.make_node must return an Apply, but returned {node!r:.80}.")
         if config.compute_test_value != "off":
             from symcl.graph.eager import compute_test_values  # which evaluates this module's nodes
 
             compute_test_values(node)
         outputs = node.outputs
+        if self.default_output is not None and not return_list:
+            return outputs[self.default_output]
         return list(outputs) if return_list or len(outputs) != 1 else outputs[0]
 
     def _properties(self) -> tuple[Any, ...] | None:

@@ -1,0 +1,86 @@
+"""The few Theano names whose arguments differ from those of the symcl object that does the work."""
+
+import os
+import pickle
+from collections.abc import Iterable
+from typing import Any, Self
+
+import symcl
+from symcl.compat.flags import config
+from symcl.graph import traversal, types
+from symcl.opt.passes import ALL
+
+
+class Mode(symcl.Mode):
+    """A mode that skips the names of Theano's own optimisations."""
+
+    def excluding(self, *passes: str) -> Self:
+        return super().excluding(*ALL.intersection(passes))
+
+    def including(self, *passes: str) -> Self:
+        return super().including(*ALL.intersection(passes))
+
+
+FAST_RUN, FAST_COMPILE = Mode(optimizer="fast_run"), Mode(optimizer="fast_compile")
+
+
+def get_mode(orig_string: Any) -> symcl.Mode:
+    """The mode that a string names."""
+    mode = symcl.compile.get_mode(orig_string)
+    return mode if mode is orig_string else Mode(optimizer=mode.optimizer)
+
+
+def get_default_mode() -> symcl.Mode:
+    """The mode of functions that name none."""
+    return Mode()
+
+
+def Param(variable: symcl.Variable, default: Any = None, name: str | None = None, **options: Any) -> symcl.In:
+    """The older spelling of `In`."""
+    return symcl.In(variable, name, default, **options)
+
+
+def function_dump(filename: str | os.PathLike[str], inputs: Any, outputs: Any = None, **options: Any) -> None:
+    """Pickle a dict of the arguments of `function`, so that the same call can be made elsewhere."""
+    options.pop("extra_tag_to_remove", None)
+    data = pickle.dumps({"inputs": inputs, "outputs": outputs, **options})
+    with open(filename, "wb") as file:
+        file.write(data)
+
+
+def ancestors(
+    variable_list: Iterable[symcl.Variable], blockers: Iterable[symcl.Variable] | None = None
+) -> list[symcl.Variable]:
+    """The variables and all that they depend on, each before its inputs. The walk ends at `blockers`."""
+    return traversal.ancestors(variable_list, set(blockers or ()))[::-1]
+
+
+def inputs(
+    variable_list: Iterable[symcl.Variable], blockers: Iterable[symcl.Variable] | None = None
+) -> list[symcl.Variable]:
+    """The variables without an owner that the given ones depend on, from left to right."""
+    return [x for x in traversal.leaves(variable_list, set(blockers or ())) if x.owner is None]
+
+
+def io_toposort(inputs: Iterable[symcl.Variable], outputs: Iterable[symcl.Variable]) -> list[symcl.Apply]:
+    """The nodes between the inputs and the outputs, in an order that can be run."""
+    return traversal.toposort(outputs, set(inputs))
+
+
+def upcast(dtype: Any, *dtypes: Any) -> str:
+    """The name of the smallest dtype that holds values of all the given ones."""
+    return types.upcast(*map(types.dtype_name, (dtype, *dtypes)))
+
+
+def use(device: str, force: bool = False, *unused: Any, **options: Any) -> None:
+    """Choose the device, by a name of Theano's or of symcl's."""
+    config.force_device = force
+    config.device = device
+
+
+def no_cudnn(*arguments: Any) -> bool:
+    """False: programs that ask then take their portable path."""
+    return False
+
+
+no_cudnn.msg = "symcl runs on OpenCL, and does not use cuDNN."  # type: ignore[attr-defined]

@@ -1,0 +1,88 @@
+"""Modes for debugging, which run node by node on the NumPy interpreter."""
+
+import itertools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from symcl.compile.mode import Mode
+from symcl.graph.core import Apply, Array, Variable
+from symcl.graph.evaluation import evaluate_node
+from symcl.graph.origin import located
+from symcl.linker.devices import Device, get_device
+from symcl.linker.interpreter import Interpreter
+from symcl.linker.link import Runner, optimised
+
+Callback: TypeAlias = Callable[[int, Apply, Any], Any]
+
+
+class MonitorMode(Mode):
+    """Calls `pre_func(i, node, fn)` before each node and `post_func(i, node, fn)` after it.
+
+    `fn.inputs[k][0]` and `fn.outputs[k][0]` are the node's values. The function computes on the host.
+    """
+
+    def __init__(
+        self,
+        pre_func: Callback | None = None,
+        post_func: Callback | None = None,
+        optimizer: str | None = "default",
+        linker: str | None = None,
+    ) -> None:
+        super().__init__("py", optimizer)
+        self.pre_func, self.post_func = pre_func, post_func
+
+    def _link(
+        self, inputs: list[Variable], outputs: list[Variable], device: Device, excluding: frozenset[str]
+    ) -> Runner:
+        outputs = optimised(inputs, outputs, get_device("numpy"), excluding)
+
+        def run(values: list[Any]) -> list[Any]:
+            numbers = itertools.count()
+
+            def step(node: Apply, arrays: list[Array]) -> list[Array]:
+                number = next(numbers)
+                cells = SimpleNamespace(inputs=[[x] for x in arrays], outputs=[[None] for _ in node.outputs])
+                if self.pre_func:
+                    self.pre_func(number, node, cells)
+                results = evaluate_node(node, arrays)
+                cells.outputs = [[result] for result in results]
+                if self.post_func:
+                    self.post_func(number, node, cells)
+                return results
+
+            return Interpreter(inputs, outputs, device, step)(values)
+
+        return run
+
+
+class NanGuardMode(MonitorMode):
+    """Raises AssertionError at the first node that reads or makes a NaN, an infinity or a float beyond 1e10."""
+
+    def __init__(
+        self,
+        nan_is_error: bool = True,
+        inf_is_error: bool = True,
+        big_is_error: bool = True,
+        optimizer: str | None = "default",
+        linker: str | None = None,
+    ) -> None:
+        super().__init__(post_func=self._check, optimizer=optimizer)
+        self.nan_is_error, self.inf_is_error, self.big_is_error = nan_is_error, inf_is_error, big_is_error
+
+    def _check(self, number: int, node: Apply, cells: Any) -> None:
+        for side, values in (("Input", cells.inputs), ("Output", cells.outputs)):
+            for position, (value,) in enumerate(values):
+                if value.dtype.kind == "f" and (fault := self._fault(value)):
+                    raise AssertionError(located(f"{side} {position} of {node.op} holds {fault}.", node.origin))
+
+    def _fault(self, value: Array) -> str | None:
+        if self.nan_is_error and np.isnan(value).any():
+            return "NaN"
+        if self.inf_is_error and np.isinf(value).any():
+            return "an infinity"
+        if self.big_is_error and (np.isfinite(value) & (np.abs(value) > np.float64(1e10))).any():
+            return "a value beyond 1e10"
+        return None

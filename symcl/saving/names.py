@@ -1,0 +1,63 @@
+"""The names under which pickles store symcl's operations.
+
+These names, and those of the operations' fields and of the scalar functions, are part of the stored format. A class
+may move or be renamed freely. A new field needs a default; any other change needs a new FORMAT, and a conversion of
+the old one in `restoring`.
+"""
+
+from typing import Any
+
+from symcl.graph.ops import (
+    control,
+    elementwise,
+    indexing,
+    modifiers,
+    peaks,
+    pooling,
+    products,
+    reductions,
+    slicing,
+    views,
+    windows,
+)
+from symcl.tensor.shared_randomstreams import MRG_RandomStreams, RandomStreams
+
+FORMAT = 1
+
+OPERATIONS: dict[str, Any] = {
+    "arg_reduce": reductions.ArgReduce,
+    "arg_sort": reductions.ArgSort,
+    "broadcast": views.Broadcast,
+    "check": views.Check,
+    "concatenate": views.Concatenate,
+    "conditional": control.Conditional,
+    "contraction": products.Contraction,
+    "convolution": products.Convolution,
+    "cumulative": reductions.Cumulative,
+    "dimshuffle": views.DimShuffle,
+    "elementwise": elementwise.Elemwise,
+    "extent": views.Extent,
+    "first_maximum": pooling.FirstMaximum,
+    "gather": indexing.Gather,
+    "gradient_rule": modifiers.GradientRule,
+    "if_else": control.IfElse,
+    "iota": views.Iota,
+    "loop": control.Loop,
+    "make_vector": views.MakeVector,
+    "moments": reductions.Moments,
+    "overlap_add": windows.OverlapAdd,
+    "peak_or_nothing": peaks.PeakOrNothing,
+    "rebroadcast": views.Rebroadcast,
+    "recurrence": reductions.Recurrence,
+    "reduce": reductions.Reduce,
+    "reshape": views.Reshape,
+    "scatter": indexing.Scatter,
+    "search_sorted": reductions.SearchSorted,
+    "set_slice": slicing.SetSlice,
+    "slice": slicing.Slice,
+    "softmax": reductions.Softmax,
+    "sum_to_shape": slicing.SumToShape,
+    "windows": windows.Windows,
+}
+
+STREAMS: dict[str, Any] = {"plain": RandomStreams, "mrg": MRG_RandomStreams}

@@ -1,0 +1,149 @@
+"""The values of shared variables in safetensors and .npz files."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import zipfile
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
+from operator import setitem
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+import numpy as np
+
+from symcl.configuration import suggestion
+from symcl.graph.core import Array, SharedVariable
+
+Parameters: TypeAlias = Iterable[SharedVariable] | Mapping[str, SharedVariable]
+
+_FORMAT = 1
+_FORMAT_KEY = "symcl_format"  # in safetensors' metadata, or in the comment of a .npz archive
+_SUFFIXES = (".safetensors", ".npz")
+
+
+def save_parameters(path: str | os.PathLike[str], parameters: Parameters) -> None:
+    """Write the values of shared variables to a .safetensors or .npz file.
+
+    `parameters` is a list of variables with distinct names, or a dict from names to variables. If the write fails or
+    is interrupted, a file that was there stays as it was.
+    """
+    suffix = _suffix(path)
+    named = _named(parameters)
+    stored = [variable.storage for variable in named.values()]  # first, so that a slow read sees one moment's values
+    arrays = {name: np.asarray(value, order="C") for name, value in zip(named, stored, strict=True)}
+    if suffix == ".safetensors" and "__metadata__" in arrays:
+        raise ValueError("safetensors reserves the name '__metadata__'. Give the parameter another.")
+    with _replacing(path) as file:
+        if suffix == ".safetensors":
+            import safetensors.numpy
+
+            file.write(safetensors.numpy.save(arrays, {_FORMAT_KEY: str(_FORMAT)}))
+            return
+        with zipfile.ZipFile(file, "w") as archive:  # numpy.savez cannot take every name as a keyword
+            archive.comment = f"{_FORMAT_KEY}={_FORMAT}".encode()
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def load_parameters(
+    path: str | os.PathLike[str], parameters: Parameters, *, ignore_extra: bool = False, cast: bool = False
+) -> None:
+    """Set shared variables from a .safetensors or .npz file: all of them, or on any mismatch none.
+
+    The file must hold each parameter's name with its present shape and dtype. With `ignore_extra` it may hold other
+    names too, and with `cast` one float dtype is converted to another.
+    """
+    named = _named(parameters)
+    arrays = _read(path)
+    extra = [name for name in arrays if name not in named]
+    faults = []
+    for name, variable in named.items():
+        if name not in arrays:
+            faults.append(f"{name!r} is not in the file.{suggestion(name, extra)}")
+            continue
+        array, floats = arrays[name], arrays[name].dtype.kind == np.dtype(variable.dtype).kind == "f"
+        if array.shape != variable.storage.shape:
+            faults.append(f"{name!r} has shape {variable.storage.shape}, but {array.shape} in the file.")
+        elif array.dtype.name != variable.dtype and not (cast and floats):
+            remedy = " Pass cast=True to convert it." if floats else ""
+            faults.append(f"{name!r} is {variable.dtype}, but {array.dtype.name} in the file.{remedy}")
+    if extra and not ignore_extra:
+        faults.append(f"The file also holds {', '.join(map(repr, extra))}. Pass ignore_extra=True to skip them.")
+    if faults:
+        raise ValueError("\n  ".join([f"{os.fspath(path)} does not fit the parameters, so none was changed:", *faults]))
+    values = [np.asarray(arrays[name], variable.dtype, order="C") for name, variable in named.items()]
+    for value in values:
+        value.flags.writeable = False
+    targets, previous = [vars(x) for x in named.values()], [x.storage for x in named.values()]
+    deque(map(setitem, targets, repeat("storage"), values), maxlen=0)  # runs no bytecode, so Ctrl-C cannot split it
+    del previous
+
+
+def _suffix(path: str | os.PathLike[str]) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in _SUFFIXES:
+        raise ValueError(f"The file's name must end in {' or '.join(_SUFFIXES)}, but is {os.fspath(path)!r}.")
+    return suffix
+
+
+def _named(parameters: Parameters) -> dict[str, SharedVariable]:
+    if isinstance(parameters, SharedVariable):
+        parameters = [parameters]
+    pairs = parameters.items() if isinstance(parameters, Mapping) else [(getattr(x, "name", ""), x) for x in parameters]
+    named: dict[str, SharedVariable] = {}
+    remedy = "Name each variable, or pass a dict from names to variables."
+    for position, (name, variable) in enumerate(pairs):
+        if not isinstance(variable, SharedVariable):
+            raise TypeError(f"Parameter {position} must be a shared variable, but is {variable!r:.80}.")
+        if not isinstance(name, str) or not name or "\0" in name:
+            raise ValueError(f"Parameter {position}, a {variable.type}, needs a name, but has {name!r}. {remedy}")
+        if named.setdefault(name, variable) is not variable:
+            raise ValueError(f"Two parameters are named {name!r}. {remedy}")
+    return named
+
+
+@contextlib.contextmanager
+def _replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` once it is wholly on disk."""
+    target = Path(os.path.realpath(path))  # a link stays a link
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save {os.fspath(path)}: there is no folder {target.parent}.")
+    temporary = target.with_name(f".symcl-{secrets.token_hex(8)}.partial")
+    try:
+        with open(temporary, "xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _read(path: str | os.PathLike[str]) -> dict[str, Array]:
+    import safetensors
+
+    suffix = _suffix(path)
+    try:
+        if suffix == ".safetensors":
+            with safetensors.safe_open(path, "numpy") as file:
+                version = int((file.metadata() or {}).get(_FORMAT_KEY, _FORMAT))
+                arrays = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        else:
+            with zipfile.ZipFile(path) as archive:
+                key, _, number = archive.comment.partition(b"=")
+                version, arrays = int(number) if key == _FORMAT_KEY.encode() else _FORMAT, {}
+                for name in archive.namelist():
+                    with archive.open(name) as member:
+                        arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+    except (safetensors.SafetensorError, zipfile.BadZipFile, zlib.error, EOFError, TypeError, ValueError) as error:
+        raise ValueError(f"Cannot read {os.fspath(path)} as a {suffix} file of arrays: {error}") from error
+    if version > _FORMAT:
+        raise ValueError(f"{os.fspath(path)} has format {version}, but this symcl reads up to {_FORMAT}. Upgrade it.")
+    return arrays

@@ -1,0 +1,104 @@
+"""Reads the stored form: each part of a pickle is a call of `restore` with a format number, a kind and plain data."""
+
+import importlib
+import pickle
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from symcl.compile.definition import Definition
+from symcl.compile.function import Function
+from symcl.compile.io import In, Out
+from symcl.compile.mode import Mode
+from symcl.compile.monitoring import MonitorMode, NanGuardMode
+from symcl.compile.ops import FromFunctionOp
+from symcl.graph.core import Apply, Array, Op, Variable
+from symcl.graph.ops.control import Subgraph
+from symcl.graph.scalars import FUNCTIONS
+from symcl.graph.types import TensorType
+from symcl.opt.passes import ALL
+from symcl.printing import Print
+from symcl.saving.names import FORMAT, OPERATIONS, STREAMS
+from symcl.tensor.loops import OrderedUpdates
+from symcl.tensor.sharedvar import TensorSharedVariable
+
+
+def restore(version: int, kind: str, *data: Any) -> Any:
+    """The object that one part of a pickle describes."""
+    if version > FORMAT:
+        raise pickle.UnpicklingError(
+            f"This pickle has format {version}, but this symcl reads formats up to {FORMAT}. Upgrade symcl."
+        )
+    return _known(_KINDS, kind, "kind of object")(*data)
+
+
+restore.__module__ = "symcl.saving"
+
+
+def _known(table: Mapping[str, Any], name: str, what: str) -> Any:
+    if name not in table:
+        raise pickle.UnpicklingError(f"This pickle holds the {what} {name!r}, which is from a later symcl. Upgrade it.")
+    return table[name]
+
+
+def _operation(name: str, fields: dict[str, Any]) -> Op:
+    operation = _known(OPERATIONS, name, "operation")
+    for field in fields:
+        _known(operation.__dataclass_fields__, field, f"{name} option")
+    return operation(**fields)
+
+
+def _node(op: Op, inputs: list[Any], types: list[TensorType], names: list[str | None]) -> Apply:
+    variables = [x[0].outputs[x[1]] if isinstance(x, tuple) else x for x in inputs]
+    return Apply(op, variables, [output_type(name) for output_type, name in zip(types, names, strict=True)])
+
+
+def _shared(type: TensorType, value: Array, name: str | None, options: dict[str, Any]) -> Variable:
+    variable = TensorSharedVariable(type, None, name, options["device"])
+    variable.set_value(np.asarray(value))
+    variable.strict, variable.allow_downcast = options["strict"], options["allow_downcast"]
+    return variable
+
+
+def _attributes(target: Any, tags: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Any]:
+    if tags:
+        vars(target.tag).update(tags)
+    vars(target).update(attributes)
+    return {}  # pickle takes this as the target's state, with nothing left to set
+
+
+def _mode(kind: str, options: dict[str, Any], excluded: list[str]) -> Mode:
+    mode = _known({"plain": Mode, "monitor": MonitorMode, "nan_guard": NanGuardMode}, kind, "mode")(**options)
+    mode.excluded = ALL.intersection(excluded)  # a pass may have gone since
+    return mode
+
+
+def _function(parts: dict[str, Any]) -> Function:
+    definition = Definition(parts["inputs"], parts["outputs"], dict(parts["updates"]), parts["layout"])
+    return Function(definition, parts["mode"], parts["name"], parts["device"])
+
+
+_KINDS: dict[str, Callable[..., Any]] = {
+    "nothing": lambda: None,
+    "type": TensorType,
+    "input": lambda type, name: type(name),
+    "constant": lambda type, value, name: TensorType.constant_class(type, value, name),
+    "shared": _shared,
+    "node": _node,
+    "after": lambda earlier, last: last,
+    "output": lambda session, node, index: node.outputs[index],
+    "attributes": _attributes,
+    "operation": _operation,
+    "scalar_function": lambda name: _known(FUNCTIONS, name, "scalar function"),
+    "subgraph": lambda inputs, outputs: Subgraph(tuple(inputs), tuple(outputs)),
+    "print": Print,
+    "python_op": FromFunctionOp,
+    "global": lambda module, name: getattr(importlib.import_module(module), name),
+    "streams": lambda name: object.__new__(_known(STREAMS, name, "kind of random stream")),
+    "updates": OrderedUpdates,
+    "in": lambda options: In(**options, autoname=False),
+    "out": lambda variable, on_device: Out(variable, on_device=on_device),
+    "mode": _mode,
+    "function": _function,
+}
