@@ -4,18 +4,16 @@ from typing import Any
 
 from symcl.graph.core import Variable
 from symcl.graph.ops.views import extents, pad_left
-from symcl.graph.types import is_float
 from symcl.tensor import maths
-from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.products import dot
+from symcl.tensor.reductions import as_real
 from symcl.tensor.shapes import join, squeeze
 
 
 def _as_rows(value: Any, rowvar: bool) -> Variable:
-    x = as_tensor_variable(value)
+    x = as_real(value)
     if x.ndim not in (1, 2):
         raise ValueError(f"cov needs a vector or a matrix, but got a {x.type}.")
-    x = x if is_float(x.dtype) else maths.cast(x, "float64")
     return pad_left(x if rowvar else x.T, 2)
 
 

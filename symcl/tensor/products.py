@@ -12,7 +12,10 @@ from symcl.tensor.shapes import flatten, shape_padright
 
 def contract(a: Variable, left: Sequence[int], b: Variable, right: Sequence[int], result: Sequence[int]) -> Variable:
     """The contraction of two arrays whose axes carry integer labels."""
-    return Contraction(tuple(left), tuple(right), tuple(result))(*in_common_dtype([a, b]))
+    # Numbering the labels by first use lets equal products merge, however they were spelled.
+    number = {label: n for n, label in enumerate(dict.fromkeys([*left, *right]))}
+    lists = [tuple(number[label] for label in labels) for labels in (left, right, result)]
+    return Contraction(*lists)(*in_common_dtype([a, b]))
 
 
 def _paired_product(a: Variable, b: Variable, axes: Any, batched: bool) -> Variable:

@@ -21,6 +21,12 @@ def size_product(sizes: Iterable[Variable]) -> Variable:
     return functools.reduce(operator.mul, sizes) if sizes else as_size(1)
 
 
+def as_real(value: Any) -> Variable:
+    """The value as a variable of floats, where integers become float64 as statistics have them."""
+    x = as_tensor_variable(value)
+    return x if is_float(x.dtype) else cast(x, "float64")
+
+
 def _count(x: Variable, axes: tuple[int, ...], dtype: str) -> Variable:
     lengths = extents(x)
     return cast(size_product(lengths[axis] for axis in axes), dtype)
@@ -46,12 +52,16 @@ def _accumulate(kind: str, input: Any, axis: Any, dtype: Any, keepdims: bool, ac
         accumulator = dtype_name(acc_dtype)
         if upcast(x.dtype, accumulator) != accumulator and (is_float(x.dtype) or not is_float(accumulator)):
             raise TypeError(f"acc_dtype={accumulator} cannot hold the {x.dtype} input. Widen it, or cast the input.")
+    return _reduce(kind, x, axes, dtype, accumulator, keepdims)
+
+
+def _reduce(kind: str, x: Variable, axes: tuple[int, ...], dtype: str, accumulator: str, keepdims: bool) -> Variable:
     if not axes:
-        return cast(x, dtype)
+        return maths.tensor_copy(x) if x.dtype == dtype else cast(x, dtype)
     if (items := listed_integers(x)) and accumulator == "int64":
         # Arithmetic on a shape stays scalar arithmetic, which the host follows symbolically.
-        total = functools.reduce(maths.add if kind == "sum" else maths.mul, [cast(n, "int64") for n in items])
-        return _kept(cast(total, dtype), axes, keepdims)
+        combine = {"sum": maths.add, "prod": maths.mul, "max": maths.largest, "min": maths.smallest}[kind]
+        return _kept(cast(combine(*(cast(n, "int64") for n in items)), dtype), axes, keepdims)
     return _kept(Reduce(axes, kind, dtype, accumulator)(x), axes, keepdims)
 
 
@@ -88,8 +98,7 @@ def var(input: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, cor
     """The variance, with `count - ddof` as divisor. It is computed stably, whatever `corrected` says."""
     if isinstance(ddof, bool):
         raise ValueError("The third argument is ddof, but got a bool. Pass keepdims by name.")
-    x = as_tensor_variable(input)
-    x = x if is_float(x.dtype) else cast(x, "float64")
+    x = as_real(input)
     axes = as_axes(axis, x.ndim)
     result = Moments(axes)(x)[1] if axes else maths.sqr(x - x)
     if isinstance(ddof, Variable) or ddof:
@@ -104,8 +113,7 @@ def std(input: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, cor
 
 
 def _reduce_exactly(kind: str, x: Variable, axis: Any, keepdims: bool) -> Variable:
-    axes = as_axes(axis, x.ndim)
-    return _kept(Reduce(axes, kind, x.dtype, x.dtype)(x), axes, keepdims) if axes else x
+    return _reduce(kind, x, as_axes(axis, x.ndim), x.dtype, x.dtype, keepdims)
 
 
 def max(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
@@ -158,7 +166,7 @@ def ptp(a: Any, axis: Any = None) -> Variable:
 
 def norm(x: Any, L: Any, axis: Any = None, keepdims: bool = False) -> Variable:
     """The vector norm of order `L`, which may be 0 (the number of nonzero elements) or infinite."""
-    x = maths.as_float(x)
+    x = as_real(x)
     if not isinstance(L, Variable):
         if L == 0:
             return sum(maths.neq(x, 0), axis, x.dtype, keepdims)

@@ -73,7 +73,7 @@ def is_flat(var: Variable, ndim: int | None = None, outdim: int | None = None) -
 def dimshuffle(x: Any, pattern: Sequence[Any]) -> Variable:
     """`x` with its axes in the order given. An "x" adds a broadcastable axis, and one left out is dropped."""
     order = [axis if isinstance(axis, str) else as_static_int(axis, "An axis") for axis in pattern]
-    return views.dimshuffle(as_tensor_variable(x), order)
+    return views.DimShuffle(tuple(order))(as_tensor_variable(x))  # a new variable, even if nothing moves
 
 
 def transpose(x: Any, axes: Any = None) -> Variable:
@@ -81,7 +81,7 @@ def transpose(x: Any, axes: Any = None) -> Variable:
     x = as_tensor_variable(x)
     order = [*reversed(range(x.ndim))] if axes is None else axes
     result = dimshuffle(x, [axis if isinstance(axis, str) else as_axis(axis, x.ndim) for axis in order])
-    if axes is None and x.name and result is not x:
+    if axes is None and x.name:
         result.name = f"{x.name}.T"
     return result
 
