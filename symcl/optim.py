@@ -101,7 +101,7 @@ def _adam(
 
 def _gradients(cost: Any, params: Iterable[SharedVariable]) -> list[tuple[SharedVariable, str, Variable, Variable]]:
     """Each parameter, its name, and its value and gradient in at least single precision."""
-    params = [params] if isinstance(params, Variable) else list(params)
+    params = [params] if isinstance(params, SharedVariable) else list(params)
     for param in params:
         if not isinstance(param, SharedVariable) or not is_float(param.dtype):
             raise TypeError(f"Parameters must be shared variables of floats, but got {param!r:.80}. Use symcl.shared.")

@@ -23,8 +23,8 @@ from symcl.graph.ops.views import extents, pad_left, rebroadcast, reshape
 from symcl.graph.random import philox
 from symcl.graph.types import dtype_name, is_float, upcast
 from symcl.tensor import _sampling
+from symcl.tensor._random_state import key_from, new_state
 from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked, known_value, same
-from symcl.tensor.sharedvar import shared
 
 __all__ = ["MRG_RandomStreams", "RandomStreams"]
 
@@ -33,20 +33,6 @@ _NO_GRADIENT = GradientRule(
     ("A random draw has no gradient for its parameters. Scale and shift a standard draw, or use consider_constant.",),
 )
 _TRUNCATED_DEVIATION = 0.8796256610342398  # of a standard normal cut off at two deviations
-
-
-def _key(seed: Any) -> int:
-    """64 bits from an integer of any size, or from a sequence of them."""
-    numbers = list(seed) if np.iterable(seed) else [seed]
-    if not numbers or not all(isinstance(number, Integral) for number in numbers):
-        raise TypeError(f"A seed must be an integer or a sequence of integers, but got {seed!r:.80}.")
-    key = 0
-    for number in map(int, numbers):
-        if number < 0:
-            raise ValueError(f"A seed cannot be negative, but got {seed!r:.80}.")
-        for start in range(0, number.bit_length() or 1, 64):
-            key = philox((number >> start) % 2**64, start, key)[0]
-    return key
 
 
 def _parameter(value: Any, name: str, least: float = -math.inf, most: float = math.inf) -> Variable:
@@ -112,7 +98,7 @@ class _Streams:
 
     def seed(self, seed: Any = None) -> None:
         """Restart all of this object's draws from a seed, by default the one that it was made with."""
-        self.rstate = _key(self.default_instance_seed if seed is None else seed)
+        self.rstate = key_from(self.default_instance_seed if seed is None else seed)
         for number, (state, _) in enumerate(self.state_updates):
             state.set_value(self._initial_state(number))
 
@@ -124,9 +110,7 @@ class _Streams:
         return np.array([philox(number, 0, self.rstate)[0], 0], "uint64")
 
     def _new_state(self) -> Variable:
-        state: Any = shared(self._initial_state(len(self.state_updates)))
-        state.default_update = state + constant([0, 1], "uint64")
-        state.tag.is_rng = True
+        state = new_state(self._initial_state(len(self.state_updates)))
         self.state_updates.append((state, state.default_update))
         return state
 
