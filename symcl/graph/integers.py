@@ -201,7 +201,7 @@ def ceiling_divide(value: Integer, divisor: Integer) -> Integer:
     return (value + divisor - 1) // divisor
 
 
-def _extreme(value: Integer, largest: bool) -> Integer:
+def extreme(value: Integer, largest: bool) -> Integer:
     """A bound on the value over all loop indices, in terms of sizes alone."""
     parts: list[Integer] = []
     for monomial, coefficient in terms_of(value).items():
@@ -223,7 +223,7 @@ def _extreme_atom(atom: Atom, largest: bool) -> Integer:
         return atom.low
     if atom.is_remainder:
         return atom.high if isinstance(atom.divisor, int) else atom.divisor - 1
-    return _extreme(atom.dividend, True) // atom.divisor
+    return extreme(atom.dividend, True) // atom.divisor
 
 
 @lru_cache(maxsize=65536)
@@ -231,7 +231,7 @@ def surely_nonnegative(value: Integer) -> bool:
     """Whether the value is provably at least zero."""
     if isinstance(value, int):
         return value >= 0
-    return value.low >= 0 or (value.high >= 0 and bounds(_extreme(value, False))[0] >= 0)
+    return value.low >= 0 or (value.high >= 0 and bounds(extreme(value, False))[0] >= 0)
 
 
 def _split(value: Integer, divisor: Integer) -> tuple[Integer, Integer]:

@@ -1,0 +1,215 @@
+"""A generated kernel, and what is collected while it is written."""
+
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from symcl.graph.integers import Integer, Symbol, bounds, from_atom
+from symcl.opt.groups import Group
+from symcl.opt.tensors import Setting, Source, Tensor
+from symcl.opt.values import Literal
+
+_C_TYPES = {
+    "int8": "char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long",
+    "uint8": "uchar",
+    "uint16": "ushort",
+    "uint32": "uint",
+    "uint64": "ulong",
+    "float32": "float",
+    "float64": "double",
+}
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("symcl.codegen"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_INT_LIMIT = 2**31 - 2**24  # leaves room for the rounding up of a grid
+
+
+def register_dtype(dtype: str) -> str:
+    """The dtype that holds a value inside a kernel, or as a by-value argument."""
+    return {"bool": "int32", "float16": "float32"}.get(dtype, dtype)
+
+
+def register_type(dtype: str, lanes: int = 1) -> str:
+    """The C type that holds a value inside a kernel."""
+    return _C_TYPES[register_dtype(dtype)] + (str(lanes) if lanes > 1 else "")
+
+
+def memory_type(dtype: str) -> str:
+    """The C type of an element in a buffer."""
+    return {"bool": "uchar", "float16": "half"}.get(dtype) or _C_TYPES[dtype]
+
+
+def literal_text(value: Literal) -> str:
+    """A constant in C, exactly."""
+    name, number = register_type(value.dtype), value.number.item()
+    if isinstance(number, float):
+        if not math.isfinite(number):
+            return f"(({name}){'NAN' if math.isnan(number) else '-INFINITY' if number < 0 else 'INFINITY'})"
+        text = repr(number) if name == "double" else f"{np.float32(number)!s}f"
+    elif number == np.iinfo("int64").min:
+        text = "LONG_MIN"
+    else:
+        text = {"int": "{}", "uint": "{}u", "long": "{}L", "ulong": "{}UL"}.get(name, f"(({name}){{}})").format(
+            int(number)
+        )
+        text = "INT_MIN" if text == "-2147483648" else text
+    return f"({text})" if text.startswith("-") else text
+
+
+@dataclass(frozen=True)
+class Status:
+    """Stands for the plan's buffer of failed index checks among a kernel's arguments."""
+
+
+@dataclass(eq=False)
+class Kernel:
+    """One launch. Launches with equal text have the same name and share a function."""
+
+    name: str
+    text: str
+    support: tuple[str, ...]  # definitions that must come before it
+    arguments: list[Tensor | Integer | Status]
+    written: list[Tensor]
+    index_dtype: str  # of its integer arguments
+    work_groups: Integer
+    group_size: int
+    groups: Sequence[Group]
+    flops: Integer = 0
+    options: tuple[str, ...] = ()
+
+
+@dataclass(eq=False)
+class KernelWriter:
+    """Hands out names, and collects the parameters and definitions that the code written so far needs."""
+
+    setting: Setting
+    _buffers: dict[Tensor, str] = field(default_factory=dict)
+    _written: dict[Tensor, None] = field(default_factory=dict)
+    _sizes: dict[str, Integer] = field(default_factory=dict)
+    _support: dict[str, None] = field(default_factory=dict)
+    _checks: bool = False
+    _largest: int = 0
+    _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
+
+    @property
+    def lanes(self) -> int:
+        """How many elements a work-item takes at once, where their addresses allow."""
+        target = self.setting.target
+        return max(min(target.vector_bytes // 4, 16), 4) if target.is_cpu else 4
+
+    def fresh(self, prefix: str = "v") -> str:
+        """An unused variable name."""
+        return f"{prefix}{next(self._numbers)}"
+
+    def buffer(self, tensor: Tensor, writes: bool = False) -> str:
+        """The parameter for a tensor."""
+        self.covers(tensor.size)
+        if writes:
+            self._written[tensor] = None
+        return self._buffers.setdefault(tensor, f"b{len(self._buffers)}")
+
+    def size(self, name: str, value: Integer) -> str:
+        """A parameter for an integer that the host works out."""
+        self._sizes[name] = value
+        return name
+
+    def symbol(self, symbol: Symbol) -> str:
+        """A loop index is a variable of the template; any other symbol is a parameter."""
+        return symbol.name if symbol.extent is not None else self.size(symbol.name, from_atom(symbol))
+
+    def status(self) -> str:
+        """The parameter for failed index checks."""
+        self._checks = True
+        return "status"
+
+    def require(self, definition: str) -> None:
+        """Ask for a definition at file level."""
+        self._support[definition.strip()] = None
+
+    def covers(self, integer: Integer) -> None:
+        """Make sure that the index type holds the integer."""
+        self._largest = max(self._largest, *map(abs, bounds(integer)))
+
+    def finish(
+        self, template: str, groups: Sequence[Group], work_groups: Integer, group_size: int, /, **context: Any
+    ) -> Kernel:
+        """Render a template, whose pieces of code are all written."""
+        from symcl.codegen.indices import Indices  # it names symbols through a writer
+
+        offsets = [
+            f"{name} += (size_t){Indices(self).text(t.offset).replace(' * ', ' * (size_t)')};"
+            for t, name in self._buffers.items()
+            if t.offset != 0
+        ]
+        self.covers(work_groups * group_size)
+        index_type = "int" if self._largest < _INT_LIMIT else "long"
+        parameters = [self._parameter(tensor, name) for tensor, name in self._buffers.items()]
+        parameters += [f"const index_t {name}" for name in self._sizes] + ["global int *status"] * self._checks
+        text = _TEMPLATES.get_template(f"{template}.cl.j2").render(
+            parameters=parameters,
+            offsets=offsets,
+            group_size=group_size,
+            is_cpu=self.setting.target.is_cpu,
+            **context,
+        )
+        text = _indented(re.sub(r"\b(u?)index_t\b", rf"\1{index_type}", text))
+        name = f"{template}_{hashlib.sha256(text.encode()).hexdigest()[:10]}"
+        return Kernel(
+            name,
+            text.replace("KERNEL_NAME", name),
+            tuple(self._support),
+            [*self._buffers, *self._sizes.values(), *[Status()] * self._checks],
+            list(self._written),
+            "int32" if index_type == "int" else "int64",
+            work_groups,
+            group_size,
+            groups,
+        )
+
+    def _parameter(self, tensor: Tensor, name: str) -> str:
+        if isinstance(tensor, Source) and tensor.by_value:
+            return f"const {register_type(tensor.dtype)} {name}"
+        return f"global {'' if tensor in self._written else 'const '}{memory_type(tensor.dtype)} *restrict {name}"
+
+
+def _indented(text: str) -> str:
+    """Indent by braces, so that templates and inserted code need not agree on it."""
+    lines, depth = [], 0
+    for line in filter(None, map(str.strip, text.splitlines())):
+        lines.append("    " * (depth - line.startswith("}")) + line)
+        depth += line.count("{") - line.count("}")
+    return "\n".join(lines)
+
+
+def program_source(kernels: Iterable[Kernel], setting: Setting) -> str:
+    """The source of one program that holds the kernels."""
+    distinct = {kernel.name: kernel for kernel in kernels}.values()
+    return _TEMPLATES.get_template("program.cl.j2").render(
+        float64=setting.target.float64,
+        support=dict.fromkeys(definition for kernel in distinct for definition in kernel.support),
+        kernels=[kernel.text for kernel in distinct],
+    )
+
+
+def power_of_two_above(number: int) -> int:
+    """The smallest power of two that is at least the number."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def largest_group(setting: Setting, wanted: int = 256) -> int:
+    """The largest power of two up to `wanted` that the device allows as a work-group size."""
+    return min(wanted, power_of_two_above(setting.target.max_group_size + 1) // 2)

@@ -1,0 +1,66 @@
+"""Kernels for groups without loops of their own, and for the routines that have a template each."""
+
+from collections.abc import Sequence
+
+from symcl.codegen.block import Block
+from symcl.codegen.indices import Indices
+from symcl.codegen.kernel import Kernel, KernelWriter, largest_group, memory_type, register_type
+from symcl.codegen.space import Space, integers_of
+from symcl.graph.integers import Integer, ceiling_divide
+from symcl.opt.groups import Group
+from symcl.opt.tensors import Routine, Setting
+
+_CPU_BATCH = 8192  # elements that make a work-group's start negligible
+
+
+def steps_for_one_core(steps: int, elements_in_step: int, setting: Setting) -> int:
+    """How many steps a CPU work-item takes: enough to be worth starting, few enough to share the work evenly."""
+    return max(_CPU_BATCH // elements_in_step, -(-steps // (16 * setting.target.compute_units)), 1)
+
+
+def map_kernel(groups: Sequence[Group], setting: Setting) -> Kernel:
+    """One kernel for independent groups, each of which gets a range of the work-groups."""
+    writer = KernelWriter(setting)
+    indices, size = Indices(writer), 1 if setting.target.is_cpu else largest_group(setting)
+    parts = []
+    end: Integer = 0
+    for group in groups:
+        space = Space(writer, "step", group.memory_order(setting), integers_of(group.members), writer.lanes)
+        start, binding, _ = space.enter()
+        block = Block(writer, binding, space.width, group.members)
+        block.store_members(member for member in group.members if member.tensor in group.stored)
+        span = (
+            steps_for_one_core(setting.estimate(space.steps), space.width, setting) if setting.target.is_cpu else size
+        )
+        first, end = end, end + ceiling_divide(space.steps, span)
+        sizes = {"first": indices.text(first), "end": indices.text(end), "steps": indices.text(space.steps)}
+        parts.append({**sizes, "span": span, "body": f"{start}\n{block.take()}"})
+    return writer.finish("map", groups, end, size, parts=parts)
+
+
+def routine_kernel(group: Group, setting: Setting) -> Kernel:
+    """A kernel whose template indexes whole arrays itself. Sizes are arguments, so that one text serves many."""
+    routine = group.anchor
+    assert isinstance(routine, Routine)
+    writer = KernelWriter(setting)
+    arrays = {name: writer.buffer(tensor) for name, tensor in routine.inputs.items()}
+    for name, value in {**routine.sizes, "items": routine.items}.items():
+        writer.covers(value)
+        writer.size(name, value)
+    size = 1 if setting.target.is_cpu else largest_group(setting, 128)
+    span = (
+        size if size > 1 else max(1024 // max(setting.estimate(routine.size) // setting.estimate(routine.items), 1), 1)
+    )
+    return writer.finish(
+        routine.template,
+        [group],
+        ceiling_divide(routine.items, span),
+        size,
+        **arrays,
+        result=writer.buffer(routine, writes=True),
+        result_type=memory_type(routine.dtype),
+        key_type=register_type(next(iter(routine.inputs.values())).dtype),
+        is_bool=routine.dtype == "bool",
+        variant=routine.variant,
+        span=span,
+    )

@@ -1,0 +1,90 @@
+"""What all matrix-product kernels share: operands by row, column and depth, the epilogue, and cutting the depth."""
+
+from collections.abc import Sequence
+
+from symcl.codegen.block import Block, Code, lane_index
+from symcl.codegen.indices import Indices
+from symcl.codegen.kernel import Kernel, KernelWriter
+from symcl.codegen.reductions import partial_results, reduction_kernels
+from symcl.graph.integers import Integer, Symbol, product, unflatten
+from symcl.opt.expansion import bind, moved
+from symcl.opt.groups import Group, Member
+from symcl.opt.layout import stride_estimate
+from symcl.opt.reducers import Fold
+from symcl.opt.tensors import Product, Setting, address_of, depth_axes
+from symcl.opt.values import Value, choose, convert, reads
+
+
+class ProductWriter:
+    """The hooks that a product's template calls. Rows, columns, depth and batch are each one flat index here."""
+
+    def __init__(self, group: Group, setting: Setting) -> None:
+        assert isinstance(group.anchor, Product)
+        self.group, self.product, self.setting = group, group.anchor, setting
+        self.writer = KernelWriter(setting)
+        self.indices = Indices(self.writer)
+        anchor = group.anchor
+        self.batches, self.rows, self.columns = (
+            product(anchor.extents(axes)) for axes in (anchor.batch, anchor.rows, anchor.columns)
+        )
+        self.depth = product(anchor.depth)
+        for size in (self.rows, self.columns, self.depth):
+            self.writer.covers(size)
+        self.parts = 1
+        self._members, self._stored = group.members, group.stored
+        self._second: Group | None = None
+
+    def estimates(self) -> tuple[int, ...]:
+        """Typical numbers of batches, rows, columns and steps of depth."""
+        return tuple(map(self.setting.estimate, (self.batches, self.rows, self.columns, self.depth)))
+
+    def cut_depth(self, parts: int) -> None:
+        """Store a partial product for each part of the depth. A second kernel adds those and does the epilogue."""
+        if parts > 1:
+            anchor, (own, *epilogue) = self.product, self.group.members
+            partial, address, read = partial_results(self.group, parts, anchor.dtype, anchor.order or ())
+            total = Member(anchor, own.address, read, Fold(anchor.dtype, "add"))
+            self._second = Group(self.group.shape, (parts,), [total, *epilogue], stored=self.group.stored)
+            self.parts, self._members, self._stored = parts, [Member(partial, address)], {partial}
+
+    def place(self, axes: Sequence[int], flat: Integer) -> dict[Symbol, Integer]:
+        """The product's indices for a flat batch, row or column."""
+        return bind([self.product.axes[axis] for axis in axes], unflatten(flat, self.product.extents(axes)))
+
+    def operand(self, is_left: bool, batch: Integer, line: Integer, depth: Integer) -> Value:
+        """An element in row or column `line`, and zero past the edges."""
+        anchor = self.product
+        axes, extent = (anchor.rows, self.rows) if is_left else (anchor.columns, self.columns)
+        binding = self.place(anchor.batch, batch) | self.place(axes, line)
+        binding |= bind(depth_axes(anchor.depth), unflatten(depth, anchor.depth))
+        value = convert(moved(anchor.left if is_left else anchor.right, binding), anchor.dtype)
+        # Expanding once more hands the edge conditions down to the reads as masks.
+        return moved(choose([extent - 1 - line, self.depth - 1 - depth], value), None)
+
+    def runs_along_depth(self, is_left: bool) -> bool:
+        """Whether the operand's neighbours in memory are neighbours in depth, rather than in rows or columns."""
+        anchor = self.product
+        line = [anchor.axes[axis] for axis in (anchor.rows if is_left else anchor.columns) if anchor.axes[axis] != 0][
+            -1
+        ]
+        depth = [axis for axis in depth_axes(anchor.depth) if axis != 0][-1]
+        for read in reads([anchor.left if is_left else anchor.right]):
+            along, across = (stride_estimate(address_of(read), axis, self.setting) or 2**62 for axis in (depth, line))
+            return along <= across
+        return False
+
+    def epilogue(self, batch: Integer, row: Integer, column: Integer, sums: Code, width: int) -> str:
+        """Statements that finish and store `width` results of a row, from `column` on."""
+        anchor = self.product
+        binding = self.place(anchor.batch, batch) | self.place(anchor.rows, row)
+        block = Block(
+            self.writer, binding | self.place(anchor.columns, column + lane_index(width)), width, self._members
+        )
+        block.results[self._members[0].tensor] = sums
+        block.store_members(member for member in self._members if member.tensor in self._stored)
+        return block.take()
+
+    def kernels(self, first: Kernel) -> list[Kernel]:
+        """The product's kernel, and the one that adds up its parts."""
+        first.flops = 2 * self.batches * self.rows * self.columns * self.depth
+        return [first, *(reduction_kernels(self._second, self.setting, self.group) if self._second else [])]

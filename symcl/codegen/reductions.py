@@ -1,0 +1,261 @@
+"""Kernels for groups that reduce.
+
+Work-items share out the results ("rows") and, on a GPU, the depth of each. If that leaves the device idle, the depth
+is also cut into parts, whose states a second kernel combines in a fixed order, so that every run rounds alike.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from symcl.codegen.block import Block, Code
+from symcl.codegen.indices import Indices
+from symcl.codegen.kernel import Kernel, KernelWriter, largest_group, power_of_two_above, register_dtype, register_type
+from symcl.codegen.maps import steps_for_one_core
+from symcl.codegen.space import Space, integers_in, integers_of
+from symcl.graph.integers import Integer, ceiling_divide, flatten, index, product
+from symcl.opt.fusion import pass_numbers
+from symcl.opt.groups import Group, Member
+from symcl.opt.reducers import Reducer, State
+from symcl.opt.tensors import Setting, Tensor, axes_of, depth_axes
+from symcl.opt.values import ALWAYS, Read, Register, Value, choose, walk
+
+_MOST_UNROLLED = 4  # steps of a sweep that are written out, so that later sweeps find the row in registers
+_CPU_CACHE_BYTES = 2**17
+
+
+@dataclass(frozen=True)
+class _Stage(Reducer):
+    """One half of a reduction in parts: the first gives its state as the results, the second starts from those."""
+
+    whole: Reducer
+    partials: State = ()
+
+    def start(self) -> State:
+        return self.whole.start()
+
+    def combine(self, first: State, second: State) -> State:
+        return self.whole.combine(first, second)
+
+    def update(self, state: State, value: Value, position: Integer) -> State:
+        return self.combine(state, self.partials) if self.partials else self.whole.update(state, value, position)
+
+    def finish(self, state: State) -> tuple[Value, ...]:
+        return self.whole.finish(state) if self.partials else state
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    rows: int  # row steps in a work-group: side by side on a GPU, one after the other on a CPU
+    sharers: int = 1  # work-items on each row step
+    parts: int = 1
+
+
+def _registers(reducer: Reducer, prefix: str) -> State:
+    return tuple(Register(value.dtype, f"{prefix}{number}") for number, value in enumerate(reducer.start()))
+
+
+def _accumulators(members: Sequence[Member]) -> dict[tuple[Reducer, Value], list[Member]]:
+    """The members by what they accumulate: a mean and a variance share their state."""
+    found: dict[tuple[Reducer, Value], list[Member]] = {}
+    for member in members:
+        if member.reducer and member.body:
+            found.setdefault((member.reducer, member.body), []).append(member)
+    return found
+
+
+class _Reduction:
+    """Writes the kernel of one group."""
+
+    def __init__(self, group: Group, order: list[Integer], setting: Setting) -> None:
+        self.group, self.setting = group, setting
+        self.writer = writer = KernelWriter(setting)
+        self.position = flatten(depth_axes(group.depth), group.depth)
+        self.passes = pass_numbers(group)
+        updates = [r.update(_registers(r, ""), body, self.position) for r, body in _accumulators(group.members)]
+        integers = integers_of(group.members) | set(integers_in(walk(value for state in updates for value in state)))
+        self.along_depth = order[-1] in group.depth_axes
+        widths = (1, writer.lanes) if self.along_depth else (writer.lanes, 1)
+        self.rows = Space(writer, "row", [axis for axis in order if axis in group.axes], integers, widths[0])
+        self.depth = Space(writer, "step", [axis for axis in order if axis in group.depth_axes], integers, widths[1])
+        self.width = max(self.rows.width, self.depth.width)
+
+    def schedule(self, may_split: bool) -> _Schedule:
+        """How to share out the work."""
+        target = self.setting.target
+        rows, steps = self.setting.estimate(self.rows.steps), self.setting.estimate(self.depth.steps)
+        may_split = may_split and not any(self.passes.values()) and rows * steps * self.width >= 65536
+        if target.is_cpu:
+            if self.along_depth or not may_split:
+                span = steps_for_one_core(rows, steps * self.width, self.setting)
+                return _Schedule(span, 1, max(4 * target.compute_units // rows, 1) if may_split else 1)
+            # Going down the columns, a work-item keeps to a block of the array that stays in its cache.
+            span = min(rows, 64)
+            return _Schedule(span, 1, max(steps * span * self.width * 4 // _CPU_CACHE_BYTES, 1))
+        states = [value for reducer, _ in _accumulators(self.group.members) for value in reducer.start()]
+        item_bytes = sum(np.dtype(register_dtype(value.dtype)).itemsize for value in states) * self.rows.width
+        size = min(largest_group(self.setting), power_of_two_above(target.local_memory // item_bytes + 1) // 2) or 1
+        sharers = min(size, power_of_two_above(-(-steps // _MOST_UNROLLED)))
+        if not self.along_depth:
+            busy = rows >= 1024 * target.compute_units
+            sharers = 1 if busy else min(sharers, max(size // min(power_of_two_above(rows), 16), 1))
+        span = min(size // sharers, power_of_two_above(rows))
+        parts = min(4 * target.compute_units // -(-rows // span), steps // (4 * sharers))
+        return _Schedule(span, sharers, parts if may_split and parts >= 3 else 1)
+
+    def _combine(self, reducer: Reducer, first: Sequence[Code], second: Sequence[Code], block: Block) -> list[Code]:
+        own, other = _registers(reducer, self.writer.fresh()), _registers(reducer, self.writer.fresh())
+        block.codes.update(zip(own + other, (*first, *second), strict=True))
+        return [block.evaluate(value) for value in reducer.combine(own, other)]
+
+    def _fold_lanes(self, reducer: Reducer, state: list[Code], outer: Block) -> list[Code]:
+        """Lanes along the depth belong to one result."""
+        lanes = [[Code(code.dtype, (code.lane(lane),)) for code in state] for lane in range(self.depth.width)]
+        while len(lanes) > 1:
+            lanes = [self._combine(reducer, a, b, outer) for a, b in zip(lanes[::2], lanes[1::2], strict=True)]
+        return [outer.variable(code.dtype, code, lanes=False) for code in lanes[0]]
+
+    def _steps(self, outer: Block, schedule: _Schedule) -> list[tuple[str, Block, list[Integer]]]:
+        """The body of a sweep's loop, or one block for each step if the loop is written out."""
+        count = self.depth.steps // schedule.sharers
+        is_short = isinstance(count, int) and count <= _MOST_UNROLLED and count * schedule.sharers == self.depth.steps
+        places: list[Integer | None] = [None]
+        if is_short and isinstance(count, int) and any(self.passes.values()) and not self.setting.target.is_cpu:
+            places = [index("sharer", schedule.sharers) + n * schedule.sharers for n in range(count)]
+        steps = []
+        for place in places:
+            start, binding, fresh = self.depth.enter(place)
+            steps.append(
+                (start, Block(self.writer, {**outer.binding, **binding}, self.width, self.group.members), fresh)
+            )
+        self.loops = places == [None]
+        return steps
+
+    def _sweep(self, members: list[Member], outer: Block, steps: list[Any], schedule: _Schedule) -> dict[str, Any]:
+        accumulators = _accumulators(members)
+        declarations = Block(self.writer, {}, self.width)
+        states = {
+            key: [declarations.variable(v.dtype, declarations.evaluate(v), lanes=True) for v in key[0].start()]
+            for key in accumulators
+        }
+        body = []
+        for start, block, fresh in steps:
+            block.results.update(outer.results)
+            for (reducer, value), state in states.items():
+                old = _registers(reducer, self.writer.fresh())
+                block.codes.update(zip(old, state, strict=True))
+                new = [choose(fresh, a, b) for a, b in zip(reducer.update(old, value, self.position), old, strict=True)]
+                for variable, code in list(zip(state, map(block.evaluate, new), strict=True)):
+                    block.assign(variable, code)
+            block.store_members(m for m in members if not m.reducer and m.tensor in self.group.stored)
+            body.append(f"{start}\n{block.take()}")
+        before = f"{outer.take()}\n{declarations.take()}"
+        if self.depth.width > 1:
+            states = {key: self._fold_lanes(key[0], state, outer) for key, state in states.items()}
+        sweep = {"before": before, "body": "\n".join(body), "after": outer.take(), "shared": [], "combine": ""}
+        if schedule.sharers > 1:
+            sweep.update(self._share(states))
+        for key, state in states.items():
+            final = _registers(key[0], self.writer.fresh())
+            outer.codes.update(zip(final, state, strict=True))
+            outer.results.update({m.tensor: outer.evaluate(key[0].finish(final)[m.result]) for m in accumulators[key]})
+        return sweep
+
+    def _share(self, states: dict[tuple[Reducer, Value], list[Code]]) -> dict[str, Any]:
+        """Work-items combine their states pairwise, through one local array for each variable."""
+        block, shared = Block(self.writer, {}, self.rows.width), []
+        for (reducer, _), state in states.items():
+            theirs = [Code(code.dtype, tuple(f"{name}_all[partner]" for name in code.names)) for code in state]
+            theirs = [block.variable(code.dtype, code, lanes=True) for code in theirs]
+            for variable, code in zip(state, self._combine(reducer, state, theirs, block), strict=True):
+                block.assign(variable, code)
+            shared += [(register_type(code.dtype), name) for code in state for name in code.names]
+        return {"shared": shared, "combine": block.take()}
+
+    def kernel(self, schedule: _Schedule, described: Group) -> Kernel:
+        """The kernel, with a sweep over the depth for each pass."""
+        group, indices = self.group, Indices(self.writer)
+        start, binding, _ = self.rows.enter()
+        outer = Block(self.writer, binding, self.rows.width, group.members)
+        per_row = [member for member in group.members if member not in self.passes]
+        steps, sweeps = self._steps(outer, schedule), []
+        for number in range(max(self.passes.values()) + 1):
+            for member in per_row:  # what a sweep needs from earlier ones is worked out once, not at each step
+                if number and all(r.tensor in outer.results or r.tensor not in group.tensors for r in member.reads):
+                    outer.results[member.tensor] = outer.member(member)
+            members = [member for member, own in self.passes.items() if own == number]
+            sweeps.append(self._sweep(members, outer, self._steps(outer, schedule) if self.loops else steps, schedule))
+        results = outer.take()
+        outer.store_members(m for m in group.members if m.tensor in group.stored and not group.varies_with_depth(m))
+        row_groups = ceiling_divide(self.rows.steps, schedule.rows)
+        return self.writer.finish(
+            "reduction",
+            [described],
+            row_groups * schedule.parts,
+            1 if self.setting.target.is_cpu else schedule.rows * schedule.sharers,
+            schedule=schedule,
+            along_depth=self.along_depth,
+            loops=self.loops,
+            rows=indices.text(self.rows.steps),
+            row_groups=indices.text(row_groups),
+            steps=indices.text(self.depth.steps),
+            part_steps=indices.text(
+                ceiling_divide(self.depth.steps, schedule.parts * schedule.sharers) * schedule.sharers
+            ),
+            start=start,
+            sweeps=sweeps,
+            results=f"{results}\n{outer.take()}",
+        )
+
+
+def partial_results(group: Group, parts: int, dtype: str, order: Sequence[int]) -> tuple[Tensor, Integer, Read]:
+    """A buffer with a result for each part: itself, where the first kernel writes, and what the second reads."""
+    partial = Tensor((parts, *group.shape), dtype, order=(0, *(axis + 1 for axis in order)))
+    position = axes_of(group.shape)
+    read = Read(dtype, partial, (*depth_axes((parts,)), *position), ALWAYS, ())
+    return partial, partial.address((index("part", parts), *position)), read
+
+
+def _in_two_stages(group: Group, order: list[Integer], parts: int) -> tuple[Group, Group]:
+    position = axes_of(group.shape)
+    layout = sorted(range(len(position)), key=lambda axis: order.index(position[axis]) if position[axis] != 0 else -1)
+    first = [member for member in group.members if not member.reducer and _is_early(member, group)]
+    finishing = {}
+    for (reducer, body), members in _accumulators(group.members).items():
+        buffers = [partial_results(group, parts, value.dtype, layout) for value in reducer.start()]
+        first += [Member(t, place, body, _Stage(reducer.dtype, reducer), n) for n, (t, place, _) in enumerate(buffers)]
+        second = _Stage(reducer.dtype, reducer, tuple(read for *_, read in buffers))
+        finishing.update({member: replace(member, body=buffers[0][2], reducer=second) for member in members})
+    stored = {m.tensor for m in first if m.reducer or (m.tensor in group.stored and group.varies_with_depth(m))}
+    late = [finishing.get(member, member) for member in group.members if not group.varies_with_depth(member)]
+    return Group(group.shape, group.depth, first, stored=stored), Group(
+        group.shape, (parts,), late, stored=group.stored
+    )
+
+
+def _is_early(member: Member, group: Group) -> bool:
+    """Whether the member needs no reduction's result."""
+    late = set()
+    for other in group.members:
+        if other.reducer or any(read.tensor in late for read in other.reads):
+            late.add(other.tensor)
+    return member.tensor not in late
+
+
+def reduction_kernels(group: Group, setting: Setting, described: Group | None = None) -> list[Kernel]:
+    """One kernel, or two if the depth is cut into parts. `described` marks a group that is itself a second stage."""
+    order = group.memory_order(setting)
+    whole = _Reduction(group, order, setting)
+    schedule = whole.schedule(may_split=described is None)
+    if schedule.parts == 1:
+        kernels = [whole.kernel(schedule, described or group)]
+    else:
+        first, second = _in_two_stages(group, order, schedule.parts)
+        kernels = [
+            _Reduction(first, order, setting).kernel(schedule, group),
+            *reduction_kernels(second, setting, group),
+        ]
+    kernels[0].flops = product(group.shape + group.depth) * len(_accumulators(group.members))
+    return kernels

@@ -1,0 +1,82 @@
+"""Walks a set of loop indices with one counter, several neighbouring elements at a step."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from symcl.codegen.block import lane_index
+from symcl.codegen.indices import Indices
+from symcl.codegen.kernel import KernelWriter
+from symcl.graph.integers import (
+    Integer,
+    Symbol,
+    ceiling_divide,
+    coefficient_of,
+    exact_quotient,
+    index,
+    product,
+    surely_nonnegative,
+    symbol_of,
+    unflatten,
+)
+from symcl.opt.groups import Member
+from symcl.opt.tensors import address_of
+from symcl.opt.values import Choose, IndexValue, Read, Value
+
+
+def integers_in(values: Iterable[Value]) -> Iterator[Integer]:
+    """Every address, condition and index value among the values."""
+    for value in values:
+        if isinstance(value, Read):
+            yield from (address_of(value), *value.mask)
+        elif isinstance(value, Choose):
+            yield from value.conditions
+        elif isinstance(value, IndexValue):
+            yield value.integer
+
+
+def integers_of(members: Iterable[Member]) -> set[Integer]:
+    """Every integer that the members' code will contain."""
+    return {integer for member in members for integer in (member.address, *integers_in(member.values))}
+
+
+def _continues(outer: Symbol, inner: Symbol, integers: Iterable[Integer]) -> bool:
+    """Whether running past the end of `inner` is, for every integer, the same as a step of `outer`."""
+    for integer in integers:
+        large, small = coefficient_of(integer, outer), coefficient_of(integer, inner)
+        if large is None or small is None or large != small * (inner.extent or 1):
+            return False
+    return True
+
+
+class Space:
+    """`axes` are given from outermost. Neighbours that all `integers` treat as one run are merged.
+
+    A CPU covers a ragged run by moving its last vector back to overlap the one before. A GPU takes narrower steps.
+    """
+
+    def __init__(self, writer: KernelWriter, name: str, axes: Sequence[Integer], integers: set[Integer], width: int):
+        self._writer, self._name = writer, name
+        self._symbols = [symbol_of(axis) for axis in axes]
+        self._runs: dict[Symbol, Integer] = {}  # by their innermost index
+        for outer, symbol in zip([None, *self._symbols], self._symbols, strict=False):
+            before = self._runs.pop(outer) if outer and _continues(outer, symbol, integers) else 1
+            self._runs[symbol] = before * (symbol.extent or 1)
+        *outer_runs, self._inner = list(self._runs.values()) or [1]
+        overlaps = writer.setting.target.is_cpu
+        while exact_quotient(self._inner, width) is None and not (overlaps and surely_nonnegative(self._inner - width)):
+            width //= 2
+        self.width = width
+        self._counts = (*outer_runs, ceiling_divide(self._inner, width))
+        self.steps = product(self._counts)
+        self.step = index(name, self.steps)
+        writer.covers(self.steps * width)
+
+    def enter(self, step: Integer | None = None) -> tuple[str, dict[Symbol, Integer], list[Integer]]:
+        """The C that must come first at a step, the indices there, and the conditions for a lane to be new."""
+        *outer, count = unflatten(self.step if step is None else step, self._counts)
+        text, start, fresh = "", count * self.width, []
+        if exact_quotient(self._inner, self.width) is None:
+            name, indices, last = f"{self._name}_start", Indices(self._writer), self._inner - self.width
+            text = f"const index_t {name} = min((index_t){indices.text(start)}, (index_t){indices.text(last)});"
+            fresh, start = [index(name, last + 1) + lane_index(self.width) - start], index(name, last + 1)
+        places = dict(zip(self._runs, (*outer, start + lane_index(self.width)), strict=False))
+        return text, {symbol: places.get(symbol, 0) for symbol in self._symbols}, fresh

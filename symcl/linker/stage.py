@@ -1,0 +1,150 @@
+"""Finds or makes the plan for each call of a stage."""
+
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from symcl.errors import SymclWarning
+from symcl.graph.core import Variable
+from symcl.graph.integers import Expression, Integer, symbol_of, unknown
+from symcl.graph.origin import located
+from symcl.graph.types import INTEGER_DTYPES
+from symcl.linker.array import DeviceArray
+from symcl.linker.opencl import OpenCLDevice
+from symcl.linker.plan import Plan
+from symcl.linker.sizes import SizeHistory, match
+from symcl.opt.specialise import Request, Rows, specialise
+from symcl.opt.stages import Stage
+
+_MOST_PLANS = 16
+_shape = attrgetter("shape")
+
+
+@dataclass
+class Session:
+    """What the stages of one function share."""
+
+    device: OpenCLDevice
+    excluding: frozenset[str]
+    unchecked: dict[Plan, None]  # plans whose index checks have run and not been read
+    warned: bool = False
+
+    def raise_failed_checks(self) -> None:
+        """Call this before anything that the device computed is used on the host."""
+        while self.unchecked:
+            plan = next(iter(self.unchecked))
+            plan.raise_failed_check()
+            del self.unchecked[plan]
+
+    def read(self, value: Any, variable: Variable) -> np.ndarray[Any, Any]:
+        """A value on the host, in the graph's dtype."""
+        if type(value) is DeviceArray:
+            self.raise_failed_checks()
+            value = value.get()
+        return value.astype(variable.dtype, copy=False)
+
+
+@dataclass
+class _Entry:
+    plan: Plan
+    by_value: tuple[bool, ...]
+    pattern: list[Integer]
+
+
+class StageRunner:
+    """`arguments` are the inputs that the function's caller gives. Their integers never cause a new plan."""
+
+    def __init__(self, stage: Stage, session: Session, arguments: Collection[Variable], rows: Rows | None = None):
+        self.stage, self._session, self._rows = stage, session, rows
+        self._arguments = [x for x in stage.inputs if x in arguments]
+        self._scalars = [(n, x) for n, x in enumerate(stage.inputs) if x.ndim == 0]
+        self._needed = [(n, x) for n, x in enumerate(stage.inputs) if x in stage.needed_on_host]
+        self._free = [(n, x) for n, x in self._scalars if _is_integer(x) and x in arguments]
+        self._sized = [(n, x) for n, x in self._needed if _is_integer(x) and x not in arguments]
+        self._other = [(n, x) for n, x in self._needed if not _is_integer(x)]
+        self._history = SizeHistory()
+        self._entries: list[_Entry] = []  # the last one used comes first
+        self._signature: Any = None
+
+    @property
+    def plan(self) -> Plan | None:
+        """The plan of the latest call."""
+        return self._entries[0].plan if self._entries else None
+
+    def __call__(self, values: list[Any]) -> list[Any]:
+        return self.prepare(values, list(map(_shape, values))).run(values)
+
+    def prepare(self, values: list[Any], shapes: list[tuple[int, ...]]) -> Plan:
+        """The plan for these inputs, bound to their sizes."""
+        for position, variable in self._needed:
+            values[position] = self._session.read(values[position], variable)
+        by_value = tuple([type(values[n]) is not DeviceArray and not values[n].ndim for n, _ in self._scalars])
+        sized = [int(values[n]) for n, _ in self._sized]
+        free = [0 if type(values[n]) is DeviceArray else int(values[n]) for n, _ in self._free]
+        signature = (shapes, by_value, sized, free, [values[n].tobytes() for n, _ in self._other])
+        if signature != self._signature:
+            self._signature = None
+            self._select(values, shapes, by_value, [extent for shape in shapes for extent in shape] + sized, free)
+            self._signature = signature
+        plan = self._entries[0].plan
+        if plan.checks:
+            self._session.unchecked[plan] = None
+        return plan
+
+    def _select(
+        self, values: list[Any], shapes: Sequence[Any], by_value: tuple[bool, ...], sizes: list[int], free: list[int]
+    ) -> None:
+        host_values = {variable: values[position] for position, variable in self._other}
+        for entry in self._entries:
+            symbols = match(entry.pattern, sizes + free) if entry.by_value == by_value else None
+            if symbols is not None and entry.plan.accepts(symbols, host_values):
+                self._entries.remove(entry)
+                break
+        else:
+            pattern = self._history.pattern(sizes) + [_any_integer(f"argument{n}", v) for n, v in enumerate(free)]
+            entry = _Entry(self._new_plan(pattern, sizes + free, shapes, by_value, host_values), by_value, pattern)
+            symbols = match(pattern, sizes + free)
+            accepted = symbols is not None and entry.plan.accepts(symbols, host_values)
+            assert accepted and symbols is not None, "a plan must accept the call that it was made for"
+        if self._entries:
+            self._entries[0].plan.release()  # only one plan of a stage holds scratch memory
+        self._entries = [entry, *self._entries[: _MOST_PLANS - 1]]
+        entry.plan.bind(symbols, host_values)
+
+    def _new_plan(
+        self, pattern: list[Integer], sizes: list[int], shapes: Sequence[Any], by_value: tuple[bool, ...], host: Any
+    ) -> Plan:
+        remaining, session = iter(pattern), self._session
+        passed = {variable for (_, variable), flag in zip(self._scalars, by_value, strict=True) if flag}
+        request = Request(
+            [tuple(islice(remaining, len(shape))) for shape in shapes],
+            {
+                symbol_of(wanted): size
+                for wanted, size in zip(pattern, sizes, strict=True)
+                if isinstance(wanted, Expression)
+            },
+            {x: integer for (_, x), integer in zip(self._sized + self._free, remaining, strict=True) if x in passed},
+            host,
+            passed,
+            self._arguments,
+        )
+        specialisation = specialise(self.stage, request, session.device.target, session.excluding, self._rows)
+        if specialisation.demoted and not session.warned:
+            session.warned = True
+            message = f"{session.device} has no float64, so float64 that comes from promotion is computed in float32."
+            warnings.warn(located(message, specialisation.demoted.origin), SymclWarning, stacklevel=2)
+        return Plan(specialisation, session.device)
+
+
+def _is_integer(variable: Variable) -> bool:
+    return variable.ndim == 0 and variable.dtype in INTEGER_DTYPES
+
+
+def _any_integer(name: str, value: int) -> Integer:
+    """A symbol for all integers of the value's sign."""
+    return unknown(name, 0, 2**64) if value >= 0 else unknown(name, -(2**63), -1)

@@ -1,0 +1,117 @@
+"""A group: roots that one kernel computes together over one space of loop indices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from symcl.graph.integers import Integer, Shape, product, substitute, symbols_of
+from symcl.opt.expansion import Binding, Expander
+from symcl.opt.layout import stride_estimate
+from symcl.opt.reducers import Reducer
+from symcl.opt.tensors import Product, Routine, Setting, Tensor, address_of, axes_of, depth_axes
+from symcl.opt.values import Read, Value, walk
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One root, written in its group's indices.
+
+    With a reducer, `body` is what is reduced over the group's depth. A Product or a Routine has no body.
+    """
+
+    tensor: Tensor
+    address: Integer  # of the element that it computes
+    body: Value | None = None
+    reducer: Reducer | None = None
+    result: int = 0
+
+    @cached_property
+    def values(self) -> list[Value]:
+        """Everything that its body is computed from."""
+        return walk([self.body] if self.body else [])
+
+    @cached_property
+    def reads(self) -> list[Read]:
+        """The reads among its values."""
+        return [value for value in self.values if isinstance(value, Read)]
+
+    def moved(self, expand: Expander, binding: Binding) -> Member:
+        """The member in another group's indices."""
+        if not binding:
+            return self
+        return replace(self, address=substitute(self.address, binding), body=self.body and expand(self.body, binding))
+
+
+@dataclass(eq=False)
+class Group:
+    """Members in an order that can be computed. Those that another kernel or the caller needs are `stored`."""
+
+    shape: Shape
+    depth: Shape  # empty unless it reduces
+    members: list[Member]
+    anchor: Product | Routine | None = None
+    stored: set[Tensor] = field(default_factory=set)
+    refusals: list[str] = field(default_factory=list)  # why it did not join the groups that it reads
+
+    @property
+    def axes(self) -> list[Integer]:
+        """The loop indices of its shape."""
+        return [axis for axis in axes_of(self.shape) if axis != 0]
+
+    @property
+    def depth_axes(self) -> list[Integer]:
+        """The loop indices of its depth."""
+        return [axis for axis in depth_axes(self.depth) if axis != 0]
+
+    @property
+    def reduces(self) -> bool:
+        """Whether it has a member with a reducer."""
+        return bool(self.depth)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """What it computes."""
+        return [member.tensor for member in self.members]
+
+    @property
+    def sources(self) -> list[Tensor]:
+        """What it reads from memory."""
+        own = set(self.tensors)
+        read = [read.tensor for member in self.members for read in member.reads]
+        return [t for t in dict.fromkeys(read + (self.anchor.sources if self.anchor else [])) if t not in own]
+
+    def accesses(self) -> Iterator[tuple[Tensor, Integer]]:
+        """The tensor and the address of each write, and of each read that depends on no data."""
+        for member in self.members:
+            yield member.tensor, member.address
+            yield from ((read.tensor, address_of(read)) for read in member.reads if not read.lookups)
+
+    def varies_with_depth(self, member: Member) -> bool:
+        """Whether the member has an element for each position of the depth too."""
+        return any(symbols_of(axis) <= symbols_of(member.address) for axis in self.depth_axes)
+
+    def memory_order(self, setting: Setting) -> list[Integer]:
+        """All its loop indices, with the one that walks the most memory in the smallest steps last."""
+        axes = self.axes + self.depth_axes
+        accesses = list(dict.fromkeys(self.accesses()))
+
+        def reach(access: tuple[Tensor, Integer]) -> tuple[int, bool]:
+            tensor, address = access
+            extents = [symbol.extent for symbol in symbols_of(address) if symbol.extent is not None]
+            # Scattered writes cost more than scattered reads.
+            return setting.estimate(product(extents)), tensor in self.stored
+
+        moving = dict.fromkeys(axes, 0)
+        for _, address in sorted(accesses, key=reach, reverse=True)[:1]:
+            moving = {axis: stride_estimate(address, axis, setting) for axis in axes}
+        return sorted(axes, key=lambda axis: (moving[axis] != 0, -moving[axis]))
+
+    def takes_whole_rows(self, setting: Setting) -> bool:
+        """Whether giving each result to a single work-group keeps the device busy and the loads contiguous."""
+        rows, length = setting.estimate(product(self.shape)), setting.estimate(product(self.depth))
+        if rows * length <= 16384:
+            return True
+        along_rows = self.memory_order(setting)[-1] in self.depth_axes
+        return along_rows and (length <= 16384 or rows >= 2 * setting.target.compute_units)

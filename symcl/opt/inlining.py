@@ -1,0 +1,104 @@
+"""Decides which tensors are computed once, as roots, and which are written into the formulas of their readers."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from symcl.graph.integers import extreme, product
+from symcl.opt.tensors import Map, Product, Reduction, Setting, Source, Tensor
+from symcl.opt.values import Call, Read, walk
+
+_MOST_OPERATIONS = 192  # in one root, to bound compile time and registers
+_CHEAP_OPERATIONS = 16  # worth doing again in another kernel to save a trip through memory
+_TRIVIAL_OPERATIONS = 3  # worth doing again for each element that a broadcast reaches
+
+
+@dataclass(frozen=True)
+class _Cost:
+    """What evaluating one element in a reader takes."""
+
+    operations: int
+    costly: bool
+    loaded: frozenset[Tensor]
+
+
+def most_arguments(setting: Setting) -> int:
+    """How many tensors one kernel may touch, leaving room for sizes and scratch."""
+    return min(setting.target.max_argument_bytes // 8 - 32, 224)
+
+
+def is_elementwise(tensor: Tensor) -> bool:
+    """Whether each element has a formula without loops."""
+    return isinstance(tensor, Map) or (isinstance(tensor, Reduction) and tensor.unrolled)
+
+
+def _repeats(reader: Tensor, read: Read, setting: Setting) -> bool:
+    """Whether the reader comes back to the same elements, as through a broadcast or overlapping windows."""
+    if read.position == reader.axes:
+        return False
+    visits = reader.size * product(reader.depth if isinstance(reader, Reduction | Product) else ())
+    reached = product(extreme(place, True) - extreme(place, False) + 1 for place in read.position)
+    return 2 * setting.estimate(visits) > 3 * setting.estimate(reached)
+
+
+def choose_roots(tensors: Sequence[Tensor], setting: Setting) -> tuple[list[Tensor], dict[Tensor, str]]:
+    """The roots among tensors given in order, and why each elementwise one is not inlined."""
+    values = {tensor: walk(tensor.bodies) for tensor in tensors}
+    uses: Counter[Tensor] = Counter()
+    repeated: set[Tensor] = set()
+    for tensor in tensors:
+        for read in values[tensor]:
+            if isinstance(read, Read) and is_elementwise(read.tensor):
+                uses[read.tensor] += 1
+                if _repeats(tensor, read, setting):
+                    repeated.add(read.tensor)
+
+    costs: dict[Tensor, _Cost] = {}  # of the tensors that are inlined so far
+    reasons: dict[Tensor, str] = {}
+    for tensor in tensors:
+        cost = _cost(tensor, values[tensor], costs)
+        while cost.operations > _MOST_OPERATIONS or len(cost.loaded) > most_arguments(setting) // 2:
+            inlined = [source for source in tensor.sources if source in costs and costs[source].operations > 1]
+            if not inlined:
+                break
+            largest = max(inlined, key=lambda source: costs[source].operations)
+            reasons[largest] = "its reader's kernel would grow too large"
+            del costs[largest]
+            cost = _cost(tensor, values[tensor], costs)
+        if is_elementwise(tensor):
+            reason = _reason_to_store(tensor, cost, uses[tensor], tensor in repeated, setting)
+            if reason:
+                reasons[tensor] = reason
+            else:
+                costs[tensor] = cost
+    return [tensor for tensor in tensors if tensor not in costs and not isinstance(tensor, Source)], reasons
+
+
+def _cost(tensor: Tensor, values: Sequence[object], costs: dict[Tensor, _Cost]) -> _Cost:
+    calls = [value for value in values if isinstance(value, Call)]
+    parts = [costs.get(v.tensor) or _Cost(0, False, frozenset([v.tensor])) for v in values if isinstance(v, Read)]
+    operations = max(len(calls), 1) + sum(part.operations for part in parts)
+    if isinstance(tensor, Reduction) and tensor.unrolled:
+        count = product(tensor.depth)
+        assert isinstance(count, int)
+        operations *= count
+    costly = any(value.function.costly for value in calls) or any(part.costly for part in parts)
+    return _Cost(operations, costly, frozenset().union(*(part.loaded for part in parts)))
+
+
+def _reason_to_store(tensor: Tensor, cost: _Cost, uses: int, repeated: bool, setting: Setting) -> str:
+    if tensor.pinned:
+        return "it is a result, or a product or a look-up needs it in memory"
+    if "fusion" in setting.excluding:
+        return "the pass 'fusion' is off"
+    if repeated and (cost.costly or cost.operations > _TRIVIAL_OPERATIONS) and cost.loaded:
+        return "a broadcast or a window would compute it many times"
+    if (uses > 1 or repeated) and cost.costly:
+        return "it has several readers and a costly function"
+    if uses > 1:
+        traffic = sum(
+            min(setting.estimate(source.nbytes), setting.estimate(tensor.nbytes) * 8) for source in cost.loaded
+        )
+        if cost.operations > _CHEAP_OPERATIONS or traffic > 2.25 * setting.estimate(tensor.nbytes) + 4096:
+            return "it has several readers, and computing it again costs more than loading it"
+    return ""

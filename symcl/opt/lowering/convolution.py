@@ -1,0 +1,230 @@
+"""The three passes of a convolution, each as a matrix product whose operands are index maps.
+
+No windows are ever copied out. With a 1x1 filter the maps reduce to a plain product's, and with one channel in each
+group there is nothing to tile, so the pass becomes a reduction over the window.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from symcl.graph.core import Apply
+from symcl.graph.integers import Integer, Shape, ceiling_divide
+from symcl.graph.ops.products import Convolution
+from symcl.opt.lowering.context import Lowering, define, lowers, read, reshaped
+from symcl.opt.lowering.products import Problem, arranged, contract
+from symcl.opt.tensors import Tensor
+from symcl.opt.values import Value, choose, literal, within
+
+
+@dataclass(frozen=True)
+class _Geometry:
+    """One convolution's sizes. `channels` and `features` count those of one group."""
+
+    op: Convolution
+    image: Shape
+    filters: Shape
+    output: Shape
+    before: tuple[Integer, ...]
+    tiled: bool
+
+    @property
+    def rank(self) -> int:
+        return len(self.op.stride)
+
+    @property
+    def channels(self) -> Integer:
+        return self.filters[1]
+
+    @property
+    def features(self) -> Integer:
+        return self.filters[0] // self.op.groups
+
+    def spatial(self, first: int = 2) -> tuple[int, ...]:
+        """The numbers of the spatial axes, when they start at `first`."""
+        return tuple(range(first, first + self.rank))
+
+    def met(self, outputs: Sequence[Integer], taps: Sequence[Integer]) -> list[Integer]:
+        """The image position that a filter tap meets at an output position."""
+        parts = zip(outputs, self.op.stride, taps, self.op.dilation, self.before, strict=True)
+        return [o * stride + tap * dilation - before for o, stride, tap, dilation, before in parts]
+
+
+class _Padded:
+    """A channels-last array that is zero outside. A CPU gets a real border, as a test for each load would be slow."""
+
+    def __init__(self, lowering: Lowering, x: Tensor, low: Sequence[Integer], high: Sequence[Integer]) -> None:
+        order = (0, *range(2, len(x.shape)), 1)
+        self._shift: Sequence[Integer] | None = None
+        facts = lowering.facts
+        before = [facts.maximum(-first, 0) for first in low] if lowering.target.is_cpu else []
+        after = [facts.maximum(last + 1 - n, 0) for last, n, _ in zip(high, x.shape[2:], before, strict=False)]
+        self._x = x
+        if not any(margin != 0 for margin in before + after):
+            self._x = arranged(lowering, x, order)
+            return
+        key = (_Padded, x, *before, *after)
+        if key not in lowering.shared:
+            shape = (*x.shape[:2], *(n + b + a for n, b, a in zip(x.shape[2:], before, after, strict=True)))
+            lowering.shared[key] = define(
+                shape,
+                lambda n, c, *i: self(n, c, [j - b for j, b in zip(i, before, strict=True)]),
+                order=order,
+                pinned=True,
+            )
+        self._x, self._shift = lowering.shared[key], before
+
+    def __call__(self, sample: Integer, channel: Integer, position: Sequence[Integer]) -> Value:
+        if self._shift is not None:
+            return read(self._x, (sample, channel, *(i + b for i, b in zip(position, self._shift, strict=True))))
+        inside = [c for i, extent in zip(position, self._x.shape[2:], strict=True) for c in within(i, extent)]
+        return choose(inside, read(self._x, (sample, channel, *position)))
+
+
+def _padded_image(lowering: Lowering, geometry: _Geometry, image: Tensor) -> _Padded:
+    first = geometry.met([0] * geometry.rank, [0] * geometry.rank)
+    last = geometry.met([n - 1 for n in geometry.output[2:]], [n - 1 for n in geometry.filters[2:]])
+    return _Padded(lowering, image, first, last)
+
+
+def _arranged_filters(lowering: Lowering, geometry: _Geometry, filters: Tensor) -> Tensor:
+    if not geometry.tiled:
+        return arranged(lowering, filters, (1, *geometry.spatial(), 0))
+    # A CPU packs them into panels anyway.
+    return filters if lowering.target.is_cpu else arranged(lowering, filters, (0, *geometry.spatial(), 1))
+
+
+def _output(lowering: Lowering, geometry: _Geometry, image: Tensor, filters: Tensor) -> Tensor:
+    """Axes: sample, group, feature, position. Depth: tap, channel."""
+    x, w = _padded_image(lowering, geometry, image), _arranged_filters(lowering, geometry, filters)
+    problem = Problem(
+        (geometry.output[0], geometry.op.groups, geometry.features, *geometry.output[2:]),
+        (*geometry.filters[2:], geometry.channels),
+        lambda i, k: x(i[0], i[1] * geometry.channels + k[-1], geometry.met(i[3:], k[:-1])),
+        lambda i, k: read(w, (i[1] * geometry.features + i[2], k[-1], *k[:-1])),
+        batch=(1,),
+        rows=(0, *geometry.spatial(3)),
+        columns=(2,),
+        order=(0, *geometry.spatial(3), 1, 2),
+    )
+    return reshaped(contract(lowering, problem, image.dtype, geometry.tiled, is_window=True), geometry.output)
+
+
+def _filters(lowering: Lowering, geometry: _Geometry, image: Tensor, gradient: Tensor) -> Tensor:
+    """Axes: group, feature, channel, tap. Depth: sample, position."""
+    x, g = _padded_image(lowering, geometry, image), arranged(lowering, gradient, (0, *geometry.spatial(), 1))
+
+    def windows(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
+        return x(k[0], i[0] * geometry.channels + i[2], geometry.met(k[1:], i[3:]))
+
+    def errors(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
+        return read(g, (k[0], i[0] * geometry.features + i[1], *k[1:]))
+
+    shape = (geometry.op.groups, geometry.features, *geometry.filters[1:])
+    depth, taps = (geometry.output[0], *geometry.output[2:]), (*geometry.spatial(3), 2)
+    if not geometry.tiled:
+        problem = Problem(shape, depth, windows, errors, (0,), taps, (1,), (*taps, 0, 1))
+    elif lowering.target.is_cpu:  # it packs the right operand, which therefore must not be the windows
+        problem = Problem(shape, depth, windows, errors, (0,), taps, (1,), (0, *taps, 1))
+    else:
+        problem = Problem(shape, depth, errors, windows, (0,), (1,), taps, (0, 1, *taps))
+    return reshaped(contract(lowering, problem, image.dtype, geometry.tiled), geometry.filters)
+
+
+@dataclass(frozen=True)
+class _Phases:
+    """Along one axis, the padded positions `block * stride + phase` whose phases meet equally many taps."""
+
+    stride: int
+    spacing: int  # between the outputs that successive taps come from
+    skip: int  # only every so many positions of the gradient exist
+    first_phase: Integer
+    phases: Integer
+    taps: Integer
+    first_block: Integer
+    blocks: Integer
+
+
+def _phase_sets(lowering: Lowering, geometry: _Geometry, axis: int) -> list[_Phases]:
+    """A strided convolution's input gradient would be mostly products with zero. Phases leave those out."""
+    stride, dilation, before = geometry.op.stride[axis], geometry.op.dilation[axis], geometry.before[axis]
+    extent, size = geometry.image[2 + axis], geometry.filters[2 + axis]
+    if stride == 1 or dilation > 1:
+        return [_Phases(1, dilation, stride, 0, 1, size, before, extent)]
+    taps, longer = divmod(lowering.facts.fix(size), stride)
+    sets = []
+    for first, count, count_taps in ((0, longer, taps + 1), (longer, stride - longer, taps)):
+        start = ceiling_divide(before - (first + count - 1), stride)
+        blocks = (extent - 1 + before - first) // stride + 1 - start
+        if count and count_taps and lowering.facts.at_least(blocks, 1):
+            sets.append(_Phases(stride, 1, 1, first, count, count_taps, start, blocks))
+    return sets
+
+
+def _image_phases(
+    lowering: Lowering, geometry: _Geometry, w: Tensor, gradient: Tensor, sets: Sequence[_Phases]
+) -> Tensor:
+    """Axes: sample, group, channel, blocks, phases. Depth: tap, feature."""
+    rank = geometry.rank
+    low = [(s.first_block - (s.taps - 1) * s.spacing) // s.skip for s in sets]
+    g = _Padded(lowering, gradient, low, [(s.first_block + s.blocks - 1) // s.skip for s in sets])
+
+    def errors(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
+        spread = [s.first_block + block - tap * s.spacing for s, block, tap in zip(sets, i[3:], k, strict=False)]
+        value = g(i[0], i[1] * geometry.features + k[-1], [j // s.skip for j, s in zip(spread, sets, strict=True)])
+        return choose([-(j % s.skip) for j, s in zip(spread, sets, strict=True)], value)
+
+    def weights(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
+        taps = [s.first_phase + phase + tap * s.stride for s, phase, tap in zip(sets, i[3 + rank :], k, strict=False)]
+        return read(w, (i[1] * geometry.features + k[-1], i[2], *taps))
+
+    blocks, phases = geometry.spatial(3), geometry.spatial(3 + rank)
+    problem = Problem(
+        (
+            geometry.image[0],
+            geometry.op.groups,
+            geometry.channels,
+            *(s.blocks for s in sets),
+            *(s.phases for s in sets),
+        ),
+        (*(s.taps for s in sets), geometry.features),
+        errors,
+        weights,
+        batch=(1,),
+        rows=(0, *blocks),
+        columns=(*phases, 2),
+        order=(0, *blocks, *phases, 1, 2),
+    )
+    return contract(lowering, problem, w.dtype, geometry.tiled, is_window=True)
+
+
+def _image(lowering: Lowering, geometry: _Geometry, filters: Tensor, gradient: Tensor) -> Tensor:
+    w = _arranged_filters(lowering, geometry, filters)
+    combinations = itertools.product(*(_phase_sets(lowering, geometry, axis) for axis in range(geometry.rank)))
+    parts = [(sets, _image_phases(lowering, geometry, w, gradient, sets)) for sets in combinations]
+
+    def body(sample: Integer, channel: Integer, *position: Integer) -> Value:
+        result: Value = literal(0, parts[0][1].dtype if parts else w.dtype)
+        for sets, part in parts:
+            padded = [i + before for i, before in zip(position, geometry.before, strict=True)]
+            blocks = [i // s.stride - s.first_block for i, s in zip(padded, sets, strict=True)]
+            phases = [i % s.stride - s.first_phase for i, s in zip(padded, sets, strict=True)]
+            inside = [c for phase, s in zip(phases, sets, strict=True) for c in within(phase, s.phases)]
+            place = (sample, channel // geometry.channels, channel % geometry.channels, *blocks, *phases)
+            result = choose(inside, read(part, place), result)
+        return result
+
+    strided = any(stride > 1 for stride in geometry.op.stride)
+    return define(geometry.image, body, order=(0, *geometry.spatial(), 1) if strided else None)
+
+
+@lowers(Convolution)
+def _convolution(lowering: Lowering, op: Convolution, node: Apply, shape: Shape) -> Tensor:
+    shapes, (a, b) = op.all_shapes(node, lowering.facts), lowering.operands(node)
+    if 0 in a.shape + b.shape:
+        return define(shape, lambda *i: literal(0, a.dtype))
+    before = tuple(pair[0] for pair in op.padding(node, lowering.facts))
+    is_depthwise = op.groups > 1 and shapes["filters"][1] == 1
+    tiled = not is_depthwise and "convolution" not in lowering.setting.excluding
+    geometry = _Geometry(op, shapes["image"], shapes["filters"], shapes["output"], before, tiled)
+    return {"output": _output, "filters": _filters, "image": _image}[op.result](lowering, geometry, a, b)

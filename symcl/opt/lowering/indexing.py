@@ -1,0 +1,203 @@
+"""Rules for gathering, scattering, sorting and searching."""
+
+from collections.abc import Sequence
+
+from symcl.graph.core import Apply
+from symcl.graph.integers import Integer, Shape, extreme, flatten, product, symbols_of
+from symcl.graph.ops.indexing import Gather, Scatter, out_of_range
+from symcl.graph.ops.reductions import ArgSort, SearchSorted
+from symcl.opt.lowering.context import (
+    Lowering,
+    converted,
+    define,
+    lowers,
+    read,
+    read_broadcast,
+    reshaped,
+    stored,
+    transposed,
+    widened,
+)
+from symcl.opt.lowering.views import with_unit_axes, written
+from symcl.opt.tensors import Map, Routine, Tensor, axes_of
+from symcl.opt.values import (
+    ALWAYS,
+    Checked,
+    IndexCheck,
+    Read,
+    Value,
+    call,
+    choose,
+    convert,
+    fits,
+    index_value,
+    integer_of,
+)
+
+_FIRST_RUN = 32  # sorted by counting, before the merges
+
+
+def _position_dtype(extent: Integer) -> str:
+    return "int32" if fits(extent, "int32") else "int64"
+
+
+def _positions(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Shape) -> list[Tensor]:
+    """Each index as positions from the start: a formula that the host proved in range, or checked by a kernel."""
+    x, facts, results = lowering.tensors[node.inputs[0]], lowering.facts, []
+    for axis, variable in zip(op.axes, op.indices(node), strict=True):
+        index, extent = with_unit_axes(lowering, lowering.tensors[variable], region[: variable.ndim]), x.shape[axis]
+        formula = lowering.host.integers.get(variable, integer_of(read(index, index.axes)))
+        if formula is not None:
+            low, high = extreme(formula, False), extreme(formula, True)
+            if facts.at_least(low, -extent) and facts.at_least(extent - 1, high):
+                if facts.at_least(low, 0) or not facts.at_least(high, 0):
+                    start = 0 if facts.at_least(low, 0) else extent
+                    results.append(Map(index.shape, "int64", index_value(formula + start)))
+                    continue
+            elif low == high:
+                raise IndexError(out_of_range(axis, facts.value(extent), facts.value(low)))
+        if extent == 0:
+            raise IndexError(out_of_range(axis, 0))
+        key = (Checked, read(index, index.axes), index.shape, extent)
+        if key not in lowering.shared:
+            check = IndexCheck(len(lowering.checks), axis, extent, node.origin)
+            body = Checked(_position_dtype(extent), key[1], check)
+            lowering.checks[check] = lowering.shared[key] = Map(index.shape, body.dtype, body, pinned=True, node=node)
+        results.append(lowering.shared[key])
+    return results
+
+
+def look_up(x: Tensor, position: Sequence[Integer | Value]) -> Value:
+    """One element, where some of the position may be computed."""
+    places = [integer_of(place) if isinstance(place, Value) else place for place in position]
+    pairs = enumerate(zip(position, places, strict=True))
+    lookups = tuple((axis, value) for axis, (value, place) in pairs if place is None and isinstance(value, Value))
+    fixed = tuple(0 if place is None else place for place in places)
+    return Read(x.dtype, x, fixed, ALWAYS, lookups) if lookups else read(x, fixed)
+
+
+def _without_transposition(x: Tensor) -> tuple[Tensor, list[int]]:
+    """The tensor behind a transposed view, and its axis for each of the view's, so that a look-up needs no copy."""
+    value = read(x, x.axes)
+    if isinstance(value, Read) and 1 not in x.shape and sorted(map(str, value.position)) == sorted(map(str, x.axes)):
+        return value.tensor, [value.position.index(axis) for axis in x.axes]
+    return x, list(range(len(x.shape)))
+
+
+@lowers(Gather)
+def _gather(lowering: Lowering, op: Gather, node: Apply, shape: Shape) -> Tensor:
+    positions, rank = _positions(lowering, op, node, shape), node.inputs[1].ndim
+    x, places = _without_transposition(lowering.operands(node)[0])
+
+    def body(*i: Integer) -> Value:
+        chosen = {axis: read_broadcast(index, i[:rank]) for axis, index in zip(op.axes, positions, strict=True)}
+        others = iter(i[rank:])
+        position = [chosen[axis] if axis in chosen else next(others) for axis in range(len(places))]
+        return look_up(x, [position[places.index(axis)] for axis in range(len(places))])
+
+    return define(shape, body)
+
+
+@lowers(Scatter)
+def _scatter(lowering: Lowering, op: Scatter, node: Apply, shape: Shape) -> Tensor:
+    x, values = lowering.operands(node)[:2]
+    region, rank = op.region(node, lowering.facts), node.inputs[2].ndim
+    if not all(lowering.facts.at_least(extent, 1) for extent in region):
+        return x
+    values = with_unit_axes(lowering, values, region)
+    positions = dict(zip(op.axes, _positions(lowering, op, node, region), strict=True))
+    own = axes_of(region[:rank])
+    formulas = {axis: integer_of(read_broadcast(index, own)) for axis, index in positions.items()}
+    if not all(i == 0 or i in formulas.values() for i in own):
+        return _sorted_scatter(lowering, x, values, positions, region, op.add)
+
+    def body(*i: Integer) -> Value:
+        """Some index counts along each axis of the region, as in `x[arange(n), y]`, so only one write can land here."""
+        counters = [None if j == 0 else next(a for a, formula in formulas.items() if formula == j) for j in own]
+        write = [0 if axis is None else i[axis] for axis in counters]
+        inside = [extent - 1 - j for j, extent in zip(write, region, strict=False)]
+        old = read(x, i)
+        new = written(
+            old, read_broadcast(values, [*write, *(j for a, j in enumerate(i) if a not in positions)]), op.add
+        )
+        for axis, index in positions.items():
+            place = read_broadcast(index, write)
+            if (formula := integer_of(place)) is None:
+                new = call("switch", call("eq", place, index_value(i[axis], place.dtype)), new, old)
+            elif symbols_of(formula - i[axis]) or formula != i[axis]:
+                inside += [formula - i[axis], i[axis] - formula]
+        return choose(inside, new, old)
+
+    return define(shape, body)
+
+
+def _sorted_scatter(
+    lowering: Lowering, x: Tensor, values: Tensor, positions: dict[int, Tensor], region: Shape, add: bool
+) -> Tensor:
+    """Sort the writes by target. Each target then finds its own, in order, so results are the same on every run."""
+    rank = len(region) - len(x.shape) + len(positions)
+    extents = [x.shape[axis] for axis in positions]
+    targets, writes, inner = product(extents), product(region[:rank]), product(region[rank:])
+    dtype = _position_dtype(targets + 1)
+
+    def target_of(*i: Integer) -> Value:
+        result = index_value(0, dtype)
+        for extent, index in zip(extents, positions.values(), strict=True):
+            result = call(
+                "add", call("mul", result, index_value(extent, dtype)), convert(read_broadcast(index, i), dtype)
+            )
+        return result
+
+    keys = stored(reshaped(define(region[:rank], target_of), (writes,)))
+    order = _sorting_order(lowering, keys, writes)
+    in_order = define((writes,), lambda p: look_up(keys, [read(order, (p,))]))
+    starts = _search(in_order, define((targets + 1,), lambda t: index_value(t, dtype)), "left")
+    rows = reshaped(define(region, lambda *i: read_broadcast(values, i)), (writes, inner))
+    if add:
+        inputs = {"starts": starts, "order": order, "values": stored(converted(rows, widened(x.dtype)))}
+        sums = Routine((targets, inner), widened(x.dtype), "segment_sum", inputs, {"inner": inner}, targets * inner)
+
+    def body(*i: Integer) -> Value:
+        target = flatten([i[axis] for axis in positions], extents)
+        column = flatten([j for axis, j in enumerate(i) if axis not in positions], region[rank:])
+        if add:
+            return written(read(x, i), convert(read(sums, (target, column)), x.dtype), True)
+        first, end = read(starts, (target,)), read(starts, (target + 1,))
+        last = look_up(order, [call("maximum", call("sub", end, 1), 0)])
+        return call("switch", call("gt", end, first), look_up(rows, [last, column]), read(x, i))
+
+    return define(x.shape, body)
+
+
+def _search(sequence: Tensor, values: Tensor, side: str) -> Tensor:
+    inputs = {name: stored(converted(x, widened(x.dtype))) for name, x in (("keys", sequence), ("values", values))}
+    length = sequence.shape[0]
+    return Routine(values.shape, _position_dtype(length), "search", inputs, {"length": length}, values.size, side)
+
+
+@lowers(SearchSorted)
+def _search_sorted(lowering: Lowering, op: SearchSorted, node: Apply, shape: Shape) -> Tensor:
+    sequence, values = lowering.operands(node)
+    return define(shape, lambda *i: index_value(0)) if 0 in sequence.shape else _search(sequence, values, op.side)
+
+
+def _sorting_order(lowering: Lowering, keys: Tensor, length: Integer) -> Tensor:
+    """A stable merge sort of each line along the last axis of stored keys."""
+    limit = length if isinstance(length, int) else 1023
+    while not lowering.facts.at_least(limit, length):
+        limit = limit * 64 + 63  # spare merges only copy, and let one plan serve many lengths
+    dtype, run = _position_dtype(length), _FIRST_RUN
+    order = Routine(keys.shape, dtype, "sort_runs", {"keys": keys}, {"length": length, "run": run}, keys.size)
+    while run < limit:
+        inputs = {"keys": keys, "order": order}
+        order = Routine(keys.shape, dtype, "merge_runs", inputs, {"length": length, "run": run}, keys.size)
+        run *= 2
+    return order
+
+
+@lowers(ArgSort)
+def _arg_sort(lowering: Lowering, op: ArgSort, node: Apply, shape: Shape) -> Tensor:
+    (x,) = lowering.operands(node)
+    last = [*(axis for axis in range(len(shape)) if axis != op.axis), op.axis]
+    order = _sorting_order(lowering, stored(converted(transposed(x, last), widened(x.dtype))), shape[op.axis])
+    return transposed(order, [last.index(axis) for axis in range(len(shape))])

@@ -1,0 +1,110 @@
+"""The rule for matrix products, and the choice between a tiled product and a plain reduction."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from symcl.graph.core import Apply
+from symcl.graph.integers import Integer, Shape, ceiling_divide, product, unflatten
+from symcl.graph.ops.products import Contraction
+from symcl.graph.types import is_float
+from symcl.opt.lowering.context import Lowering, define, lowers, read, widened
+from symcl.opt.lowering.reductions import reduction
+from symcl.opt.reducers import Fold
+from symcl.opt.tensors import Product, Tensor, axes_of, depth_axes, panel_axes
+from symcl.opt.values import ALWAYS, Read, Value, call, choose, convert
+
+Operand = Callable[[Sequence[Integer], Sequence[Integer]], Value]  # of the result's position and the depth position
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A sum of products. The three lists divide up the result's axes, each from outermost in memory."""
+
+    shape: Shape
+    depth: Shape
+    left: Operand
+    right: Operand
+    batch: tuple[int, ...]
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+    order: tuple[int, ...]
+
+
+def arranged(lowering: Lowering, x: Tensor, order: Sequence[int]) -> Tensor:
+    """The tensor in memory with `order`'s last axis innermost. Layout decides whether that takes a copy."""
+    key = (arranged, read(x, x.axes), x.shape, tuple(order))
+    if key not in lowering.shared:
+        lowering.shared[key] = define(x.shape, lambda *i: read(x, i), wanted_order=tuple(order))
+    return lowering.shared[key]
+
+
+def is_tiled(dtype: str, rows: Integer, columns: Integer, depth: Integer) -> bool:
+    """Whether operands are reused enough for tiles to pay. Otherwise memory sets the speed, as for any reduction."""
+    return is_float(dtype) and rows != 1 and columns != 1 and depth not in (0, 1)
+
+
+def contract(lowering: Lowering, problem: Problem, dtype: str, tiled: bool = True, is_window: bool = False) -> Tensor:
+    """The tensor of a sum of products."""
+    shape, depth, dtype = problem.shape, problem.depth, widened(dtype)
+    rows, columns = (product(shape[axis] for axis in axes) for axes in (problem.rows, problem.columns))
+    if not (tiled and is_tiled(dtype, rows, columns, product(depth))):
+
+        def term(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
+            return call("mul", convert(problem.left(i, k), dtype), convert(problem.right(i, k), dtype))
+
+        result = reduction(shape, depth, term, Fold(dtype, "add"), is_window=is_window)
+        result.order = problem.order
+        return result
+    i, k = axes_of(shape), depth_axes(depth)
+    right = _in_panels(lowering, problem, dtype) if lowering.target.is_cpu else problem.right(i, k)
+    roles = (problem.batch, problem.rows, problem.columns)
+    return Product(shape, dtype, depth, problem.left(i, k), right, *roles, order=problem.order)
+
+
+def _in_panels(lowering: Lowering, problem: Problem, dtype: str) -> Value:
+    """A CPU streams the right operand from panels that are two vectors wide, or one if that covers the columns."""
+    extents = [problem.shape[axis] for axis in problem.columns]
+    lanes = max(lowering.target.vector_bytes // np.dtype(dtype).itemsize, 2)
+    width = lanes if lowering.estimate(product(extents)) <= lanes else 2 * lanes
+    batch = [problem.shape[axis] for axis in problem.batch]
+
+    def body(panel: Integer, *rest: Integer) -> Value:
+        column = panel * width + rest[-1]
+        position = dict(
+            zip(problem.batch + problem.columns, rest[: len(batch)] + unflatten(column, extents), strict=True)
+        )
+        value = problem.right([position.get(axis, 0) for axis in range(len(problem.shape))], rest[len(batch) : -1])
+        return choose([product(extents) - 1 - column], convert(value, dtype))
+
+    shape = (ceiling_divide(product(extents), width), *batch, *problem.depth, width)
+    packed = define(shape, body, order=tuple(range(len(shape))), pinned=True)
+    panel, column = panel_axes(shape)
+    i = axes_of(problem.shape)
+    position = (panel, *(i[axis] for axis in problem.batch), *depth_axes(problem.depth), column)
+    return Read(dtype, packed, position, ALWAYS, ())
+
+
+@lowers(Contraction)
+def _contraction(lowering: Lowering, op: Contraction, node: Apply, shape: Shape) -> Tensor:
+    extents = op.label_extents(node, lowering.facts)
+    (a, b), left, right = lowering.operands(node), op.left, op.right
+    unshared = [label for label in op.result if (label in left) != (label in right) and extents[label] != 1]
+    if unshared and unshared[-1] in left:  # the result's innermost axis should run along the columns
+        a, b, left, right = b, a, right, left
+    summed = [label for label in left if label not in op.result]
+    batch, rows, columns = (
+        tuple(axis for axis, label in enumerate(op.result) if (label in left, label in right) == membership)
+        for membership in ((True, True), (True, False), (False, True))
+    )
+    depth = tuple(extents[label] for label in summed)
+    height, width = (product(shape[axis] for axis in axes) for axes in (rows, columns))
+    if lowering.target.is_cpu and is_tiled(a.dtype, height, width, product(depth)):
+        a = arranged(lowering, a, sorted(range(len(left)), key=lambda axis: left[axis] in summed))
+
+    def operand(x: Tensor, labels: Sequence[int]) -> Operand:
+        return lambda i, k: read(x, [k[summed.index(n)] if n in summed else i[op.result.index(n)] for n in labels])
+
+    problem = Problem(shape, depth, operand(a, left), operand(b, right), batch, rows, columns, tuple(range(len(shape))))
+    return contract(lowering, problem, a.dtype)

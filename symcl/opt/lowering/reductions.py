@@ -1,0 +1,174 @@
+"""Rules for the operations along axes."""
+
+from collections.abc import Callable, Sequence
+
+from symcl.graph.core import Apply, Variable
+from symcl.graph.integers import Integer, Shape, ceiling_divide, product
+from symcl.graph.ops.elementwise import Elemwise
+from symcl.graph.ops.reductions import ArgReduce, Cumulative, Moments, Recurrence, Reduce, Softmax
+from symcl.graph.ops.slicing import SumToShape
+from symcl.graph.ops.windows import OverlapAdd, Windows
+from symcl.opt.lowering.context import Lowering, converted, define, lowers, read, reshaped, stored, widened
+from symcl.opt.reducers import Extremum, Fold, MeanAndVariance, PairSum, Reducer
+from symcl.opt.tensors import Reduction, Routine, Tensor, axes_of, depth_axes
+from symcl.opt.values import Value, call, choose, convert, fits, within
+
+_FUNCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+_LONGEST_UNROLLED = 32
+_RUN = 64  # elements that one work-item of a long running total takes
+
+
+def reduction(
+    shape: Shape,
+    depth: Shape,
+    body: Callable[[Sequence[Integer], Sequence[Integer]], Value],
+    reducer: Reducer,
+    result: int = 0,
+    is_window: bool = False,
+) -> Tensor:
+    """A tensor that reduces `body(position, depth position)`. A small window is written out."""
+    empty = reducer.finish(reducer.start())[result]
+    if 0 in depth:
+        return define(shape, lambda *i: empty)
+    count = product(depth)
+    unrolled = isinstance(count, int) and count <= (_LONGEST_UNROLLED if is_window else 1)
+    value = convert(body(axes_of(shape), depth_axes(depth)), reducer.dtype)
+    return Reduction(shape, empty.dtype, depth, value, reducer, result, unrolled)
+
+
+def _reduce_axes(x: Tensor, axes: Sequence[int], reducer: Reducer, result: int = 0, is_window: bool = False) -> Tensor:
+    def body(outer: Sequence[Integer], inner: Sequence[Integer]) -> Value:
+        kept, removed = iter(outer), iter(inner)
+        return read(x, [next(removed if axis in axes else kept) for axis in range(len(x.shape))])
+
+    shape = tuple(extent for axis, extent in enumerate(x.shape) if axis not in axes)
+    return reduction(shape, tuple(x.shape[axis] for axis in axes), body, reducer, result, is_window)
+
+
+def _is_windows(x: Variable) -> bool:
+    """Whether the variable is sliding windows, or an elementwise function of them."""
+    sources = x.owner.inputs if x.owner and isinstance(x.owner.op, Elemwise) else [x]
+    return any(source.owner and isinstance(source.owner.op, Windows) for source in sources)
+
+
+@lowers(Reduce)
+def _reduce(lowering: Lowering, op: Reduce, node: Apply, shape: Shape) -> Tensor:
+    (x,), target = lowering.operands(node), lowering.target
+    reducer: Reducer = Fold(widened(lowering.dtype(op.accumulator)), _FUNCTIONS[op.kind])
+    # Most GPUs are 32 or 64 times slower in float64.
+    wants_accuracy = (op.kind, op.accumulator) == ("sum", "float64") and widened(x.dtype) == "float32"
+    if wants_accuracy and not (target.float64 and (target.is_cpu or op.dtype == "float64")):
+        reducer = PairSum("float32")
+    return _reduce_axes(x, op.axes, reducer, is_window=_is_windows(node.inputs[0]))
+
+
+@lowers(ArgReduce)
+def _arg_reduce(lowering: Lowering, op: ArgReduce, node: Apply, shape: Shape) -> Tensor:
+    (x,) = lowering.operands(node)
+    position_dtype = "int32" if fits(product(x.shape[axis] for axis in op.axes), "int32") else "int64"
+    reducer = Extremum(widened(x.dtype), op.kind == "max", position_dtype)
+    return _reduce_axes(x, op.axes, reducer, is_window=_is_windows(node.inputs[0]))
+
+
+@lowers(Moments)
+def _moments(lowering: Lowering, op: Moments, node: Apply, shape: Shape) -> list[Tensor]:
+    (x,) = lowering.operands(node)
+    return [_reduce_axes(x, op.axes, MeanAndVariance(widened(x.dtype)), result) for result in (0, 1)]
+
+
+@lowers(SumToShape)
+def _sum_to_shape(lowering: Lowering, op: SumToShape, node: Apply, shape: Shape) -> Tensor:
+    x = lowering.operands(node)[0]
+    axes = [axis for axis, extent in enumerate(shape) if not lowering.facts.equal(extent, x.shape[axis])]
+    return reshaped(_reduce_axes(x, axes, Fold(widened(x.dtype), "add")), shape) if axes else x
+
+
+@lowers(Softmax)
+def _softmax(lowering: Lowering, op: Softmax, node: Apply, shape: Shape) -> Tensor:
+    (x,), axis = lowering.operands(node), op.axis
+    x = converted(x, widened(x.dtype))
+
+    def with_row(name: str, full: Tensor, row: Tensor) -> Tensor:
+        return define(shape, lambda *i: call(name, read(full, i), read(row, i[:axis] + i[axis + 1 :])))
+
+    def mapped(name: str, tensor: Tensor) -> Tensor:
+        return define(tensor.shape, lambda *i: call(name, read(tensor, i)))
+
+    # Softmax and log-softmax of one array share everything up to here.
+    if (Softmax, x, axis, 0) not in lowering.shared:
+        shifted = with_row("sub", x, _reduce_axes(x, [axis], Fold(x.dtype, "maximum")))
+        powers = mapped("exp", shifted)
+        for part, tensor in enumerate((shifted, powers, _reduce_axes(powers, [axis], Fold(x.dtype, "add")))):
+            lowering.shared[Softmax, x, axis, part] = tensor
+    shifted, powers, total = (lowering.shared[Softmax, x, axis, part] for part in range(3))
+    return with_row("sub", shifted, mapped("log", total)) if op.logarithm else with_row("true_div", powers, total)
+
+
+@lowers(OverlapAdd)
+def _overlap_add(lowering: Lowering, op: OverlapAdd, node: Apply, shape: Shape) -> Tensor:
+    """Each position gathers from the windows that show it, so nothing is added to memory concurrently."""
+    (x,), slidings, rank = lowering.operands(node), op.slidings(node, lowering.facts), op.rank
+
+    def body(outer: Sequence[Integer], steps_back: Sequence[Integer]) -> Value:
+        windows, places, inside = [], [], []
+        for i, back, (size, stride, before, count) in zip(outer[-rank:], steps_back, slidings, strict=True):
+            windows.append((i + before) // stride - back)
+            places.append((i + before) % stride + back * stride)
+            inside += [*within(windows[-1], count), size - 1 - places[-1]]
+        return choose(inside, read(x, (*outer[:-rank], *windows, *places)))
+
+    depth = tuple(ceiling_divide(sliding.size, sliding.stride) for sliding in slidings)
+    return reduction(shape, depth, body, Fold(widened(x.dtype), "add"), is_window=True)
+
+
+def _along_lines(inputs: dict[str, Tensor], axis: int, variant: str) -> Tensor:
+    """One work-item walks each line along the axis."""
+    first = inputs["x"]
+    sizes = {"length": first.shape[axis], "inner": product(first.shape[axis + 1 :])}
+    lines = product(first.shape[:axis]) * sizes["inner"]
+    arrays = {name: stored(converted(tensor, widened(tensor.dtype))) for name, tensor in inputs.items()}
+    return Routine(first.shape, widened(first.dtype), "running", arrays, sizes, lines, variant)
+
+
+def _running(lowering: Lowering, x: Tensor, function: str) -> Tensor:
+    """The running total along the middle axis of three. Long lines are cut into runs that go in parallel."""
+    levels = []
+    few_lines = lowering.estimate(x.shape[0] * x.shape[2]) < 256 * lowering.target.compute_units
+    while not lowering.target.is_cpu and few_lines and lowering.estimate(x.shape[1]) > 4 * _RUN:
+        local = _along_lines({"x": _in_runs(x)}, 2, function)
+        levels.append((x.shape, local))
+        x = _run_totals(local)
+    result = _along_lines({"x": x}, 1, function)
+    for shape, local in reversed(levels):
+        result = _with_earlier_runs(shape, local, result, function)
+    return result
+
+
+def _in_runs(x: Tensor) -> Tensor:
+    outer, length, inner = x.shape
+    shape = (outer, ceiling_divide(length, _RUN), _RUN, inner)
+    return define(shape, lambda o, run, j, i: choose([length - 1 - run * _RUN - j], read(x, (o, run * _RUN + j, i))))
+
+
+def _run_totals(local: Tensor) -> Tensor:
+    return define((*local.shape[:2], local.shape[3]), lambda o, run, i: read(local, (o, run, _RUN - 1, i)))
+
+
+def _with_earlier_runs(shape: Shape, local: Tensor, totals: Tensor, function: str) -> Tensor:
+    def body(o: Integer, j: Integer, i: Integer) -> Value:
+        earlier = choose([j - _RUN], read(totals, (o, j // _RUN - 1, i)), function == "mul")
+        return call(function, earlier, read(local, (o, j // _RUN, j % _RUN, i)))
+
+    return define(shape, body)
+
+
+@lowers(Cumulative)
+def _cumulative(lowering: Lowering, op: Cumulative, node: Apply, shape: Shape) -> Tensor:
+    lines = (product(shape[: op.axis]), shape[op.axis], product(shape[op.axis + 1 :]))
+    return reshaped(_running(lowering, reshaped(lowering.operands(node)[0], lines), _FUNCTIONS[op.kind]), shape)
+
+
+@lowers(Recurrence)
+def _recurrence(lowering: Lowering, op: Recurrence, node: Apply, shape: Shape) -> Tensor:
+    scale, x = lowering.operands(node)
+    return _along_lines({"x": x, "scale": scale}, op.axis, "recurrence")

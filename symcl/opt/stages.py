@@ -1,0 +1,98 @@
+"""Cuts a graph into stages that need no help from the host while they run.
+
+A cut falls where the host must step in: at a loop, a lazy choice or a user's operation, and where a shape depends
+on data that has to be read back.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from symcl.graph.core import Apply, Constant, Primitive, Variable
+from symcl.graph.ops.views import Extent
+from symcl.graph.traversal import postorder, toposort
+from symcl.opt.host_values import is_small_constant, runs_on_host
+
+
+@dataclass
+class Stage:
+    """Primitives in an order that can be run."""
+
+    nodes: list[Apply]
+    inputs: list[Variable]
+    outputs: list[Variable]
+    needed_on_host: set[Variable]  # the inputs whose values decide shapes
+
+
+def _shape_operands(node: Apply) -> list[Variable]:
+    return node.op.shape_operands(node) if isinstance(node.op, Primitive) else []
+
+
+def _earliest(nodes: list[Apply], inputs: set[Variable]) -> dict[Apply, int]:
+    """The first stage that each primitive can run in, or that each other node can run after."""
+    numbers: dict[Apply, int] = {}
+    ready: dict[Variable, int] = {}
+    on_host: dict[Variable, float] = {}
+
+    def host_ready(x: Variable) -> float:
+        return on_host.get(x, 0 if is_small_constant(x) or x.ndim == 0 else math.inf)
+
+    for node in nodes:
+        waits = [ready.get(x, 0) for x in node.inputs] + [int(host_ready(x)) for x in _shape_operands(node)]
+        number = numbers[node] = max(waits, default=0)
+        for output in node.outputs:
+            if output in inputs:
+                continue
+            ready[output] = number + (not isinstance(node.op, Primitive))
+            on_host[output] = number + 1 if output.ndim == 0 else math.inf
+            if isinstance(node.op, Extent):
+                on_host[output] = number
+            elif runs_on_host(node):
+                on_host[output] = min(on_host[output], max(number, *map(host_ready, node.inputs), 0))
+    return numbers
+
+
+def _host_closure(operands: list[Variable], nodes: set[Apply]) -> list[Variable]:
+    """The variables that the host goes through to work out the operands."""
+
+    def sources(x: Variable) -> list[Variable]:
+        return x.owner.inputs if x.owner in nodes and x.owner and runs_on_host(x.owner) else []
+
+    return postorder(operands, sources)
+
+
+def _postpone(nodes: list[Apply], numbers: dict[Apply, int], outputs: Sequence[Variable]) -> None:
+    """Move work next to its first reader, where it can fuse. Shape arithmetic stays, being timed already."""
+    operands = [x for node in nodes for x in _shape_operands(node)]
+    fixed = {x.owner for x in _host_closure(operands, set(nodes))}
+    last = max((number + (not isinstance(node.op, Primitive)) for node, number in numbers.items()), default=0)
+    deadline = dict.fromkeys(outputs, last)
+    for node in reversed(nodes):
+        if isinstance(node.op, Primitive) and not isinstance(node.op, Extent) and node not in fixed:
+            numbers[node] = min(deadline.get(output, last) for output in node.outputs)
+        for x in node.inputs:
+            deadline[x] = min(deadline.get(x, last), numbers[node])
+
+
+def split_into_stages(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Stage | Apply]:
+    """The steps that compute the outputs: stages, and between them the nodes that are not primitives."""
+    given = set(inputs)
+    nodes = toposort(outputs, given)
+    numbers = _earliest(nodes, given)
+    _postpone(nodes, numbers, outputs)
+    slots: dict[tuple[int, bool], list[Apply]] = {}
+    for node in nodes:
+        slots.setdefault((numbers[node], not isinstance(node.op, Primitive)), []).append(node)
+    steps: list[Stage | Apply] = []
+    wanted = set(outputs)
+    for (_, are_between), members in sorted(slots.items(), reverse=True):
+        if are_between:
+            steps += reversed(members)
+        else:
+            made = dict.fromkeys(x for node in members for x in node.outputs if x not in given)
+            read = dict.fromkeys(x for node in members for x in node.inputs)
+            taken = [x for x in read if x not in made and not isinstance(x, Constant)]
+            closure = _host_closure([x for node in members for x in _shape_operands(node)], set(members))
+            steps.append(Stage(members, taken, [x for x in made if x in wanted], set(taken).intersection(closure)))
+        wanted.update(x for node in members for x in node.inputs)
+    return steps[::-1]

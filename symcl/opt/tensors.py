@@ -1,0 +1,185 @@
+"""Tensors with bound shapes, each defined by a formula for one element. Lowering makes them; fusion groups them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from symcl.graph.core import Apply, Array
+from symcl.graph.integers import Integer, Shape, index, product, recombine, total
+from symcl.graph.target import Target
+from symcl.graph.traversal import postorder
+from symcl.opt.values import Read, Value, reads
+
+if TYPE_CHECKING:
+    from symcl.opt.reducers import Reducer
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Everything apart from the graph that decides which kernels are generated."""
+
+    target: Target
+    estimate: Callable[[Integer], int]  # a typical value of a size; it may guide speed but not results
+    excluding: frozenset[str] = frozenset()
+
+
+@lru_cache(maxsize=4096)
+def axes_of(shape: Shape, prefix: str = "i") -> tuple[Integer, ...]:
+    """A loop index for each axis. Axes of extent 1 get 0 and no name, so they never make two spaces differ."""
+    numbers = iter(range(len(shape)))
+    return tuple(0 if extent == 1 else index(f"{prefix}{next(numbers)}", extent) for extent in shape)
+
+
+def depth_axes(depth: Shape) -> tuple[Integer, ...]:
+    """The loop indices of the axes that are summed or otherwise reduced away."""
+    return axes_of(depth, "r")
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    """An array whose extents are all positive, or else all of whose readers are empty too."""
+
+    shape: Shape
+    dtype: str
+    order: tuple[int, ...] | None = field(default=None, kw_only=True)  # axes from outermost in memory; set by layout
+    pinned: bool = field(default=False, kw_only=True)  # must exist in memory
+    offset: Integer = field(default=0, kw_only=True)  # where it starts in its buffer: a loop's current row
+    node: Apply | None = field(default=None, kw_only=True)  # what it was lowered from
+
+    @property
+    def axes(self) -> tuple[Integer, ...]:
+        """The indices that its formula is written in."""
+        return axes_of(self.shape)
+
+    @property
+    def size(self) -> Integer:
+        """The number of elements."""
+        return product(self.shape)
+
+    @property
+    def nbytes(self) -> Integer:
+        """The number of bytes."""
+        return self.size * np.dtype(self.dtype).itemsize
+
+    @property
+    def bodies(self) -> tuple[Value, ...]:
+        """Its formulas."""
+        return ()
+
+    @property
+    def sources(self) -> list[Tensor]:
+        """The tensors that it reads."""
+        return list(dict.fromkeys(read.tensor for read in reads(self.bodies)))
+
+    def stride(self, axis: int) -> Integer:
+        """How many elements apart two neighbours along the axis lie."""
+        order = self.order or tuple(range(len(self.shape)))
+        return product(self.shape[inner] for inner in order[order.index(axis) + 1 :])
+
+    def address(self, position: Sequence[Integer]) -> Integer:
+        """Where an element lies, counted from the tensor's start."""
+        return _address(self.shape, self.order, tuple(position))
+
+
+@lru_cache(maxsize=16384)
+def _address(shape: Shape, order: tuple[int, ...] | None, position: tuple[Integer, ...]) -> Integer:
+    terms: list[Integer] = []
+    stride: Integer = 1
+    for axis in reversed(order or range(len(shape))):
+        terms.append(position[axis] * stride)
+        stride = stride * shape[axis]
+    return recombine(total(terms))
+
+
+@dataclass(eq=False, repr=False)
+class Source(Tensor):
+    """An input or a constant, row-major."""
+
+    data: Array | None = None
+    by_value: bool = False  # a scalar that kernels get as an argument
+
+
+@dataclass(eq=False, repr=False)
+class Map(Tensor):
+    """Each element is `body`."""
+
+    body: Value
+    wanted_order: tuple[int, ...] | None = None  # marks a copy that layout keeps only if the source does not suit
+
+    @property
+    def bodies(self) -> tuple[Value, ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, repr=False)
+class Reduction(Tensor):
+    """Each element is a result of the reducer over `body` at every position of `depth`."""
+
+    depth: Shape
+    body: Value
+    reducer: Reducer
+    result: int = 0
+    unrolled: bool = False  # short enough to write out, and then fused like a Map
+
+    @property
+    def bodies(self) -> tuple[Value, ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, repr=False)
+class Product(Tensor):
+    """Each element is the sum of `left * right` over `depth`.
+
+    `batch`, `rows` and `columns` divide up the axes. `left` does not vary with the columns, nor `right` with the rows.
+    On a CPU, `right` reads panels, in terms of the two indices from `panel_axes`.
+    """
+
+    depth: Shape
+    left: Value
+    right: Value
+    batch: tuple[int, ...]
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+
+    @property
+    def bodies(self) -> tuple[Value, ...]:
+        return (self.left, self.right)
+
+    def extents(self, axes: Iterable[int]) -> Shape:
+        """The extents of the batch, the rows or the columns."""
+        return tuple(self.shape[axis] for axis in axes)
+
+
+def panel_axes(packed: Shape) -> tuple[Integer, Integer]:
+    """The indices of a panel and of a column in it, for a packed operand of shape (panels, ..., columns)."""
+    return index("panel", packed[0]), index("column", packed[-1])
+
+
+@dataclass(eq=False, repr=False)
+class Routine(Tensor):
+    """The result of a template of its own, run once for each of `items`, on whole row-major arrays."""
+
+    template: str
+    inputs: dict[str, Tensor]
+    sizes: dict[str, Integer]
+    items: Integer
+    variant: str = ""
+
+    @property
+    def sources(self) -> list[Tensor]:
+        return list(dict.fromkeys(self.inputs.values()))
+
+
+def address_of(read: Read) -> Integer:
+    """The part of a read's address that depends on no data."""
+    return read.tensor.address(read.position)
+
+
+def tensor_order(results: Iterable[Tensor]) -> list[Tensor]:
+    """The results and all that they need, each after its sources."""
+    return postorder(results, lambda tensor: tensor.sources)
