@@ -135,7 +135,7 @@ _BESSEL = """
 $T @series_$T($T v, $T x, $T sign) {
     if (x == 0) return v == 0 ? 1 : v > 0 ? 0 : INFINITY * tgamma(v + 1);
     $T term = v < 15 ? pow(x / 2, v) / tgamma(v + 1) : exp(v * log(x / 2) - lgamma(v + 1)), total = term;
-    for (int k = 1; k < 100000; k++) {
+    for (int k = 1; k < 100000 && !isinf(total); k++) {
         total += term *= sign * (x / 2 / k) * (x / 2 / (v + k));
         if (k > -v && !(fabs(term) > fabs(total) * EPSILON)) break;
     }

@@ -125,6 +125,8 @@ def _bessel_series(v: float, x: float, sign: int) -> float:
         return 1.0 if v == 0 else 0.0 if v > 0 else math.inf * gamma(v + 1)
     total = term = math.copysign(_exp(v * math.log(x / 2) - gammaln(v + 1)), gamma(v + 1))
     for k in range(1, 100000):
+        if math.isinf(total):
+            break
         term *= sign * (x / 2 / k) * (x / 2 / (v + k))
         total += term
         if k > -v and not abs(term) > abs(total) * _EPSILON:

@@ -4,7 +4,7 @@ from typing import Any
 
 from symcl.graph.core import Variable
 from symcl.graph.ops.indexing import gather
-from symcl.graph.ops.views import Iota, extents
+from symcl.graph.ops.views import Iota, extents, rebroadcast
 from symcl.tensor import maths
 from symcl.tensor.conversion import as_axis_list, as_integer, as_tensor_variable, checked, same
 from symcl.tensor.creation import eye, zeros
@@ -51,7 +51,7 @@ def fill_diagonal_offset(a: Any, val: Any, offset: Any) -> Variable:
     if a.ndim != 2:
         raise TypeError(f"fill_diagonal_offset needs a matrix, but got a {a.type}.")
     rows, columns = extents(a)
-    return maths.switch(eye(rows, columns, offset, "bool"), _fill_value(a, val), a)
+    return rebroadcast(maths.switch(eye(rows, columns, offset, "bool"), _fill_value(a, val), a), a.broadcastable)
 
 
 def fill_diagonal(a: Any, val: Any) -> Variable:
