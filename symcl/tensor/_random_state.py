@@ -59,9 +59,9 @@ class RandomState(TensorSharedVariable):
         super().set_value(np.asarray(new_value) if isinstance(new_value, StateValue) else new_value)
 
 
-def new_state(value: Any) -> RandomState:
+def new_state(value: Any, name: str) -> RandomState:
     """A state that starts at the value."""
-    state: Any = RandomState(TensorType("uint64", [False]), None)
+    state: Any = RandomState(TensorType("uint64", [False]), None, name)
     state.set_value(value)
     state.default_update = state + constant([0, 1], "uint64")
     return state

@@ -110,7 +110,8 @@ class _Streams:
         return np.array([philox(number, 0, self.rstate)[0], 0], "uint64")
 
     def _new_state(self) -> Variable:
-        state = new_state(self._initial_state(len(self.state_updates)))
+        number = len(self.state_updates)
+        state = new_state(self._initial_state(number), f"random_state{number}")
         self.state_updates.append((state, state.default_update))
         return state
 
