@@ -125,7 +125,7 @@ class _Fusion:
         refusal = "their shapes or positions differ"
         for binding in _alignments(host, guest):
             members = host.members + [member.moved(self.move, binding) for member in guest.members]
-            members.sort(key=lambda member: self.rank[member.tensor])
+            members.sort(key=lambda member: -1 if member.tensor is host.anchor else self.rank[member.tensor])
             joined = Group(host.shape, host.depth, members, host.anchor)
             refusal = self._illegal(joined) or self._unprofitable(joined)
             if not refusal:

@@ -46,7 +46,7 @@ class Member:
 
 @dataclass(eq=False)
 class Group:
-    """Members in an order that can be computed. Those that another kernel or the caller needs are `stored`."""
+    """Members in an order that can be computed, the anchor first. Those that others need are `stored`."""
 
     shape: Shape
     depth: Shape  # empty unless it reduces

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
-from symcl.graph.integers import Integer, Shape, flatten, substitute, unflatten
+from symcl.graph.integers import Integer, Shape, bounds, flatten, substitute, unflatten
 from symcl.graph.ops.views import Extent
 from symcl.graph.origin import blame
 from symcl.graph.target import Target
@@ -101,9 +101,14 @@ class Lowering:
             return size
         values = self.facts.values
         typical = {symbol: max(values[symbol], symbol.low * _TYPICAL_GROWTH) for symbol in size.symbols}
-        grown = substitute(size, typical)
+        now = self.facts.value(size)
+        try:
+            grown = substitute(size, typical)
+        except ZeroDivisionError:
+            return now
         assert isinstance(grown, int)
-        return max(grown, self.facts.value(size), key=abs)
+        # The grown sizes may break the guards: what is left of a constant extent would come out negative.
+        return max(grown, now, key=abs) if grown * now >= 0 else now
 
     def dtype(self, dtype: str) -> str:
         """The dtype that the device uses in place of the graph's."""
@@ -131,7 +136,7 @@ class Lowering:
         with blame(node.origin):
             shape = node.op.output_shapes(node, self.facts)[0]
             # Emptiness is settled here, so that every later step may take extents to be positive.
-            shape = tuple(extent if self.facts.at_least(extent, 1) else 0 for extent in shape)
+            shape = tuple((n if bounds(n)[1] > 1 else 1) if self.facts.at_least(n, 1) else 0 for n in shape)
             self.host.visit(node)
             results = self._lower(node, shape)
         for output, tensor in zip(node.outputs, results, strict=True):

@@ -43,7 +43,8 @@ def _position_dtype(extent: Integer) -> str:
 
 def _positions(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Shape) -> list[Tensor]:
     """Each index as positions from the start: a formula that the host proved in range, or checked by a kernel."""
-    x, facts, results = lowering.tensors[node.inputs[0]], lowering.facts, []
+    x, facts = lowering.tensors[node.inputs[0]], lowering.facts
+    results: list[Tensor] = []
     for axis, variable in zip(op.axes, op.indices(node), strict=True):
         index, extent = with_unit_axes(lowering, lowering.tensors[variable], region[: variable.ndim]), x.shape[axis]
         formula = lowering.host.integers.get(variable, integer_of(read(index, index.axes)))
