@@ -8,7 +8,7 @@ from tables import V
 import symcl
 import symcl.tensor as T
 from symcl.errors import DisconnectedInputError, NullTypeGradError
-from symcl.gradient import undefined_grad, verify_grad
+from symcl.gradient import hessian, undefined_grad, verify_grad
 from symcl.tensor.loops import scan
 from symcl.tensor.shared_randomstreams import RandomStreams
 
@@ -49,6 +49,15 @@ def test_taps_against_finite_differences():
 
     random = np.random.default_rng(0)
     verify_grad(tapped, [random.normal(size=shape) for shape in [(7, 2), (3, 2), (2,)]], rng=np.random.RandomState(0))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_forward_mode_and_hessian_keep_the_dtype(dtype):
+    x, direction = V([1, 2, 3], dtype), V([1, 0, 2], dtype)
+    products = scan(lambda a, p: a * p, x, V(1, dtype))[0]
+    along, curvature = symcl.function([], [symcl.Rop(products, x, direction), hessian(products[-1], x)])()
+    assert along.tolist() == [1, 2, 10] and curvature.tolist() == [[0, 3, 2], [3, 0, 1], [2, 1, 0]]
+    assert along.dtype == curvature.dtype == dtype
 
 
 def test_gradient_sees_the_draws_of_the_forward_loop():

@@ -18,6 +18,7 @@ from symcl.ifelse import ifelse
 from symcl.opt.passes import simplify
 from symcl.opt.rewrites.loops import LOOP_PASSES
 from symcl.tensor.loops import scan, until
+from symcl.tensor.shared_randomstreams import RandomStreams
 
 NAMES = sorted({name for name, _ in LOOP_PASSES})
 
@@ -111,6 +112,29 @@ def test_last_rows_keep_no_history():
         evaluate(outputs, {x: np.array([2.0]), n: np.array(0)})
 
 
+def test_a_history_read_only_for_its_shape_goes():
+    x, h0, b = T.dmatrix(), T.dvector(), T.dvector()
+    rows = scan(lambda a, h: T.tanh(T.concatenate([h[1:], a[:1]]) + b), x, h0)[0]
+    assert [op.collected for op in loops(rewritten([symcl.grad(rows.sum(), h0)]))] == [1, 0]
+    assert all(op.sequences <= 2 for op in loops(rewritten([symcl.grad(rows.sum(), h0)])))
+
+
+def test_dropout_between_layers_with_an_integer_state():
+    streams, x, h0, w, u = RandomStreams(1), T.dtensor3(), T.dmatrix(), T.dmatrix(), T.dmatrix()
+
+    def step(a, first, second, count):
+        first = T.tanh(a @ w + first @ u)
+        kept = first * streams.binomial(first.shape, p=0.5, dtype="float64")
+        return [first, T.tanh(kept @ w + second @ u) / count, count + 1]
+
+    (_, rows, _), updates = scan(step, x, [h0, h0, np.int32(1)])
+    outputs = [rows, *updates.values(), *symcl.grad((rows**2).sum(), [x, w, u])]
+    arrays = np.random.default_rng(0)
+    values = {y: arrays.normal(size=(4, 3, 3)[-y.ndim :]) for y in (x, h0, w, u)}
+    assert_same_results(outputs, values | {state: np.array(state.storage) for state in updates})
+    assert [work(op)["Contraction"] for op in loops(rewritten(outputs))] == [1, 1, 1, 1]
+
+
 def test_unused_and_duplicate_states_go():
     x, w = T.dvector(), T.dscalar()
     (a, b, _), _ = scan(lambda s, p, q, r: [T.sin(p * s), T.sin(q * s), r * w], x, [x[0]] * 3)
@@ -187,8 +211,8 @@ def random_loop(choose, x, y, w, v):
     return scan(step, [x, y], [w, choose.choice([w, v]), v, None], **keywords)[0]
 
 
-@pytest.mark.parametrize("seed", [*range(15), *(pytest.param(n, marks=pytest.mark.full) for n in range(15, 200))])
-def test_random_loops(seed):
+def random_case(seed):
+    """The outputs and derivatives of a random loop, and values for its inputs."""
     choose, inputs = random.Random(seed), [T.dtensor3(), T.dtensor3(), T.dmatrix(), T.dmatrix()]
     rows = choose.sample(random_loop(choose, *inputs), choose.randint(1, 3))
     steps = choose.choice([0, 1, 4, 4, 4])
@@ -197,4 +221,18 @@ def test_random_loops(seed):
         outputs += symcl.grad(sum(T.sin(y).sum() for y in outputs), inputs, disconnected_inputs="ignore")
     arrays = np.random.default_rng(seed)
     values = [arrays.normal(size=shape) / 2 for shape in [(steps, 3, 3), (5, 3, 3), (3, 3), (3, 3)]]
-    assert_same_results(outputs, dict(zip(inputs, values, strict=True)))
+    return outputs, dict(zip(inputs, values, strict=True))
+
+
+@pytest.mark.parametrize("seed", [*range(15), *(pytest.param(n, marks=pytest.mark.full) for n in range(15, 200))])
+def test_random_loops(seed):
+    assert_same_results(*random_case(seed))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(20))
+def test_random_loops_on_the_device(seed):
+    outputs, values = random_case(seed)
+    results = symcl.function(list(values), outputs, on_unused_input="ignore")(*values.values())
+    for got, wanted in zip(results, evaluate(close_branches(outputs), values), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-8, atol=1e-10, strict=True)

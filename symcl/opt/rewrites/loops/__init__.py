@@ -15,6 +15,7 @@ from symcl.opt.rewrites.loops.sweeping import exhaust, sweep
 
 _MERGE = ("loop_merge", merge_loops)
 _PRUNE = ("loop_prune", partial(exhaust, rewrite=drop_unused))
+_LAST_ROW = ("loop_last_row", partial(sweep, rewrite=keep_last_rows))
 
 # Each works on a whole graph, and they run in this order.
 LOOP_PASSES: list[tuple[str, Callable[[list[Variable]], list[Variable]]]] = [
@@ -22,13 +23,15 @@ LOOP_PASSES: list[tuple[str, Callable[[list[Variable]], list[Variable]]]] = [
     ("loop_reuse", reuse_forward_values),
     _MERGE,
     _PRUNE,
-    ("loop_last_row", partial(sweep, rewrite=keep_last_rows)),
+    _LAST_ROW,
     _PRUNE,
     ("loop_invariants", partial(sweep, rewrite=hoist_invariants)),
     ("loop_split", partial(exhaust, rewrite=split_loop)),
     ("loop_sums", partial(sweep, rewrite=sum_after_loop)),
     ("loop_sequences", partial(sweep, rewrite=hoist_sequence_work)),
     ("loop_products", partial(exhaust, rewrite=join_products)),
+    _PRUNE,
+    _LAST_ROW,
     ("loop_history", partial(sweep, rewrite=shift_histories)),
     _PRUNE,
 ]

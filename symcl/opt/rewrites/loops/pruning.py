@@ -24,8 +24,14 @@ def drop_unused(loop: LoopParts, readers: Readers) -> list[Variable | None] | No
     for x, state in loop.states.items():
         if x not in alive or state.following is x:
             new.freeze(x)
+    # A row that is read only for its shape would keep a whole history alive.
+    measured = [x for x in loop.sequences if x not in facts.needed]
+    for x in measured:
+        del new.sequences[x]
+        new.fixed[x] = facts.outside(x)
     unread = {*loop.sequences, *loop.fixed} - set(leaves(loop.outputs))
-    if not unread and len(new.states) + len(set(new.collected)) == len(loop.states) + len(loop.collected):
+    keeps_outputs = len(new.states) + len(set(new.collected)) == len(loop.states) + len(loop.collected)
+    if keeps_outputs and not unread and not measured:
         return None
     finals, histories = new.build()
     return [*(finals.get(x, state.initial) for x, state in loop.states.items()), *map(histories.get, loop.collected)]
