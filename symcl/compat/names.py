@@ -12,6 +12,7 @@ from symcl.compile.maker import FunctionGraph
 from symcl.errors import MissingInputError, UnusedInputError
 from symcl.graph.eager import get_test_value
 from symcl.tensor import nnet, shared_randomstreams, signal
+from symcl.tensor.sharedvar import TensorSharedVariable
 
 
 def _public(module: ModuleType) -> dict[str, Any]:
@@ -85,7 +86,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "theano.tensor.nnet.nnet": _public(nnet.nnet),
     "theano.tensor.nnet.sigm": _some(nnet, "hard_sigmoid sigmoid softplus ultra_fast_sigmoid"),
     "theano.tensor.shared_randomstreams": _some(shared_randomstreams, "RandomStreams"),
-    "theano.tensor.sharedvar": _public(tensor.sharedvar) | _SHARED,
+    "theano.tensor.sharedvar": _public(tensor.sharedvar) | _SHARED | {"ScalarSharedVariable": TensorSharedVariable},
     "theano.tensor.signal": {},
     "theano.tensor.signal.conv": _public(signal.conv),
     "theano.tensor.signal.downsample": _public(signal.downsample),

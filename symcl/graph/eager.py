@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from weakref import WeakSet
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from symcl.errors import SymclWarning
 from symcl.graph.core import Apply, Array, Constant, SharedVariable, Variable
 from symcl.graph.evaluation import evaluate_node
 from symcl.graph.origin import _inherited, located
+from symcl.graph.traversal import postorder
 
 _suspended: ContextVar[bool] = ContextVar("test values suspended", default=False)
+_tried: WeakSet[Apply] = WeakSet()
 
 
 @contextmanager
@@ -52,17 +55,32 @@ def compute_test_values(node: Apply) -> None:
     """Give the node's outputs test values, or complain as `config.compute_test_value` says."""
     if _suspended.get():
         return
+    # Gradients and `clone` make some nodes without calling their operations, so those may have no values yet.
+    *earlier, _ = postorder([node], _untried_owners)
+    for other in earlier:
+        _try(other)
+    missing = _try(node)
+    if missing is None or config.compute_test_value == "ignore" or _inherited.get():  # the last: not the user's node
+        return
+    message = located(f"Cannot compute the test value of {node.op}: {missing}", node.origin)
+    if config.compute_test_value == "raise":
+        raise ValueError(message)
+    warnings.warn(message, SymclWarning, stacklevel=2)
+
+
+def _untried_owners(node: Apply) -> list[Apply]:
+    return [x.owner for x in node.inputs if x.owner and x.owner not in _tried and not hasattr(x.tag, "test_value")]
+
+
+def _try(node: Apply) -> AttributeError | None:
+    """Compute the node's test values, or else say which input has none."""
+    _tried.add(node)
     try:
         values = [get_test_value(variable) for variable in node.inputs]
     except AttributeError as error:
-        if config.compute_test_value == "ignore" or _inherited.get():  # the latter: made by a gradient or a rewrite
-            return
-        message = located(f"Cannot compute the test value of {node.op}: {error}", node.origin)
-        if config.compute_test_value == "raise":
-            raise ValueError(message) from None
-        warnings.warn(message, SymclWarning, stacklevel=2)
-        return
+        return error
     with without_test_values():
         results = evaluate_node(node, values)
     for output, result in zip(node.outputs, results, strict=True):
         output.tag.test_value = result
+    return None

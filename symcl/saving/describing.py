@@ -27,14 +27,14 @@ from symcl.graph.scalars import FUNCTIONS, ScalarFunction
 from symcl.graph.traversal import postorder
 from symcl.graph.types import TensorType
 from symcl.printing import Print
-from symcl.saving.names import FORMAT, OPERATIONS, STREAMS
+from symcl.saving.names import FORMAT, OPERATIONS, SHARED, STREAMS
 from symcl.saving.restoring import restore
 from symcl.tensor.loops import OrderedUpdates
-from symcl.tensor.sharedvar import TensorSharedVariable
 
 Reduced: TypeAlias = tuple[Any, ...]
 
 _OPERATION_NAMES = {operation: name for name, operation in OPERATIONS.items()}
+_SHARED_NAMES = {kind: name for name, kind in SHARED.items()}
 _STREAM_NAMES = {streams: name for name, streams in STREAMS.items()}
 # A variable's other attributes are stored by name: `default_update`, a draw's `rng`, and whatever users attach.
 _DESCRIBED = {"type", "owner", "index", "name", "tag", "data", "storage", "device", "strict", "allow_downcast"}
@@ -123,7 +123,7 @@ def _variable(x: Variable) -> Reduced:
         made = _described("output", _SESSION, ordered, x.index)
     elif isinstance(x, SharedVariable):
         options = {"strict": x.strict, "allow_downcast": x.allow_downcast, "device": _Place(x.device)}
-        made = _described("shared", x.type, np.asarray(x.storage), x.name, options)
+        made = _described("shared", _SHARED_NAMES[type(x)], x.type, np.asarray(x.storage), x.name, options)
     elif isinstance(x, Constant):
         made = _described("constant", x.type, x.data, x.name)
     else:
@@ -197,7 +197,7 @@ def register() -> None:
     """Make `pickle` and `copy.deepcopy` use the stored form."""
     reducers: dict[Any, Callable[[Any], Reduced]] = {
         TensorType: lambda type: _described("type", type.dtype, type.broadcastable),
-        **dict.fromkeys((tensor.TensorVariable, tensor.TensorConstant, TensorSharedVariable), _variable),
+        **dict.fromkeys((tensor.TensorVariable, tensor.TensorConstant, *SHARED.values()), _variable),
         Apply: _node,
         **dict.fromkeys(OPERATIONS.values(), _operation),
         ScalarFunction: _scalar_function,

@@ -20,7 +20,9 @@ from symcl.graph.ops import (
     views,
     windows,
 )
+from symcl.tensor._random_state import RandomState
 from symcl.tensor.shared_randomstreams import MRG_RandomStreams, RandomStreams
+from symcl.tensor.sharedvar import TensorSharedVariable
 
 FORMAT = 1
 
@@ -60,4 +62,5 @@ OPERATIONS: dict[str, Any] = {
     "windows": windows.Windows,
 }
 
+SHARED: dict[str, Any] = {"tensor": TensorSharedVariable, "random_state": RandomState}
 STREAMS: dict[str, Any] = {"plain": RandomStreams, "mrg": MRG_RandomStreams}

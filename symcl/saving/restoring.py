@@ -19,9 +19,8 @@ from symcl.graph.scalars import FUNCTIONS
 from symcl.graph.types import TensorType
 from symcl.opt.passes import ALL
 from symcl.printing import Print
-from symcl.saving.names import FORMAT, OPERATIONS, STREAMS
+from symcl.saving.names import FORMAT, OPERATIONS, SHARED, STREAMS
 from symcl.tensor.loops import OrderedUpdates
-from symcl.tensor.sharedvar import TensorSharedVariable
 
 
 def restore(version: int, kind: str, *data: Any) -> Any:
@@ -54,8 +53,8 @@ def _node(op: Op, inputs: list[Any], types: list[TensorType], names: list[str | 
     return Apply(op, variables, [output_type(name) for output_type, name in zip(types, names, strict=True)])
 
 
-def _shared(type: TensorType, value: Array, name: str | None, options: dict[str, Any]) -> Variable:
-    variable = TensorSharedVariable(type, None, name, options["device"])
+def _shared(kind: str, type: TensorType, value: Array, name: str | None, options: dict[str, Any]) -> Variable:
+    variable = _known(SHARED, kind, "kind of shared variable")(type, None, name, options["device"])
     variable.set_value(np.asarray(value))
     variable.strict, variable.allow_downcast = options["strict"], options["allow_downcast"]
     return variable
