@@ -5,10 +5,11 @@ Run `python -m benchmarks.graph_scale`. It fails if ten times the nodes cost mor
 
 import gc
 import itertools
+import multiprocessing
+import resource
 import sys
 import time
-import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import symcl.tensor as T
 from symcl.gradient import grad
@@ -53,30 +54,29 @@ def wide(steps: int) -> tuple[Variable, list[Variable]]:
     return T.concatenate([T.nnet.sigmoid(p * 2) for p in parameters]).sum(), parameters
 
 
-def phases(build: Builder, steps: int) -> Iterator[None]:
-    """Pause after each phase."""
+def _usage() -> tuple[float, float]:
+    """Processor seconds so far, and the most memory held so far in MiB."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return time.process_time(), peak / 2 ** (20 if sys.platform == "darwin" else 10)
+
+
+def _phases(build: Builder, steps: int) -> list[tuple[float, float]]:
+    marks = [_usage()]
     cost, parameters = build(steps)
-    yield
+    marks.append(_usage())
     gradients = grad(cost, parameters)
-    yield
+    marks.append(_usage())
     simplify([cost, *gradients], frozenset())
-    yield
+    marks.append(_usage())
+    return [(after[0] - before[0], after[1] - marks[0][1]) for before, after in itertools.pairwise(marks)]
 
 
-def seconds(build: Builder, steps: int) -> list[float]:
-    """The processor time of each phase."""
+def measure(build: Builder, nodes: int) -> list[tuple[float, float]]:
+    """The time of each phase and the growth in memory by its end, in a process that has done nothing else."""
+    steps = round(nodes * 100 / len(toposort([build(100)[0]])))
     gc.collect()
-    marks = [time.process_time(), *(time.process_time() for _ in phases(build, steps))]
-    return [after - before for before, after in itertools.pairwise(marks)]
-
-
-def peaks(build: Builder, steps: int) -> list[float]:
-    """The most memory held by the end of each phase, in MiB."""
-    gc.collect()
-    tracemalloc.start()
-    found = [tracemalloc.get_traced_memory()[1] / 2**20 for _ in phases(build, steps)]
-    tracemalloc.stop()
-    return found
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(_phases, (build, steps))
 
 
 def main() -> int:
@@ -84,11 +84,8 @@ def main() -> int:
     print("graph     phase       small s  large s  ratio  small MiB  large MiB  ratio")
     worst = 0.0
     for build in (chain, switches, unrolled, wide):
-        per_step = len(toposort([build(100)[0]])) / 100
-        counts = [round(size / per_step) for size in SIZES]
-        times = [list(map(min, seconds(build, count), seconds(build, count))) for count in counts]
-        memory = [peaks(build, count) for count in counts]
-        for phase, t, large_t, m, large_m in zip(PHASES, *times, *memory):
+        small, large = (measure(build, nodes) for nodes in SIZES)
+        for phase, (t, m), (large_t, large_m) in zip(PHASES, small, large):
             print(
                 f"{build.__name__:10}{phase:10}{t:9.3f}{large_t:9.3f}{large_t / t:7.1f}"
                 f"{m:11.1f}{large_m:11.1f}{large_m / m:7.1f}",

@@ -220,6 +220,7 @@ def jacobian(
     if expression.ndim == 0:
         return grad(expression, wrt, consider_constant, disconnected_inputs)
     elements, position = expression.flatten(), lscalar()
+    position.tag.test_value = 0
     rows = grad(elements[position], _listed(wrt), consider_constant, disconnected_inputs)
     if not rows:
         return _like(wrt, [])

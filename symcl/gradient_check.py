@@ -7,6 +7,7 @@ import numpy as np
 
 from symcl.errors import GradientError
 from symcl.graph.core import Array, Variable
+from symcl.graph.eager import without_test_values
 from symcl.graph.types import TensorType, is_float
 
 # For each dtype, the default step and tolerance.
@@ -14,6 +15,7 @@ _DEFAULTS = {"float16": (1e-1, 5e-2), "float32": (1e-3, 1e-2), "float64": (1e-6,
 _WEIGHTS = 4093  # a prime, so that the rows of a larger output get different weights
 
 
+@without_test_values()
 def verify_grad(
     fun: Callable[..., Any],
     pt: Sequence[Any],

@@ -145,6 +145,16 @@ def test_a_gradient_is_credited_to_the_forward_line():
     assert grad(y.sum(), d).origin == y.origin
 
 
+def test_derivatives_have_test_values():
+    with symcl.change_flags(compute_test_value="raise"):
+        x = T.dvector()
+        x.tag.test_value = X
+        slope = grad(T.log(T.exp(x)[::-1].sum()), x)
+        np.testing.assert_allclose(slope.tag.test_value, np.exp(X) / np.exp(X).sum())
+        np.testing.assert_allclose(jacobian(x**2, x).tag.test_value, np.diag(2 * X))
+        verify_grad(T.exp, [X], mode=symcl.Mode(linker="py"))
+
+
 def test_depth_is_no_limit():
     x = y = T.dscalar()
     for _ in range(5000):

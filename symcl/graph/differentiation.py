@@ -22,7 +22,7 @@ from symcl.graph.ops.modifiers import DisconnectedType, NullType, is_disconnecte
 from symcl.graph.ops.slicing import SumToShape
 from symcl.graph.ops.views import Extent, filled_like
 from symcl.graph.origin import located, made_by
-from symcl.graph.rewriting import conform
+from symcl.graph.rewriting import collector_paused, conform
 from symcl.graph.stabilise import stable_forms
 from symcl.graph.traversal import postorder, toposort
 from symcl.graph.types import TensorType, is_float
@@ -67,6 +67,7 @@ def dependents(outputs: Sequence[Variable], wrt: Iterable[Variable]) -> set[Vari
     return found
 
 
+@collector_paused()
 def backpropagate(
     seeds: Iterable[tuple[Variable, Variable]],
     wrt: Sequence[Variable],

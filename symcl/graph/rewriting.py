@@ -6,9 +6,11 @@ None. The nodes that it makes are rewritten in turn, so every rule must make pro
 
 from __future__ import annotations
 
+import gc
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -41,6 +43,18 @@ def rule_for(*targets: type[Op] | str) -> Callable[[RuleFunction], Rule]:
 def conform(variable: Variable, wanted: TensorType) -> Variable:
     """The variable with the dtype and broadcast pattern of the one that it stands for."""
     return rebroadcast(cast(variable, wanted.dtype), wanted.broadcastable)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Hold off the cycle collector while a graph grows. It would spend a third of the time searching live nodes."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Rewriter:

@@ -36,7 +36,7 @@ class _Source(NamedTuple):
     def moved(self, variable: Variable) -> Variable:
         """Another variable, sent through the same views and casts."""
         for move in reversed(self.moves):
-            variable = move.with_inputs([conform(variable, move.inputs[0].type), *move.inputs[1:]]).outputs[0]
+            variable = conform(move.op(conform(variable, move.inputs[0].type), *move.inputs[1:]), move.outputs[0].type)
         return variable
 
     def operand(self, name: str) -> Variable | None:

@@ -10,7 +10,7 @@ from symcl.errors import ConfigError
 from symcl.graph.branches import close_branches
 from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.ops.control import Control, IfElse, Loop, Subgraph
-from symcl.graph.rewriting import Rewriter, Rule
+from symcl.graph.rewriting import Rewriter, Rule, collector_paused
 from symcl.graph.stabilise import stabilise
 from symcl.graph.traversal import replace, toposort
 from symcl.opt.rewrites import arithmetic, folding, gemm, shapes, updates
@@ -90,6 +90,7 @@ def excluded_passes(names: str | Iterable[str]) -> frozenset[str]:
     return frozenset(chosen)
 
 
+@collector_paused()
 def simplify(outputs: list[Variable], excluding: frozenset[str], stop: Collection[Variable] = ()) -> list[Variable]:
     """Equivalent outputs of the same types, from every graph pass that is not excluded.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from symcl.errors import ShapeError
@@ -28,6 +29,11 @@ def broadcast_shape(variables: Sequence[Variable], facts: Facts, what: str) -> S
     return tuple(shape)
 
 
+@lru_cache(1024)  # most nodes of a graph share a few types
+def _result_type(dtype: str, *patterns: tuple[bool, ...]) -> TensorType:
+    return TensorType(dtype, map(all, zip(*patterns, strict=True)))
+
+
 @dataclass(frozen=True)
 class Elemwise(Primitive):
     """Applies a row of the scalar table to inputs of equal rank."""
@@ -44,7 +50,7 @@ class Elemwise(Primitive):
         if len(inputs) != self.scalar_op.arity:
             raise TypeError(f"{self.scalar_op} takes {self.scalar_op.arity} arguments, but got {len(inputs)}.")
         dtype = self.scalar_op.signature(*(x.dtype for x in inputs))[1]
-        return [TensorType(dtype, map(all, zip(*(x.broadcastable for x in inputs), strict=True)))]
+        return [_result_type(dtype, *(x.broadcastable for x in inputs))]
 
     def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
         return [broadcast_shape(node.inputs, facts, self.scalar_op.name)]
