@@ -112,6 +112,17 @@ def _maths(name: str, numpy: Callable[..., Any], c_name: str, derivative: Any, c
     _row(name, 1, _floating, numpy, call, rule, call, costly=costly)
 
 
+def _periodic(name: str, numpy: Callable[..., Any], derivative: Any) -> None:
+    """In PoCL's vector sine and its kin, one huge lane spoils the small ones, so those are computed apart."""
+    support = f"""
+$T {name}_$T($T x) {{
+    const $T limit = 0x1p22f, small = {name}(fabs(x) < limit ? x : ($T)0);
+    return all(fabs(x) < limit) ? small : fabs(x) < limit ? small : {name}(x);
+}}"""
+    call, vector = name + "({0})", name + "_{T}({0})"
+    _row(name, 1, _floating, numpy, call, lambda g, z, x: [derivative(g, z, x)], vector, support, costly=True)
+
+
 def _wrapping(operator: str) -> str:
     return "({T})(({W}){0} " + operator + " ({W}){1})"
 
@@ -226,9 +237,9 @@ _maths("log", np.log, "log", lambda g, z, x: g / x)
 _maths("log2", np.log2, "log2", lambda g, z, x: _times(g, 1 / math.log(2)) / x)
 _maths("log10", np.log10, "log10", lambda g, z, x: _times(g, 1 / math.log(10)) / x)
 _maths("log1p", np.log1p, "log1p", lambda g, z, x: g / (x + 1))
-_maths("sin", np.sin, "sin", lambda g, z, x: g * _f("cos", x))
-_maths("cos", np.cos, "cos", lambda g, z, x: -g * _f("sin", x))
-_maths("tan", np.tan, "tan", lambda g, z, x: g * (1 + z * z))
+_periodic("sin", np.sin, lambda g, z, x: g * _f("cos", x))
+_periodic("cos", np.cos, lambda g, z, x: -g * _f("sin", x))
+_periodic("tan", np.tan, lambda g, z, x: g * (1 + z * z))
 _maths("arcsin", np.arcsin, "asin", lambda g, z, x: g / _f("sqrt", 1 - x * x))
 _maths("arccos", np.arccos, "acos", lambda g, z, x: -g / _f("sqrt", 1 - x * x))
 _maths("arctan", np.arctan, "atan", lambda g, z, x: g / (1 + x * x))

@@ -112,6 +112,6 @@ class Expander:
         return tensor.reducer.finish(state)[tensor.result]
 
 
-def moved(value: Value, binding: Binding) -> Value:
-    """The value with its indices replaced."""
-    return Expander()(value, binding) if binding else value
+def moved(value: Value, binding: Binding | None) -> Value:
+    """The value with its indices replaced. With None it stays in place, and only its reads get their masks."""
+    return Expander()(value, binding) if binding or binding is None else value
