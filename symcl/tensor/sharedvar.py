@@ -46,13 +46,6 @@ class TensorSharedVariable(TensorOperators, SharedVariable):
         """Set every element to zero."""
         self.set_value(np.zeros(self.storage.shape, self.dtype))
 
-    def clone(self) -> "TensorSharedVariable":
-        """A new shared variable that starts with this one's value."""
-        twin = TensorSharedVariable(self.type, self.storage, self.name, self.device)
-        twin.strict, twin.allow_downcast = self.strict, self.allow_downcast
-        vars(twin.tag).update(vars(self.tag))
-        return twin
-
     @property
     def value(self) -> Any:
         """Refused, so that an assignment to it cannot pass for `set_value`."""

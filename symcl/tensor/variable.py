@@ -1,7 +1,7 @@
 """The classes of the variables that users hold, with their operators and methods."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -198,10 +198,11 @@ class TensorOperators(Variable):
         """The variable itself: a function runs wholly on its own device."""
         return self
 
-    def clone(self) -> Variable:
-        """A new input variable with this one's type, name and tag."""
-        twin = self.type(self.name)
-        vars(twin.tag).update(vars(self.tag))
+    def clone(self) -> Self:
+        """A new variable with this one's type, name and tags, and any value that it holds, but with no owner."""
+        twin = super().clone()
+        for name in ("_compiled", "_taken_from"):  # these describe the original
+            vars(twin).pop(name, None)
         return twin
 
     def get_parents(self) -> list[Any]:
@@ -245,10 +246,6 @@ class TensorVariable(TensorOperators):
 
 class TensorConstant(TensorOperators, Constant):
     """A symbolic array whose value is fixed."""
-
-    def clone(self) -> Variable:
-        """A new constant with the same value."""
-        return TensorConstant(self.type, self.data, self.name)
 
 
 TensorType.variable_class = TensorVariable

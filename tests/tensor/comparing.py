@@ -49,7 +49,11 @@ def compiled(cases, arrays, device=None):
 def agree(cases, *, tolerance=1e-11, dtypes=True, device=None, reference=None, **arrays):
     """Values, shapes and (unless `dtypes` is false) dtypes must be NumPy's. `reference` adds names for NumPy's side."""
     arrays = {name: np.asarray(value) for name, value in arrays.items()}
-    outputs, function = compiled(cases, arrays, device)
+    compare(cases, *compiled(cases, arrays, device), arrays, tolerance, dtypes, reference)
+
+
+def compare(cases, outputs, function, arrays, tolerance=1e-11, dtypes=True, reference=None):
+    """One call of a function from `compiled` must agree with NumPy."""
     values = iter(function(*arrays.values()))
     for line, group in zip(_lines(cases), outputs, strict=True):
         with np.errstate(all="ignore"):
@@ -65,7 +69,7 @@ def agree(cases, *, tolerance=1e-11, dtypes=True, device=None, reference=None, *
                 np.testing.assert_array_equal(value, expected, line)
 
 
-def gradients_agree(cases, *, second=False, **arrays):
+def gradients_agree(cases, *, second=False, device=None, **arrays):
     """The gradients of the cases' float results, or their own gradients, must match finite differences."""
     arrays = {name: np.asarray(value) for name, value in arrays.items()}
     floats = {name: value for name, value in arrays.items() if value.dtype.kind == "f"}
@@ -78,7 +82,8 @@ def gradients_agree(cases, *, second=False, **arrays):
             return outputs
         return symcl.grad(T.add(*(T.sin(y).sum() for y in outputs)), list(inputs), disconnected_inputs="ignore")
 
-    verify_grad(build, list(floats.values()), n_tests=1)
+    with symcl.change_flags(device=device or symcl.config.device):
+        verify_grad(build, list(floats.values()), n_tests=1)
 
 
 def value_of(*outputs):

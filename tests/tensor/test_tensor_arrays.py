@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tensor.comparing import agree, array, compiled, gradients_agree, normal, value_of
+from tensor.comparing import agree, array, compare, compiled, gradients_agree, normal, value_of
 
 import symcl.tensor as T
 
@@ -116,13 +116,17 @@ GROUPS = {
         T.permute_row_elements(v, m.argsort(), True) ~~ v[m.argsort().argsort()]
     """,
 }
-OFTEN = ("sums", "extremes", "joins", "products")
-SAMPLED = [name if name in OFTEN else pytest.param(name, marks=pytest.mark.full) for name in GROUPS]
 
 
-@pytest.mark.parametrize("group", GROUPS)
-def test_values(group):
-    agree(GROUPS[group], **ARRAYS)
+def groups(*only_in_full):
+    """Every group on the interpreter, which checks the formulas, and on the device, where compiling takes time."""
+    on_device = [pytest.param(name, None, marks=[pytest.mark.full] * (name in only_in_full)) for name in GROUPS]
+    return pytest.mark.parametrize("group, device", [(name, "numpy") for name in GROUPS] + on_device)
+
+
+@groups("counting", "covariance", "einsum", "padding")
+def test_values(group, device):
+    agree(GROUPS[group], device=device, **ARRAYS)
 
 
 @pytest.mark.full
@@ -132,15 +136,32 @@ def test_values_in_float32(group):
     agree(GROUPS[group], tolerance=2e-5, dtypes=False, **single)
 
 
-@pytest.mark.parametrize("group", SAMPLED)
-def test_gradients(group):
-    gradients_agree(GROUPS[group], **ARRAYS)
+@groups(*GROUPS.keys() - {"extremes"})
+def test_gradients(group, device):
+    gradients_agree(GROUPS[group], device=device, **ARRAYS)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("group", GROUPS)
 def test_second_derivatives(group):
-    gradients_agree(GROUPS[group], second=True, **ARRAYS)
+    gradients_agree(GROUPS[group], second=True, device="numpy", **ARRAYS)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "cases",
+    [
+        "xp.tile(m, (n, 2)), m.repeat(n, 0), xp.roll(m, n, 0), xp.pad(m, n), xp.pad(m, n, 'reflect'), xp.tril(m, n)",
+        "m[n:], m[::-2, :-n], m[n % m.shape[0]], m.diagonal(n), xp.diag(m[0], n), xp.arange(n, m.size, 3), m @ m.T",
+        "m[m > 0], xp.sort(m, 0), m.cumsum(0), m.var(1), m.argmax(0), xp.bincount(m.argmax(1)), m.ravel()[::n + 1]",
+    ],
+    ids=["growing", "parts", "data"],
+)
+def test_one_function_serves_changing_extents(cases):
+    built = compiled(cases, {"m": ARRAYS["m"], "n": ARRAYS["n"]})
+    sizes = [(3, 4, 1), (5, 2, 2), (7, 9, 3), (2, 6, 4), (9, 3, 5), (33, 17, 2), (1, 1, 0), (300, 70, 9), (4, 1, 7)]
+    for rows, columns, n in sizes:
+        compare(cases, *built, {"m": normal(rows, columns), "n": np.int64(n)})
 
 
 EMPTY = """

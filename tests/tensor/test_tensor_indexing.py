@@ -50,10 +50,10 @@ def test_writing(kind, count):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("second", [False, True])
+@pytest.mark.parametrize("second, device", [(False, None), (True, "numpy")])
 @pytest.mark.parametrize("kind", KEYS)
-def test_gradients(kind, second):
-    gradients_agree(reading(keys(kind)) + writing(keys(kind)), second=second, **ARRAYS)
+def test_gradients(kind, second, device):
+    gradients_agree(reading(keys(kind)) + writing(keys(kind)), second=second, device=device, **ARRAYS)
 
 
 def test_a_sample_of_gradients():

@@ -102,11 +102,12 @@ def test_a_refused_value_changes_nothing():
 
 def test_shared_options():
     p = shared(np.ones((1, 2), ">f4"), allow_downcast=True, broadcastable=(True, False))
+    p.eval()  # the clone must not inherit this compiled function
     twin = p.clone()
     p.set_value(np.full((1, 3), 0.1))
     assert p.type == T.frow and p.get_value().tolist() == [[np.float32(0.1)] * 3]
     twin.zero()
-    assert twin.get_value().tolist() == [[0, 0]]
+    assert twin.eval().tolist() == [[0, 0]]
     assert shared(DeviceArray.from_numpy(np.int8([4]))).get_value() == [4]
     with pytest.raises(ConfigError, match="openclP"):
         shared(1, device="graphics")
