@@ -97,6 +97,14 @@ class Flag:
 
 
 # A new flag is one row here and one in docs/flags.md.
+def _switch(value: Any) -> bool:
+    """A flag that is on or off."""
+    text = str(value).strip().lower()
+    if text not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("expected true or false.")
+    return text in ("true", "yes", "on", "1")
+
+
 FLAGS = (
     Flag("device", "auto", parse_device, "Where functions run and shared variables live."),
     Flag("floatX", "float64", _float_type, "The dtype of variables that name none."),
@@ -107,6 +115,8 @@ FLAGS = (
     Flag("warn_float64", "ignore", _choice("ignore", "warn", "raise"), "What to do when a float64 variable is made."),
     Flag("compute_test_value", "off", _choice("off", "ignore", "warn", "raise"), "Evaluate test values eagerly."),
     Flag("on_unused_input", "raise", _choice("raise", "warn", "ignore"), "What to do about an unused input."),
+    Flag("matmul_precision", "float32", _choice("float32", "tf32", "bfloat16"), "The least precision of products."),
+    Flag("vendor_kernels", True, _switch, "Whether kernels may use a vendor's own instructions."),
 )
 _FLAGS_BY_KEY = {flag.name.lower(): flag for flag in FLAGS}
 

@@ -145,7 +145,8 @@ class Block:
     def _varies(self, integer: Integer) -> bool:
         return self._lane in symbols_of(integer)
 
-    def _at(self, integer: Integer, lane: int) -> Integer:
+    def at(self, integer: Integer, lane: int) -> Integer:
+        """The integer in one lane."""
         return substitute(integer, {self._lane: lane}) if self._lane else integer
 
     def _conditions(self, members: Iterable[Integer]) -> frozenset[Integer]:
@@ -156,7 +157,7 @@ class Block:
         )
 
     def _test(self, members: frozenset[Integer], lane: int) -> str:
-        return self.indices.test(conditions(self._at(member, lane) for member in members))
+        return self.indices.test(conditions(self.at(member, lane) for member in members))
 
     def _call(self, value: Call, operands: list[Code]) -> Code:
         function, dtype = value.function, operands[-1].dtype
@@ -199,14 +200,14 @@ class Block:
             return None
         self.writer.covers(integer)
         vector, steps = register_type(dtype, self.width), ", ".join(str(lane * step) for lane in range(self.width))
-        return f"(({vector})(({register_type(dtype)}){self.indices.text(self._at(integer, 0))}) + ({vector})({steps}))"
+        return f"(({vector})(({register_type(dtype)}){self.indices.text(self.at(integer, 0))}) + ({vector})({steps}))"
 
     def _index_value(self, value: IndexValue) -> Code:
         integer = substitute(value.integer, self.binding)
         self.writer.covers(integer)
         if self._varies(integer) and value.dtype in ("int32", "int64") and (ramp := self._ramp(integer, value.dtype)):
             return self._vector(value.dtype, ramp)
-        return self._lanes(value.dtype, not self._varies(integer), lambda n: self.indices.text(self._at(integer, n)))
+        return self._lanes(value.dtype, not self._varies(integer), lambda n: self.indices.text(self.at(integer, n)))
 
     def _choose(self, value: Choose, inside: Code, outside: Code) -> Code:
         members, width = self._conditions(value.conditions), self.width
@@ -243,7 +244,7 @@ class Block:
         """Whether the lanes are neighbours in memory, aligned as a GPU needs them."""
         if self._lane is None or coefficient_of(address, self._lane) != 1:
             return False
-        parts = (self._at(address, 0), tensor.offset, *strides)
+        parts = (self.at(address, 0), tensor.offset, *strides)
         return self._packs or all(exact_quotient(part, self.width) is not None for part in parts)
 
     def _load(self, read: Read, lookups: list[Code]) -> Code:
@@ -257,7 +258,7 @@ class Block:
         def place(lane: int) -> str:
             found = zip(lookups, strides, strict=True)
             jumps = [f"(index_t){code.lane(lane)} * {self.indices.text(stride)}" for code, stride in found]
-            return " + ".join([self.indices.text(self._at(address, lane)), *jumps])
+            return " + ".join([self.indices.text(self.at(address, lane)), *jumps])
 
         def guarded(load: str, lane: int, lanes: int) -> str:
             return f"{self._test(mask, lane)} ? {load} : ({register_type(dtype, lanes)})0" if mask else load
@@ -274,11 +275,18 @@ class Block:
             dtype, together and not self._varies(address), lambda n: guarded(form.format(place(n)), n, 1)
         )
 
+    def piece(self, read: Read) -> tuple[str, str, str] | None:
+        """The buffer, the first lane's address and the mask of a read that is one aligned vector, if it is."""
+        address, mask = substitute(address_of(read), self.binding), self._conditions(read.mask)
+        if read.lookups or any(map(self._varies, mask)) or not self._is_vector_access(read.tensor, address):
+            return None
+        return self.writer.buffer(read.tensor), self.indices.text(self.at(address, 0)), self._test(mask, 0)
+
     def store(self, tensor: Tensor, address: Integer, code: Code) -> None:
         """Write a value to memory."""
         buffer, address = self.writer.buffer(tensor, writes=True), substitute(address, self.binding)
         if self._is_vector_access(tensor, address):
-            width, pointer = self.width, f"{buffer} + {self.indices.text(self._at(address, 0))}"
+            width, pointer = self.width, f"{buffer} + {self.indices.text(self.at(address, 0))}"
             vector = f"convert_uchar{width}({code.vector(width)})" if tensor.dtype == "bool" else code.vector(width)
             if tensor.dtype == "float16" or self._packs:
                 function = f"vstore_half{width}_rte" if tensor.dtype == "float16" else f"vstore{width}"
@@ -288,7 +296,7 @@ class Block:
             return
         form = f"vstore_half_rte({{1}}, {{0}}, {buffer});" if tensor.dtype == "float16" else f"{buffer}[{{0}}] = {{1}};"
         for lane in range(self.width if self._varies(address) else 1):
-            self.lines.append(form.format(self.indices.text(self._at(address, lane)), code.lane(lane)))
+            self.lines.append(form.format(self.indices.text(self.at(address, lane)), code.lane(lane)))
 
     def store_members(self, members: Iterable[Member]) -> None:
         """Compute the members, then store them, so that no store holds up a load."""

@@ -1,29 +1,40 @@
 """Picks the kind of kernel for each launch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from symcl.codegen.cpu_products import cpu_product_kernels
-from symcl.codegen.gpu_products import choose_tiling, gpu_product_kernels
 from symcl.codegen.kernel import Kernel
 from symcl.codegen.maps import map_kernel, routine_kernel
 from symcl.codegen.products import ProductWriter
 from symcl.codegen.reductions import reduction_kernels
+from symcl.codegen.schedules import Schedule, ranked_schedules
 from symcl.opt.groups import Group
 from symcl.opt.tensors import Product, Setting
 
+Chooser: TypeAlias = Callable[[ProductWriter, list[Schedule]], Schedule]
 
-def _kernels(groups: Sequence[Group], setting: Setting) -> list[Kernel]:
+
+def scheduled_kernels(group: Group, setting: Setting, schedule: Schedule) -> list[Kernel]:
+    """The kernels of a product on a GPU."""
+    hooks = ProductWriter(group, setting)
+    hooks.cut_depth(schedule.parts)
+    return schedule.tiling.kernels(hooks)
+
+
+def _kernels(groups: Sequence[Group], setting: Setting, choose: Chooser | None) -> list[Kernel]:
     group = groups[0]
     if isinstance(group.anchor, Product):
         hooks = ProductWriter(group, setting)
-        return (
-            cpu_product_kernels(hooks) if setting.target.is_cpu else gpu_product_kernels(hooks, *choose_tiling(hooks))
-        )
+        if setting.target.is_cpu:
+            return cpu_product_kernels(hooks)
+        ranked = ranked_schedules(hooks)
+        return scheduled_kernels(group, setting, choose(hooks, ranked) if choose else ranked[0])
     if group.anchor:
         return [routine_kernel(group, setting)]
     return reduction_kernels(group, setting) if group.reduces else [map_kernel(groups, setting)]
 
 
-def generate(launches: Sequence[Sequence[Group]], setting: Setting) -> list[Kernel]:
-    """The kernels for the launches, in order."""
-    return [kernel for groups in launches for kernel in _kernels(groups, setting)]
+def generate(launches: Sequence[Sequence[Group]], setting: Setting, choose: Chooser | None = None) -> list[Kernel]:
+    """The kernels for the launches, in order. `choose` may overrule the ranking of a product's schedules."""
+    return [kernel for groups in launches for kernel in _kernels(groups, setting, choose)]

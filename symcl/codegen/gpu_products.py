@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from symcl.codegen.block import Block, Code, lane_index
 from symcl.codegen.kernel import Kernel, register_type
 from symcl.codegen.products import ProductWriter
@@ -47,9 +45,30 @@ class Tiling:
         within = (tiles + exchange) * itemsize <= target.local_memory and self.items <= target.max_group_size
         return within and self.item_rows * self.item_columns * itemsize <= 256
 
+    def kernels(self, hooks: ProductWriter) -> list[Kernel]:
+        """The kernels of a product with its epilogue."""
+        dtype, steps = hooks.product.dtype, ceiling_divide(hooks.depth, self.depth)
+        width = _PIECE if exact_quotient(hooks.columns, _PIECE) is not None else 1
+        sums = Code(dtype, tuple(f"sums[i][j + {lane}]" for lane in range(width)))
+        row, column = index("row", hooks.rows), index("column", hooks.columns // width) * width
+        # With this many registers each, two of the largest work-groups fit a compute unit.
+        options = ("-cl-nv-maxrregcount=128",) if hooks.setting.target.nvidia_capability else ()
+        return hooks.tiled_kernels(
+            "product",
+            self,
+            options,
+            type=register_type(dtype),
+            operands=[_loads(hooks, self, is_left, steps) for is_left in (True, False)],
+            epilogue=hooks.epilogue(index("batch", hooks.batches), row, column, sums, width),
+            width=width,
+        )
+
 
 TILINGS = (
     Tiling(128, 128, 8, 8, 8, 1, 1.0),
+    Tiling(128, 128, 16, 8, 8, 1, 0.99),
+    Tiling(256, 64, 8, 8, 8, 1, 0.89),
+    Tiling(128, 64, 16, 8, 8, 1, 0.89),
     Tiling(128, 64, 8, 8, 8, 1, 0.9),
     Tiling(64, 128, 8, 8, 8, 1, 0.9),
     Tiling(64, 64, 16, 8, 4, 1, 0.7),
@@ -59,28 +78,6 @@ TILINGS = (
     Tiling(16, 16, 8, 4, 4, 1, 0.1),
     Tiling(4, 4, 4, 4, 4, 1, 0.01),
 )
-_LAUNCH_COST = 600_000  # multiply-adds that a compute unit does in the time of one more launch
-_ITEMS_TO_FILL = 256  # work-items that keep a compute unit near its best speed
-
-
-def _cost(tiling: Tiling, parts: int, sizes: tuple[int, ...], target: Target) -> float:
-    """The time of the busiest compute unit, in multiply-adds."""
-    batches, rows, columns, depth = sizes
-    groups = batches * -(-rows // tiling.rows) * -(-columns // tiling.columns) * parts
-    turns = -(-groups // target.compute_units)
-    steps = -(-depth // (tiling.depth * parts)) + 2
-    busy = min(1.0, 0.25 + 0.75 * turns * tiling.items / (2 * _ITEMS_TO_FILL))
-    time = turns * tiling.rows * tiling.columns * tiling.depth * steps / (tiling.efficiency * busy)
-    return time + (parts > 1) * (_LAUNCH_COST + 80 * parts * batches * rows * columns / target.compute_units)
-
-
-def choose_tiling(hooks: ProductWriter) -> tuple[Tiling, int]:
-    """The tiling and the number of parts of the depth that should be fastest."""
-    target, sizes, itemsize = hooks.setting.target, hooks.estimates(), np.dtype(hooks.product.dtype).itemsize
-    cuts = [parts for parts in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256) if sizes[3] >= 256 * parts]
-    cuts = cuts if sizes[3] >= 2048 else [1]
-    candidates = [(tiling, parts) for tiling in TILINGS if tiling.fits(target, itemsize) for parts in cuts]
-    return min(candidates, key=lambda candidate: _cost(*candidate, sizes, target))
 
 
 def _loads(hooks: ProductWriter, tiling: Tiling, is_left: bool, steps: Integer) -> dict[str, Any]:
@@ -103,35 +100,3 @@ def _loads(hooks: ProductWriter, tiling: Tiling, is_left: bool, steps: Integer) 
         where = {"line": hooks.indices.text(line), "depth": hooks.indices.text(depth)}
         fetches.append({"code": block.take(), "vector": code.vector(_PIECE), **where})
     return {"name": name, "lines": lines, "along_depth": along_depth, "pieces": pieces, "fetches": fetches}
-
-
-def gpu_product_kernels(hooks: ProductWriter, tiling: Tiling, parts: int) -> list[Kernel]:
-    """The kernels of a product with its epilogue."""
-    hooks.cut_depth(parts)
-    dtype, text = hooks.product.dtype, hooks.indices.text
-    steps = ceiling_divide(hooks.depth, tiling.depth)
-    row_tiles, column_tiles = ceiling_divide(hooks.rows, tiling.rows), ceiling_divide(hooks.columns, tiling.columns)
-    width = _PIECE if exact_quotient(hooks.columns, _PIECE) is not None else 1
-    sums = Code(dtype, tuple(f"sums[i][j + {lane}]" for lane in range(width)))
-    row, column = index("row", hooks.rows), index("column", hooks.columns // width) * width
-    kernel = hooks.writer.finish(
-        "product",
-        [hooks.group],
-        row_tiles * column_tiles * hooks.batches * parts,
-        tiling.items,
-        tiling=tiling,
-        type=register_type(dtype),
-        operands=[_loads(hooks, tiling, is_left, steps) for is_left in (True, False)],
-        epilogue=hooks.epilogue(index("batch", hooks.batches), row, column, sums, width),
-        width=width,
-        rows=text(hooks.rows),
-        columns=text(hooks.columns),
-        row_tiles=text(row_tiles),
-        column_tiles=text(column_tiles),
-        batches=text(hooks.batches),
-        steps=text(steps),
-        part_steps=text(ceiling_divide(steps, parts)),
-    )
-    if hooks.setting.target.nvidia_capability:
-        kernel.options = ("-cl-nv-maxrregcount=128",)  # two of the largest work-groups then fit a compute unit
-    return hooks.kernels(kernel)

@@ -1,12 +1,13 @@
 """What all matrix-product kernels share: operands by row, column and depth, the epilogue, and cutting the depth."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from symcl.codegen.block import Block, Code, lane_index
 from symcl.codegen.indices import Indices
 from symcl.codegen.kernel import Kernel, KernelWriter
 from symcl.codegen.reductions import partial_results, reduction_kernels
-from symcl.graph.integers import Integer, Symbol, product, unflatten
+from symcl.graph.integers import Integer, Symbol, ceiling_divide, product, unflatten
 from symcl.opt.expansion import bind, moved
 from symcl.opt.groups import Group, Member
 from symcl.opt.layout import stride_estimate
@@ -83,6 +84,18 @@ class ProductWriter:
         block.results[self._members[0].tensor] = sums
         block.store_members(member for member in self._members if member.tensor in self._stored)
         return block.take()
+
+    def tiled_kernels(self, template: str, tiling: Any, options: tuple[str, ...], **context: Any) -> list[Kernel]:
+        """The kernels for a template in which each work-group takes one tile of the results."""
+        steps, text = ceiling_divide(self.depth, tiling.depth), self.indices.text
+        row_tiles, column_tiles = ceiling_divide(self.rows, tiling.rows), ceiling_divide(self.columns, tiling.columns)
+        sizes = {"rows": self.rows, "columns": self.columns, "batches": self.batches, "steps": steps}
+        sizes |= {"row_tiles": row_tiles, "column_tiles": column_tiles, "part_steps": ceiling_divide(steps, self.parts)}
+        context |= {name: text(size) for name, size in sizes.items()}
+        work_groups = row_tiles * column_tiles * self.batches * self.parts
+        kernel = self.writer.finish(template, [self.group], work_groups, tiling.items, tiling=tiling, **context)
+        kernel.options = options
+        return self.kernels(kernel)
 
     def kernels(self, first: Kernel) -> list[Kernel]:
         """The product's kernel, and the one that adds up its parts."""

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+# NVIDIA's driver compiles for sm_90, which lacks wgmma. With this build option, which is ours, the lines that a kernel
+# marks //SM90A are uncommented in the driver's PTX, which is then built again for sm_90a.
+RETARGET_OPTION = "-symcl-target=sm_90a"
+
 
 @dataclass(frozen=True)
 class Target:
@@ -16,3 +20,10 @@ class Target:
     float64: bool = True
     vector_bytes: int = 16  # a CPU's SIMD register, or a GPU's widest load
     nvidia_capability: tuple[int, int] | None = None
+    matrix_atom: str = ""  # the matrix instructions that passed their check on the device, if any may be used
+    matmul_precision: str = "float32"
+
+    @property
+    def copies_operands(self) -> bool:
+        """Whether the matrix instructions take both operands from local memory, in the format that they are stored in."""
+        return self.matrix_atom in ("wgmma", "stand_in")

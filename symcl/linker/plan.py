@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symcl.codegen.generate import generate
+from symcl.codegen.generate import Chooser, generate
 from symcl.codegen.kernel import Status, program_source, register_dtype
 from symcl.graph.core import Array, Variable
 from symcl.graph.integers import Integer, substitute, symbols_of
@@ -30,9 +30,9 @@ class Plan:
     `accepts` and `bind` fit it to a call's sizes; `run` then makes the call. It is for one thread at a time.
     """
 
-    def __init__(self, specialisation: Specialisation, device: OpenCLDevice) -> None:
+    def __init__(self, specialisation: Specialisation, device: OpenCLDevice, choose: Chooser | None = None) -> None:
         self.device, self._cl = device, driver.pyopencl()
-        self.kernels = generate(specialisation.launches, specialisation.setting)
+        self.kernels = generate(specialisation.launches, specialisation.setting, choose)
         self.checks = specialisation.checks
         self._derived, self._guards_hold = specialisation.derived, tester(specialisation.guards)
         self._unproven: list[tuple[Program, list[int]]] = []  # programs that have not run yet, and their launches

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from symcl.codegen.kernel import Kernel
+from symcl.configuration import config
 from symcl.errors import DeviceError
 from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.evaluation import evaluate_node
@@ -92,7 +93,7 @@ class CompiledProgram:
                     f"{variable} is float64, which {device} does not have. Set SYMCL_FLAGS=floatX=float32 and give "
                     "shared variables float32 values, or choose another device: `symcl devices` lists them."
                 )
-        self._session = Session(device, excluding, {})
+        self._session = Session(device, excluding, {}, config.matmul_precision, config.vendor_kernels)
         self.graph = GraphRunner(Subgraph(tuple(inputs), tuple(outputs)), self._session, set(inputs))
         self._demoted = [(n, x) for n, x in enumerate(outputs) if x.dtype == "float64" and not device.target.float64]
         self._lock = threading.RLock()

@@ -13,6 +13,7 @@ from typing import Any
 
 from symcl.configuration import config
 from symcl.errors import BuildError, DeviceError
+from symcl.graph.target import RETARGET_OPTION
 from symcl.linker import driver, health
 from symcl.linker.cache import disk_cache
 from symcl.linker.driver import DeviceInfo
@@ -72,6 +73,10 @@ class Program:
                 raise DeviceError(f"A kernel did not run. {error}\n{save_source(self.source)}") from None
 
 
+def _for_driver(flags: str) -> bytes:
+    return flags.replace(RETARGET_OPTION, "").encode()
+
+
 class ProgramBuilder:
     """The programs of one device."""
 
@@ -114,7 +119,7 @@ class ProgramBuilder:
             return None
         try:
             handle = self._cl._cl._Program(self._context, [self.info.handle], [binary])
-            handle._build(flags.encode(), [self.info.handle])
+            handle._build(_for_driver(flags), [self.info.handle])
         except self._cl.Error as error:
             _logger.info("%s refused the cached program %.12s: %s", self.info.name, key, error)
             return None
@@ -126,7 +131,12 @@ class ProgramBuilder:
         handle = None
         try:
             handle = cl._cl._Program(self._context, source)
-            handle._build(flags.encode(), [info.handle])
+            handle._build(_for_driver(flags), [info.handle])
+            if RETARGET_OPTION in flags:
+                ptx = bytes(handle.get_info(cl.program_info.BINARIES)[0])
+                ptx = ptx.replace(b"//SM90A ", b"").replace(b".target sm_90", b".target sm_90a")
+                handle = cl._cl._Program(self._context, [info.handle], [ptx])
+                handle._build(_for_driver(flags), [info.handle])
         except cl.Error as error:
             log = ""
             with contextlib.suppress(cl.Error, UnicodeDecodeError):

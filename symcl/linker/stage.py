@@ -2,19 +2,23 @@
 
 import warnings
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from symcl.codegen.generate import Chooser
 from symcl.errors import SymclWarning
 from symcl.graph.core import Variable
 from symcl.graph.integers import Expression, Integer, symbol_of, unknown
+from symcl.graph.ops.products import Contraction, Convolution
 from symcl.graph.origin import located
+from symcl.graph.target import Target
 from symcl.graph.types import INTEGER_DTYPES
 from symcl.linker.array import DeviceArray
+from symcl.linker.atom_check import working_atom
 from symcl.linker.opencl import OpenCLDevice
 from symcl.linker.plan import Plan
 from symcl.linker.sizes import SizeHistory, match
@@ -32,7 +36,18 @@ class Session:
     device: OpenCLDevice
     excluding: frozenset[str]
     unchecked: dict[Plan, None]  # plans whose index checks have run and not been read
+    precision: str = "float32"
+    vendor_kernels: bool = False
+    choose: Chooser | None = None
     warned: bool = False
+
+    def target(self, stage: Stage) -> Target:
+        """The device's limits, with the matrix instructions that the stage's products may use."""
+        target = self.device.target
+        if not (self.vendor_kernels and any(isinstance(node.op, Contraction | Convolution) for node in stage.nodes)):
+            return target
+        atom = target.matrix_atom or working_atom(self.device, self.precision)
+        return replace(target, matrix_atom=atom, matmul_precision=self.precision)
 
     def raise_failed_checks(self) -> None:
         """Call this before anything that the device computed is used on the host."""
@@ -133,12 +148,12 @@ class StageRunner:
             passed,
             self._arguments,
         )
-        specialisation = specialise(self.stage, request, session.device.target, session.excluding, self._rows)
+        specialisation = specialise(self.stage, request, session.target(self.stage), session.excluding, self._rows)
         if specialisation.demoted and not session.warned:
             session.warned = True
             message = f"{session.device} has no float64, so float64 that comes from promotion is computed in float32."
             warnings.warn(located(message, specialisation.demoted.origin), SymclWarning, stacklevel=2)
-        return Plan(specialisation, session.device)
+        return Plan(specialisation, session.device, session.choose)
 
 
 def _is_integer(variable: Variable) -> bool:

@@ -12,7 +12,7 @@ from symcl.graph.core import Apply
 from symcl.graph.integers import Integer, Shape, ceiling_divide
 from symcl.graph.ops.products import Convolution
 from symcl.opt.lowering.context import Lowering, define, lowers, read, reshaped
-from symcl.opt.lowering.products import Problem, arranged, contract
+from symcl.opt.lowering.products import Problem, arranged, contract, in_product_format, wants_depth_innermost
 from symcl.opt.tensors import Tensor
 from symcl.opt.values import Value, choose, literal, within
 
@@ -27,6 +27,7 @@ class _Geometry:
     output: Shape
     before: tuple[Integer, ...]
     tiled: bool
+    dtype: str
 
     @property
     def rank(self) -> int:
@@ -90,6 +91,8 @@ def _padded_image(lowering: Lowering, geometry: _Geometry, image: Tensor) -> _Pa
 def _arranged_filters(lowering: Lowering, geometry: _Geometry, filters: Tensor) -> Tensor:
     if not geometry.tiled:
         return arranged(lowering, filters, (1, *geometry.spatial(), 0))
+    if geometry.op.result == "image" and wants_depth_innermost(lowering, filters):
+        return arranged(lowering, filters, (1, *geometry.spatial(), 0))
     # A CPU packs them into panels anyway.
     return filters if lowering.target.is_cpu else arranged(lowering, filters, (0, *geometry.spatial(), 1))
 
@@ -107,7 +110,7 @@ def _output(lowering: Lowering, geometry: _Geometry, image: Tensor, filters: Ten
         columns=(2,),
         order=(0, *geometry.spatial(3), 1, 2),
     )
-    return reshaped(contract(lowering, problem, image.dtype, geometry.tiled, is_window=True), geometry.output)
+    return reshaped(contract(lowering, problem, geometry.dtype, geometry.tiled, is_window=True), geometry.output)
 
 
 def _filters(lowering: Lowering, geometry: _Geometry, image: Tensor, gradient: Tensor) -> Tensor:
@@ -124,11 +127,12 @@ def _filters(lowering: Lowering, geometry: _Geometry, image: Tensor, gradient: T
     depth, taps = (geometry.output[0], *geometry.output[2:]), (*geometry.spatial(3), 2)
     if not geometry.tiled:
         problem = Problem(shape, depth, windows, errors, (0,), taps, (1,), (*taps, 0, 1))
-    elif lowering.target.is_cpu:  # it packs the right operand, which therefore must not be the windows
+    elif lowering.target.is_cpu or lowering.target.matrix_atom:
+        # A CPU packs the right operand, which thus must not be the windows. Matrix instructions want many rows.
         problem = Problem(shape, depth, windows, errors, (0,), taps, (1,), (0, *taps, 1))
     else:
         problem = Problem(shape, depth, errors, windows, (0,), (1,), taps, (0, 1, *taps))
-    return reshaped(contract(lowering, problem, image.dtype, geometry.tiled), geometry.filters)
+    return reshaped(contract(lowering, problem, geometry.dtype, geometry.tiled), geometry.filters)
 
 
 @dataclass(frozen=True)
@@ -195,7 +199,7 @@ def _image_phases(
         columns=(*phases, 2),
         order=(0, *blocks, *phases, 1, 2),
     )
-    return contract(lowering, problem, w.dtype, geometry.tiled, is_window=True)
+    return contract(lowering, problem, geometry.dtype, geometry.tiled, is_window=True)
 
 
 def _image(lowering: Lowering, geometry: _Geometry, filters: Tensor, gradient: Tensor) -> Tensor:
@@ -204,7 +208,7 @@ def _image(lowering: Lowering, geometry: _Geometry, filters: Tensor, gradient: T
     parts = [(sets, _image_phases(lowering, geometry, w, gradient, sets)) for sets in combinations]
 
     def body(sample: Integer, channel: Integer, *position: Integer) -> Value:
-        result: Value = literal(0, parts[0][1].dtype if parts else w.dtype)
+        result: Value = literal(0, parts[0][1].dtype if parts else geometry.dtype)
         for sets, part in parts:
             padded = [i + before for i, before in zip(position, geometry.before, strict=True)]
             blocks = [i // s.stride - s.first_block for i, s in zip(padded, sets, strict=True)]
@@ -226,5 +230,7 @@ def _convolution(lowering: Lowering, op: Convolution, node: Apply, shape: Shape)
     before = tuple(pair[0] for pair in op.padding(node, lowering.facts))
     is_depthwise = op.groups > 1 and shapes["filters"][1] == 1
     tiled = not is_depthwise and "convolution" not in lowering.setting.excluding
-    geometry = _Geometry(op, shapes["image"], shapes["filters"], shapes["output"], before, tiled)
+    geometry = _Geometry(op, shapes["image"], shapes["filters"], shapes["output"], before, tiled, a.dtype)
+    if tiled:
+        a, b = in_product_format(lowering, a), in_product_format(lowering, b)
     return {"output": _output, "filters": _filters, "image": _image}[op.result](lowering, geometry, a, b)

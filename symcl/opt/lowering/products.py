@@ -8,14 +8,27 @@ import numpy as np
 from symcl.graph.core import Apply
 from symcl.graph.integers import Integer, Shape, ceiling_divide, product, unflatten
 from symcl.graph.ops.products import Contraction
+from symcl.graph.scalars import ScalarFunction
 from symcl.graph.types import is_float
 from symcl.opt.lowering.context import Lowering, define, lowers, read, widened
 from symcl.opt.lowering.reductions import reduction
 from symcl.opt.reducers import Fold
 from symcl.opt.tensors import Product, Tensor, axes_of, depth_axes, panel_axes
-from symcl.opt.values import ALWAYS, Read, Value, call, choose, convert
+from symcl.opt.values import ALWAYS, Read, Value, apply, call, choose, convert
 
 Operand = Callable[[Sequence[Integer], Sequence[Integer]], Value]  # of the result's position and the depth position
+
+_REUSE_THAT_PAYS_FOR_A_COPY = 1024
+
+
+def _device_only(name: str, dtype: str, code: str) -> ScalarFunction:
+    return ScalarFunction(name, 1, lambda operand: ((operand,), dtype), np.asarray, code)
+
+
+_TO_BFLOAT16 = _device_only(
+    "to_bfloat16", "uint16", "{0} != {0} ? 0x7fc0 : (as_uint({0}) + 0x7fff + (as_uint({0}) >> 16 & 1)) >> 16"
+)
+_FROM_BFLOAT16 = _device_only("from_bfloat16", "float32", "as_float((uint){0} << 16)")
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,27 @@ def arranged(lowering: Lowering, x: Tensor, order: Sequence[int]) -> Tensor:
     return lowering.shared[key]
 
 
+def in_product_format(lowering: Lowering, x: Tensor) -> Tensor:
+    """The operand as the matrix instructions take it. bfloat16 is kept as its bits."""
+    target = lowering.target
+    if not (target.copies_operands and target.matmul_precision == "bfloat16" and x.dtype == "float32"):
+        return x
+    key = (in_product_format, read(x, x.axes), x.shape)
+    if key not in lowering.shared:
+        lowering.shared[key] = define(x.shape, lambda *i: apply(_TO_BFLOAT16, "uint16", [read(x, i)]))
+    return lowering.shared[key]
+
+
+def wants_depth_innermost(lowering: Lowering, x: Tensor) -> bool:
+    """Whether the operand could be copied straight to the matrix instructions if it ran along the depth."""
+    return lowering.target.copies_operands and lowering.target.matmul_precision == "tf32" and x.dtype == "float32"
+
+
+def _decoded(value: Value, dtype: str) -> Value:
+    is_bits = value.dtype == "uint16" and is_float(dtype)
+    return apply(_FROM_BFLOAT16, dtype, [value]) if is_bits else convert(value, dtype)
+
+
 def is_tiled(dtype: str, rows: Integer, columns: Integer, depth: Integer) -> bool:
     """Whether operands are reused enough for tiles to pay. Otherwise memory sets the speed, as for any reduction."""
     return is_float(dtype) and rows != 1 and columns != 1 and depth not in (0, 1)
@@ -52,15 +86,15 @@ def contract(lowering: Lowering, problem: Problem, dtype: str, tiled: bool = Tru
     if not (tiled and is_tiled(dtype, rows, columns, product(depth))):
 
         def term(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
-            return call("mul", convert(problem.left(i, k), dtype), convert(problem.right(i, k), dtype))
+            return call("mul", _decoded(problem.left(i, k), dtype), _decoded(problem.right(i, k), dtype))
 
         result = reduction(shape, depth, term, Fold(dtype, "add"), is_window=is_window)
         result.order = problem.order
         return result
     i, k = axes_of(shape), depth_axes(depth)
-    right = _in_panels(lowering, problem, dtype) if lowering.target.is_cpu else problem.right(i, k)
+    right = _in_panels(lowering, problem, dtype) if lowering.target.is_cpu else _decoded(problem.right(i, k), dtype)
     roles = (problem.batch, problem.rows, problem.columns)
-    return Product(shape, dtype, depth, problem.left(i, k), right, *roles, order=problem.order)
+    return Product(shape, dtype, depth, _decoded(problem.left(i, k), dtype), right, *roles, order=problem.order)
 
 
 def _in_panels(lowering: Lowering, problem: Problem, dtype: str) -> Value:
@@ -100,11 +134,23 @@ def _contraction(lowering: Lowering, op: Contraction, node: Apply, shape: Shape)
     )
     depth = tuple(extents[label] for label in summed)
     height, width = (product(shape[axis] for axis in axes) for axes in (rows, columns))
-    if lowering.target.is_cpu and is_tiled(a.dtype, height, width, product(depth)):
-        a = arranged(lowering, a, sorted(range(len(left)), key=lambda axis: left[axis] in summed))
+    dtype = a.dtype
+
+    def along_depth(x: Tensor, labels: Sequence[int]) -> Tensor:
+        places = [summed.index(label) if label in summed else -1 for label in labels]
+        return arranged(lowering, x, sorted(range(len(labels)), key=places.__getitem__))
+
+    if is_tiled(dtype, height, width, product(depth)):
+        reuse = min(lowering.estimate(height), lowering.estimate(width))
+        if lowering.target.is_cpu:
+            a = along_depth(a, left)
+        elif reuse >= _REUSE_THAT_PAYS_FOR_A_COPY and wants_depth_innermost(lowering, a):
+            a, b = along_depth(a, left), along_depth(b, right)
+        elif reuse >= _REUSE_THAT_PAYS_FOR_A_COPY // 4:
+            a, b = in_product_format(lowering, a), in_product_format(lowering, b)
 
     def operand(x: Tensor, labels: Sequence[int]) -> Operand:
         return lambda i, k: read(x, [k[summed.index(n)] if n in summed else i[op.result.index(n)] for n in labels])
 
     problem = Problem(shape, depth, operand(a, left), operand(b, right), batch, rows, columns, tuple(range(len(shape))))
-    return contract(lowering, problem, a.dtype)
+    return contract(lowering, problem, dtype)

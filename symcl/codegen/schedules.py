@@ -1,0 +1,106 @@
+"""Lists the ways to run a product on a GPU, ranked by a model of their times."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from symcl.codegen.atoms import ATOMS, TEAM_ROWS, Atom
+from symcl.codegen.copied_products import FORMATS, CopiedTiling
+from symcl.codegen.fragment_products import FragmentTiling
+from symcl.codegen.gpu_products import TILINGS, Tiling
+from symcl.codegen.products import ProductWriter
+from symcl.graph.target import Target
+from symcl.opt.values import reads
+
+_PARTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 22, 26, 32, 44, 52, 64, 88, 104, 128, 176, 256)
+_LEAST_DEPTH_TO_CUT = 2048  # below it a second launch rarely pays, and a small layer stays one kernel
+_LEAST_DEPTH_TO_SPLIT = 64  # below it a float32 loop is so accurate that three TF32 products would not match it
+_LAUNCH_CLOCKS = 6000
+_FMA_SPEED = 88  # multiply-adds for each clock of a compute unit, with the best portable tiling
+_REGISTERS = 65536  # in a compute unit
+
+
+class Schedule(NamedTuple):
+    """A tiling, and the number of parts that the depth is cut into."""
+
+    tiling: Tiling | FragmentTiling | CopiedTiling
+    parts: int
+
+
+class _Pace(NamedTuple):
+    """A tiling's costs in clocks of a compute unit."""
+
+    step: float  # what one step of one work-group takes from the unit
+    latency: float  # the least time for a step, however idle the unit is
+    overhead: float  # filling the pipeline and storing the results
+    resident: int  # work-groups that a unit runs at once
+
+
+def _pace(tiling: Tiling | FragmentTiling | CopiedTiling) -> _Pace:
+    work = tiling.rows * tiling.columns * tiling.depth
+    if isinstance(tiling, Tiling):
+        step = work / (_FMA_SPEED * tiling.efficiency)
+        return _Pace(step, 500 + step * 0.8, 2000, max(512 // tiling.items, 1))
+    room = (tiling.atom.local_memory or 65536) // tiling.local_memory
+    if isinstance(tiling, CopiedTiling):
+        step = max(tiling.rows * tiling.columns * 32 / tiling.atom.speed * 1.15, (tiling.rows + tiling.columns) * 3.4)
+        return _Pace(
+            step,
+            400,
+            2500 + 12 * tiling.columns,
+            max(min(room, _REGISTERS // (tiling.items * (tiling.columns // 2 + 56))), 1),
+        )
+    products = (3 if tiling.splits else 1) * TEAM_ROWS * tiling.columns * tiling.depth / tiling.atom.speed
+    moving = 130 + tiling.columns / tiling.teams * (2.5 if tiling.splits else 1.5)
+    registers = 100 + tiling.columns // (1 if tiling.splits else 2)
+    step = tiling.teams * max(products * 1.15, products * 0.5 + moving)
+    return _Pace(
+        step, max(products + 2.5 * moving, 900), 4000, max(min(room, _REGISTERS // (tiling.items * registers)), 1)
+    )
+
+
+def _clocks(schedule: Schedule, sizes: tuple[int, ...], target: Target) -> float:
+    (tiling, parts), (batches, rows, columns, depth), pace = schedule, sizes, _pace(schedule.tiling)
+    groups = batches * -(-rows // tiling.rows) * -(-columns // tiling.columns) * parts
+    steps = -(-depth // (tiling.depth * parts))
+    full, rest = divmod(-(-groups // target.compute_units), pace.resident)
+
+    def wave(together: int) -> float:
+        return steps * max(together * pace.step, pace.latency) + pace.overhead if together else 0
+
+    adding = _LAUNCH_CLOCKS + 0.6 * parts * batches * rows * columns / target.compute_units
+    return full * wave(pace.resident) + wave(rest) + (parts > 1) * adding
+
+
+def _atom_tilings(hooks: ProductWriter, atom: Atom) -> Iterator[FragmentTiling | CopiedTiling]:
+    target, stored = hooks.setting.target, {read.dtype for read in reads(hooks.product.bodies)}
+    splits = target.matmul_precision == "float32" and stored != {"float16"}
+    if splits and not (atom.splits_float32(target) and hooks.estimates()[3] >= _LEAST_DEPTH_TO_SPLIT):
+        return
+    for teams, columns in ((2, 128), (3, 64), (2, 64), (1, 128), (1, 64), (2, 32), (1, 32)):
+        yield FragmentTiling(atom, teams, columns, splits)
+    if target.copies_operands and not splits and len(stored) == 1 and stored <= set(FORMATS):
+        shapes = ((2, 256, 4), (2, 128, 3), (2, 64, 4), (1, 64, 4), (1, 64, 2))
+        tilings = [CopiedTiling(atom, *shape, dtype) for shape in shapes for dtype in stored]
+        trial = ProductWriter(hooks.group, hooks.setting)
+        if tilings[-1].copies(trial, True) and tilings[-1].copies(trial, False):
+            yield from tilings
+
+
+def ranked_schedules(hooks: ProductWriter) -> list[Schedule]:
+    """Each tiling that the device can run, with its best number of parts; the fastest first."""
+    target, sizes, itemsize = hooks.setting.target, hooks.estimates(), np.dtype(hooks.product.dtype).itemsize
+    tilings: list[Tiling | FragmentTiling | CopiedTiling] = [t for t in TILINGS if t.fits(target, itemsize)]
+    if target.matrix_atom and hooks.product.dtype == "float32":
+        atom = ATOMS[target.matrix_atom]
+        room = atom.local_memory or target.local_memory
+        tilings += [
+            t for t in _atom_tilings(hooks, atom) if t.local_memory <= room and t.items <= target.max_group_size
+        ]
+    cuts = [parts for parts in _PARTS if parts == 1 or sizes[3] >= max(128 * parts, _LEAST_DEPTH_TO_CUT)]
+
+    def clocks(schedule: Schedule) -> float:
+        return _clocks(schedule, sizes, target)
+
+    return sorted((min((Schedule(tiling, parts) for parts in cuts), key=clocks) for tiling in tilings), key=clocks)

@@ -1,0 +1,61 @@
+"""Tries a device's matrix instructions before any result depends on them."""
+
+import warnings
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from symcl.codegen.atoms import Atom, atoms_for
+from symcl.codegen.copied_products import CopiedTiling
+from symcl.codegen.fragment_products import FragmentTiling
+from symcl.codegen.products import ProductWriter
+from symcl.codegen.schedules import Schedule
+from symcl.errors import DeviceError, SymclWarning
+from symcl.graph.eager import without_test_values
+from symcl.graph.ops.products import Contraction
+from symcl.graph.types import TensorType
+from symcl.linker.opencl import OpenCLDevice
+from symcl.linker.plan import Plan
+from symcl.opt.specialise import Request, specialise
+from symcl.opt.stages import Stage
+
+
+def _hungriest(kind: type, hooks: ProductWriter, schedules: list[Schedule]) -> Schedule:
+    """The tiling that asks for the most local memory, which can be more than the driver admits to."""
+    tilings = [s.tiling for s in schedules if isinstance(s.tiling, FragmentTiling | CopiedTiling)]
+    return Schedule(max((t for t in tilings if isinstance(t, kind)), key=lambda t: t.local_memory), 1)
+
+
+def _multiplies_exactly(device: OpenCLDevice, atom: Atom, kind: type, precision: str) -> bool:
+    """Small integers are exact in every format, so any difference is a fault."""
+    a, b = np.random.default_rng(0).integers(-8, 9, (2, 260, 352)).astype("float32")
+    with without_test_values():
+        inputs = [TensorType("float32", [False, False])() for _ in range(2)]
+        node = Contraction((0, 2), (1, 2), (0, 1)).make_node(*inputs)
+    target = replace(device.target, matrix_atom=atom.name, matmul_precision=precision)
+    request = Request([a.shape, b.shape], {}, {}, {}, (), ())
+    specialisation = specialise(Stage([node], inputs, node.outputs, set()), request, target, frozenset())
+    plan = Plan(specialisation, device, partial(_hungriest, kind))
+    plan.bind({}, {})
+    return np.array_equal(plan.run([a, b])[0].get(), a @ b.T)
+
+
+@cache
+def working_atom(device: OpenCLDevice, precision: str) -> str:
+    """The name of the best matrix instructions that give right results on the device, or ""."""
+    for atom in atoms_for(device.target):
+        trials = [(FragmentTiling, precision)]
+        if replace(device.target, matrix_atom=atom.name).copies_operands:
+            trials.append((CopiedTiling, "tf32" if precision == "float32" else precision))
+        if precision == "float32" and not atom.splits_float32(device.target):
+            trials[0] = FragmentTiling, "tf32"  # float16 tensors can still use them
+        try:
+            if all(_multiplies_exactly(device, atom, *trial) for trial in trials):
+                return atom.name
+            reason = "they gave a wrong result"
+        except DeviceError as error:
+            reason = str(error).splitlines()[0]
+        message = f"The {atom.name} instructions of {device} are not used, so products will be slower: {reason}"
+        warnings.warn(message, SymclWarning, stacklevel=2)
+    return ""
