@@ -102,6 +102,15 @@ def test_loops_without_recurrence_vanish(model):
     assert not loops(rewritten([models.symbolic_cost(model)[1]]))
 
 
+def test_the_gradient_of_a_plain_recurrence_ends_its_step_with_elementwise_work():
+    x, h0, u = T.dtensor3(), T.dmatrix(), T.dmatrix()
+    gradients = symcl.grad(scan(lambda a, h: T.tanh(a + h @ u), x, h0)[0].sum(), [h0, u])
+    backward = loops(rewritten(gradients))[-1]
+    assert {type(y.owner.op).__name__ for y in backward.body.outputs} == {"Elemwise"}
+    arrays = np.random.default_rng(0)
+    assert_same_results(gradients, {y: arrays.normal(size=(4, 3, 3)[-y.ndim :]) for y in (x, h0, u)})
+
+
 def test_last_rows_keep_no_history():
     x, n = T.dvector(), T.lscalar()
     (powers, doubled), _ = scan(lambda p: [p * x, p * 2], None, [x, None], n_steps=n)

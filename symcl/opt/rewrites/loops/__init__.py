@@ -9,6 +9,7 @@ from symcl.opt.rewrites.loops.merging import merge_loops
 from symcl.opt.rewrites.loops.products import join_products
 from symcl.opt.rewrites.loops.pruning import drop_unused, keep_last_rows, shift_histories
 from symcl.opt.rewrites.loops.reuse import reuse_forward_values
+from symcl.opt.rewrites.loops.rotation import rotate_products
 from symcl.opt.rewrites.loops.splitting import split_loop
 from symcl.opt.rewrites.loops.sums import sum_after_loop
 from symcl.opt.rewrites.loops.sweeping import exhaust, sweep
@@ -30,6 +31,7 @@ LOOP_PASSES: list[tuple[str, Callable[[list[Variable]], list[Variable]]]] = [
     ("loop_sums", partial(sweep, rewrite=sum_after_loop)),
     ("loop_sequences", partial(sweep, rewrite=hoist_sequence_work)),
     ("loop_products", partial(exhaust, rewrite=join_products)),
+    ("loop_rotation", partial(sweep, rewrite=rotate_products)),
     _PRUNE,
     _LAST_ROW,
     ("loop_history", partial(sweep, rewrite=shift_histories)),
