@@ -16,6 +16,7 @@ from symcl.configuration import config
 from symcl.errors import NullTypeGradError
 from symcl.graph import gating, masking
 from symcl.graph.core import Apply, Primitive, Variable
+from symcl.graph.eager import complete_test_values
 from symcl.graph.masking import Term
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.modifiers import DisconnectedType, NullType, is_disconnected, is_null
@@ -84,7 +85,9 @@ def backpropagate(
     for output, gradient in seeds:
         walk.seed(output, gradient)
     walk.run()
-    return [walk.result(variable) for variable in wrt]
+    results = [walk.result(variable) for variable in wrt]
+    complete_test_values(result for result in results if result is not None)
+    return results
 
 
 class _ReverseWalk:
