@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from symcl.graph.core import Apply, Array, Constant, Variable
 from symcl.graph.integers import Expression, Integer, Shape, Symbol, product, unknown
+from symcl.graph.needs import value_ancestors
 from symcl.graph.target import Target
 from symcl.opt.fusion import fuse
 from symcl.opt.groups import Group
@@ -12,7 +13,7 @@ from symcl.opt.host_values import Recipe
 from symcl.opt.layout import choose_layouts
 from symcl.opt.lowering import Lowering
 from symcl.opt.lowering.context import define, read
-from symcl.opt.stages import Stage
+from symcl.opt.stages import Stage, shape_operands
 from symcl.opt.tensors import Map, Setting, Source, Tensor
 from symcl.opt.values import IndexCheck
 
@@ -69,8 +70,10 @@ def specialise(
             source.offset = ROW * source.size
         sources.append(source)
         lowering.tensors[variable] = source
+    operands = [x for node in stage.nodes for x in shape_operands(node)]
+    needed = {x.owner for x in value_ancestors([*stage.outputs, *operands], stage.inputs)}
     for node in stage.nodes:
-        lowering.add(node)
+        lowering.add(node, node in needed)
     lowering.tensors.update({x: lowering.constant(x.data) for x in stage.outputs if isinstance(x, Constant)})
 
     host = lowering.host

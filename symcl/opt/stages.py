@@ -24,7 +24,8 @@ class Stage:
     needed_on_host: set[Variable]  # the inputs whose values decide shapes
 
 
-def _shape_operands(node: Apply) -> list[Variable]:
+def shape_operands(node: Apply) -> list[Variable]:
+    """The inputs whose values decide the shapes of the node's outputs."""
     return node.op.shape_operands(node) if isinstance(node.op, Primitive) else []
 
 
@@ -38,7 +39,7 @@ def _earliest(nodes: list[Apply], inputs: set[Variable]) -> dict[Apply, int]:
         return on_host.get(x, 0 if is_small_constant(x) or x.ndim == 0 else math.inf)
 
     for node in nodes:
-        waits = [ready.get(x, 0) for x in node.inputs] + [int(host_ready(x)) for x in _shape_operands(node)]
+        waits = [ready.get(x, 0) for x in node.inputs] + [int(host_ready(x)) for x in shape_operands(node)]
         number = numbers[node] = max(waits, default=0)
         for output in node.outputs:
             if output in inputs:
@@ -63,7 +64,7 @@ def _host_closure(operands: list[Variable], nodes: set[Apply]) -> list[Variable]
 
 def _postpone(nodes: list[Apply], numbers: dict[Apply, int], outputs: Sequence[Variable]) -> None:
     """Move work next to its first reader, where it can fuse. Shape arithmetic stays, being timed already."""
-    operands = [x for node in nodes for x in _shape_operands(node)]
+    operands = [x for node in nodes for x in shape_operands(node)]
     fixed = {x.owner for x in _host_closure(operands, set(nodes))}
     last = max((number + (not isinstance(node.op, Primitive)) for node, number in numbers.items()), default=0)
     deadline = dict.fromkeys(outputs, last)
@@ -92,7 +93,7 @@ def split_into_stages(inputs: Sequence[Variable], outputs: Sequence[Variable]) -
             made = dict.fromkeys(x for node in members for x in node.outputs if x not in given)
             read = dict.fromkeys(x for node in members for x in node.inputs)
             taken = [x for x in read if x not in made and not isinstance(x, Constant)]
-            closure = _host_closure([x for node in members for x in _shape_operands(node)], set(members))
+            closure = _host_closure([x for node in members for x in shape_operands(node)], set(members))
             steps.append(Stage(members, taken, [x for x in made if x in wanted], set(taken).intersection(closure)))
         wanted.update(x for node in members for x in node.inputs)
     return steps[::-1]

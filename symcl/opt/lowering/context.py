@@ -5,7 +5,7 @@ from typing import Any
 
 from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
 from symcl.graph.integers import Integer, Shape, bounds, flatten, substitute, unflatten
-from symcl.graph.ops.views import Extent
+from symcl.graph.ops.indexing import Gather, Scatter
 from symcl.graph.origin import blame
 from symcl.graph.target import Target
 from symcl.opt.expansion import bind, moved
@@ -126,8 +126,8 @@ class Lowering:
         assert isinstance(node.op, Primitive)
         return [self.tensors[x] for x in node.inputs[: node.op.first_shape_operand]]
 
-    def add(self, node: Apply) -> None:
-        """Lower one node, whose inputs are constants or lowered already."""
+    def add(self, node: Apply, needs_values: bool = True) -> None:
+        """Lower one node, whose inputs are constants or lowered already. It may be needed only for its shape."""
         assert isinstance(node.op, Primitive)
         for x in node.inputs:
             if isinstance(x, Constant) and x not in self.tensors:
@@ -138,7 +138,7 @@ class Lowering:
             # Emptiness is settled here, so that every later step may take extents to be positive.
             shape = tuple((n if bounds(n)[1] > 1 else 1) if self.facts.at_least(n, 1) else 0 for n in shape)
             self.host.visit(node)
-            results = self._lower(node, shape)
+            results = self._lower(node, shape) if needs_values else self._zeros(node, shape)
         for output, tensor in zip(node.outputs, results, strict=True):
             tensor = converted(tensor, self.dtype(output.dtype))
             tensor.node = tensor.node or node
@@ -146,11 +146,14 @@ class Lowering:
             if tensor.dtype != output.dtype and output not in self.host.known:
                 self.demoted = self.demoted or node
 
+    def _zeros(self, node: Apply, shape: Shape) -> Sequence[Tensor]:
+        return [Map(shape, self.dtype(x.dtype), literal(0, self.dtype(x.dtype))) for x in node.outputs]
+
     def _lower(self, node: Apply, shape: Shape) -> Sequence[Tensor]:
         if node.outputs[0] in self.host.known:
             return [self.constant(self.host.known[node.outputs[0]])]
-        if 0 in shape and not isinstance(node.op, Extent):
-            return [Map(shape, self.dtype(x.dtype), literal(0, self.dtype(x.dtype))) for x in node.outputs]
+        if 0 in shape and not isinstance(node.op, Gather | Scatter):  # those still check their indices
+            return self._zeros(node, shape)
         rule = next(_RULES[kind] for kind in type(node.op).__mro__ if kind in _RULES)
         results = rule(self, node.op, node, shape)
         return [results] if isinstance(results, Tensor) else results

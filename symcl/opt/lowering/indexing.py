@@ -32,6 +32,7 @@ from symcl.opt.values import (
     fits,
     index_value,
     integer_of,
+    literal,
 )
 
 _FIRST_RUN = 32  # sorted by counting, before the merges
@@ -68,6 +69,16 @@ def _positions(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Sh
     return results
 
 
+def _nothing(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Shape) -> Tensor | None:
+    """An empty tensor if the region is empty. Whatever indices there are must still be in range."""
+    region = tuple(extent if lowering.facts.at_least(extent, 1) else 0 for extent in region)
+    if 0 not in region:
+        return None
+    if 0 not in region[: node.inputs[-1].ndim]:
+        _positions(lowering, op, node, region)
+    return define(region, lambda *i: literal(0, lowering.dtype(node.outputs[0].dtype)))
+
+
 def look_up(x: Tensor, position: Sequence[Integer | Value]) -> Value:
     """One element, where some of the position may be computed."""
     places = [integer_of(place) if isinstance(place, Value) else place for place in position]
@@ -87,6 +98,8 @@ def _without_transposition(x: Tensor) -> tuple[Tensor, list[int]]:
 
 @lowers(Gather)
 def _gather(lowering: Lowering, op: Gather, node: Apply, shape: Shape) -> Tensor:
+    if empty := _nothing(lowering, op, node, shape):
+        return empty
     positions, rank = _positions(lowering, op, node, shape), node.inputs[1].ndim
     x, places = _without_transposition(lowering.operands(node)[0])
 
@@ -103,7 +116,7 @@ def _gather(lowering: Lowering, op: Gather, node: Apply, shape: Shape) -> Tensor
 def _scatter(lowering: Lowering, op: Scatter, node: Apply, shape: Shape) -> Tensor:
     x, values = lowering.operands(node)[:2]
     region, rank = op.region(node, lowering.facts), node.inputs[2].ndim
-    if not all(lowering.facts.at_least(extent, 1) for extent in region):
+    if _nothing(lowering, op, node, region):
         return x
     values = with_unit_axes(lowering, values, region)
     positions = dict(zip(op.axes, _positions(lowering, op, node, region), strict=True))
