@@ -51,15 +51,25 @@ def function_dump(filename: str | os.PathLike[str], inputs: Any, outputs: Any = 
 def ancestors(
     variable_list: Iterable[symcl.Variable], blockers: Iterable[symcl.Variable] | None = None
 ) -> list[symcl.Variable]:
-    """The variables and all that they depend on, each before its inputs. The walk ends at `blockers`."""
-    return traversal.ancestors(variable_list, set(blockers or ()))[::-1]
+    """The variables and all that they depend on, up to `blockers`.
+
+    The order is Theano's, on which that of Lasagne's parameters depends: depth first, from the last variable.
+    """
+    blocked, pending = set(blockers or ()), list(variable_list)
+    found: dict[symcl.Variable, None] = {}
+    while pending:
+        x = pending.pop()
+        if x not in found:
+            found[x] = None
+            pending += reversed(x.owner.inputs) if x.owner and x not in blocked else ()
+    return list(found)
 
 
 def inputs(
     variable_list: Iterable[symcl.Variable], blockers: Iterable[symcl.Variable] | None = None
 ) -> list[symcl.Variable]:
-    """The variables without an owner that the given ones depend on, from left to right."""
-    return [x for x in traversal.leaves(variable_list, set(blockers or ())) if x.owner is None]
+    """The variables without an owner that the given ones depend on, in the order of `ancestors`."""
+    return [x for x in ancestors(variable_list, blockers) if x.owner is None]
 
 
 def io_toposort(inputs: Iterable[symcl.Variable], outputs: Iterable[symcl.Variable]) -> list[symcl.Apply]:

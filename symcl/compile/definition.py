@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from symcl.compile.aliases import without_aliases
 from symcl.compile.io import In, Out
 from symcl.compile.substitution import as_pairs, chained, checked_replacements, in_place_of, substitute
 from symcl.configuration import config
@@ -93,12 +94,11 @@ def define(
         spec.variable = cut.get(spec.variable, spec.variable)
     _check_inputs(specs, roots, config.on_unused_input if on_unused_input is None else on_unused_input)
     _check_float64(closed)
-    return Definition(
-        specs,
-        [Out(x, on_device=result.on_device) for x, result in zip(closed, results)],
-        {x: in_place_of(x, new, "update") for x, new in zip(new_values, closed[len(results) :], strict=True)},
-        layout,
-    )
+    pairs = zip(new_values, closed[len(results) :], strict=True)
+    new_values = {x: in_place_of(x, new, "update") for x, new in pairs}
+    closed, new_values = without_aliases(closed[: len(results)], new_values, roots)
+    results = [Out(x, on_device=result.on_device) for x, result in zip(closed, results, strict=True)]
+    return Definition(specs, results, new_values, layout)
 
 
 def _input_specs(inputs: Any, allow_input_downcast: bool | None) -> list[In]:

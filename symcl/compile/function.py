@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from symcl.compile.aliases import original
 from symcl.compile.definition import Definition, define
 from symcl.compile.io import In, Out
 from symcl.compile.maker import FunctionMaker
@@ -272,6 +273,7 @@ class Function:
                 raise ValueError(f"Cannot swap {before}: it is not a shared variable of {self._title}.")
             if not isinstance(after, SharedVariable) or after.type != before.type:
                 raise TypeError(f"{before} can be swapped only for a shared {before.type}, but got {after!r}.")
+            swapped[before] = original(after)
         visible = set(self.get_shared())
         inputs: list[In] = [copy.copy(spec) for spec in old.inputs]
         for spec in inputs:

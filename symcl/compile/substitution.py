@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from symcl.compile.aliases import SharedAlias
 from symcl.graph.core import SharedVariable, Variable
+from symcl.graph.eager import complete_test_values
 from symcl.graph.ops.elementwise import Elemwise, elementwise
 from symcl.graph.ops.views import rebroadcast
 from symcl.graph.origin import made_by
@@ -95,7 +97,7 @@ def clone(output: Any, replace: Any = None, strict: bool = True, share_inputs: b
     """A copy of a variable's graph, or of those of a list, in which all the replacements are made at once.
 
     With `strict=False` a replacement may have another type. With `share_inputs=False` the copy has inputs of its own;
-    shared variables are never copied.
+    each of its shared variables still shares one value with the original, but has its own `default_update`.
     """
     many = isinstance(output, list | tuple)
     outputs = list(output) if many else [output]
@@ -106,6 +108,7 @@ def clone(output: Any, replace: Any = None, strict: bool = True, share_inputs: b
     # A variable that stands for itself has all that follows it copied.
     kept = {x: x for x in leaves(outputs, replacements) if x not in replacements}
     if not share_inputs:
-        kept |= {x: x.clone() for x in kept if not isinstance(x, SharedVariable)}
+        kept = {x: SharedAlias(x, x.name) if isinstance(x, SharedVariable) else x.clone() for x in kept}
     results = substitute(outputs, kept | replacements)
+    complete_test_values(results)
     return results if many else results[0]

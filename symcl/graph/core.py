@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
@@ -27,7 +28,11 @@ class Variable:
     def __init__(self, type: TensorType, owner: Apply | None = None, index: int = 0, name: str | None = None) -> None:
         self.type, self.owner, self.index, self.name = type, owner, index, name
         self.origin = owner.origin if owner else current_origin()
-        self.tag = SimpleNamespace()
+
+    @cached_property
+    def tag(self) -> SimpleNamespace:
+        """A place for notes, such as `test_value`. It is made on first use, since most variables have none."""
+        return SimpleNamespace()
 
     @property
     def dtype(self) -> str:
@@ -138,7 +143,9 @@ class Apply:
         node.origin = self.origin
         for old, new in zip(self.outputs, outputs, strict=True):
             new.origin = self.origin
-            vars(new.tag).update(vars(old.tag))
+            if "tag" in vars(old):
+                vars(new.tag).update(vars(old.tag))
+                vars(new.tag).pop("test_value", None)  # it came from the old inputs
         return node
 
     def __repr__(self) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from weakref import WeakSet
@@ -55,10 +55,7 @@ def compute_test_values(node: Apply) -> None:
     """Give the node's outputs test values, or complain as `config.compute_test_value` says."""
     if _suspended.get():
         return
-    # Gradients and `clone` make some nodes without calling their operations, so those may have no values yet.
-    *earlier, _ = postorder([node], _untried_owners)
-    for other in earlier:
-        _try(other)
+    complete_test_values(node.inputs)
     missing = _try(node)
     if missing is None or config.compute_test_value == "ignore" or _inherited.get():  # the last: not the user's node
         return
@@ -68,8 +65,15 @@ def compute_test_values(node: Apply) -> None:
     warnings.warn(message, SymclWarning, stacklevel=2)
 
 
-def _untried_owners(node: Apply) -> list[Apply]:
-    return [x.owner for x in node.inputs if x.owner and x.owner not in _tried and not hasattr(x.tag, "test_value")]
+def complete_test_values(variables: Iterable[Variable]) -> None:
+    """Compute what is missing where nodes were made without calling their operations, as `grad` and `clone` do."""
+    if config.compute_test_value != "off" and not _suspended.get():
+        for node in postorder(_untried_owners(variables), lambda node: _untried_owners(node.inputs)):
+            _try(node)
+
+
+def _untried_owners(variables: Iterable[Variable]) -> list[Apply]:
+    return [x.owner for x in variables if x.owner and x.owner not in _tried and not hasattr(x.tag, "test_value")]
 
 
 def _try(node: Apply) -> AttributeError | None:

@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from symcl import tensor
+from symcl.compile.aliases import SharedAlias
 from symcl.compile.function import Function
 from symcl.compile.io import In, Out
 from symcl.compile.mode import Mode
@@ -121,6 +122,8 @@ def _variable(x: Variable) -> Reduced:
     if node := x.owner:
         ordered = _Part(lambda: _described("after", postorder(_unwritten([x]), _needs), _record(node)))
         made = _described("output", _SESSION, ordered, x.index)
+    elif isinstance(x, SharedAlias):
+        made = _described("alias", x.original, x.name)
     elif isinstance(x, SharedVariable):
         options = {"strict": x.strict, "allow_downcast": x.allow_downcast, "device": _Place(x.device)}
         made = _described("shared", _SHARED_NAMES[type(x)], x.type, np.asarray(x.storage), x.name, options)
@@ -128,7 +131,8 @@ def _variable(x: Variable) -> Reduced:
         made = _described("constant", x.type, x.data, x.name)
     else:
         made = _described("input", x.type, x.name)
-    attributes = {name: value for name, value in vars(x).items() if name not in _DESCRIBED and name not in _TRANSIENT}
+    skipped = _DESCRIBED | _TRANSIENT | ({"original"} if isinstance(x, SharedAlias) else set())
+    attributes = {name: value for name, value in vars(x).items() if name not in skipped}
     return _with_attributes(made, x, dict(vars(x.tag)), attributes)
 
 
@@ -197,7 +201,7 @@ def register() -> None:
     """Make `pickle` and `copy.deepcopy` use the stored form."""
     reducers: dict[Any, Callable[[Any], Reduced]] = {
         TensorType: lambda type: _described("type", type.dtype, type.broadcastable),
-        **dict.fromkeys((tensor.TensorVariable, tensor.TensorConstant, *SHARED.values()), _variable),
+        **dict.fromkeys((tensor.TensorVariable, tensor.TensorConstant, SharedAlias, *SHARED.values()), _variable),
         Apply: _node,
         **dict.fromkeys(OPERATIONS.values(), _operation),
         ScalarFunction: _scalar_function,

@@ -15,6 +15,7 @@ from typing import BinaryIO, TypeAlias
 
 import numpy as np
 
+from symcl.compile.aliases import original
 from symcl.configuration import suggestion
 from symcl.graph.core import Array, SharedVariable
 
@@ -79,7 +80,7 @@ def load_parameters(
     values = [np.asarray(arrays[name], variable.dtype, order="C") for name, variable in named.items()]
     for value in values:
         value.flags.writeable = False
-    targets, previous = [vars(x) for x in named.values()], [x.storage for x in named.values()]
+    targets, previous = [vars(original(x)) for x in named.values()], [x.storage for x in named.values()]
     deque(map(setitem, targets, repeat("storage"), values), maxlen=0)  # runs no bytecode, so Ctrl-C cannot split it
     del previous
 

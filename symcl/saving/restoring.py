@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symcl.compile.aliases import SharedAlias
 from symcl.compile.definition import Definition
 from symcl.compile.function import Function
 from symcl.compile.io import In, Out
@@ -84,6 +85,7 @@ _KINDS: dict[str, Callable[..., Any]] = {
     "input": lambda type, name: type(name),
     "constant": lambda type, value, name: TensorType.constant_class(type, value, name),
     "shared": _shared,
+    "alias": SharedAlias,
     "node": _node,
     "after": lambda earlier, last: last,
     "output": lambda session, node, index: node.outputs[index],

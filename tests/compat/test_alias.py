@@ -99,7 +99,8 @@ def test_graph_walks_have_theano_s_order(theano):
     total = product + c
     assert theano.gof.graph.inputs([total]) == [b, a, c]
     assert theano.gof.graph.inputs([total], blockers=[product]) == [c]
-    assert theano.gof.graph.ancestors([total])[0] is total
+    assert theano.gof.graph.inputs(reversed([c, product])) == [c, b, a]
+    assert theano.gof.graph.ancestors([total]) == [total, product, b, a, c]
     assert theano.gof.graph.io_toposort([product, c], [total]) == [total.owner]
     assert theano.scalar.upcast("int32", "float32") == "float64"
 

@@ -43,10 +43,22 @@ def test_clone_replaces_all_at_once_and_leaves_the_original():
     assert copy is not difference and copy.owner.inputs == difference.owner.inputs == [a, b]
 
 
-def test_clone_can_copy_inputs_but_never_shared_variables():
+def test_clone_can_copy_inputs_but_shares_their_values():
     w = V([1], "float32")
     left, right = symcl.clone(a + w, share_inputs=False).owner.inputs
-    assert left is not a and left.name == "a" and right is w
+    assert left is not a and left.name == "a" and right is not w
+    right.set_value([2])
+    assert w.get_value() == [2]
+
+
+def test_a_cloned_shared_variable_updates_the_original_only_where_it_is_used():
+    mean = V(0, "float32")
+    first, second = (symcl.clone(mean, share_inputs=False) for _ in range(2))
+    first.default_update, second.default_update = first + 1, second + 10
+    assert (mean + 0 * first).eval() == 0
+    assert mean.eval() == mean.eval() == 1
+    (mean + 0 * first + 0 * second).eval()
+    assert mean.get_value() == first.get_value() == 12
 
 
 def test_structural_comparison():
@@ -87,6 +99,7 @@ def test_test_values_pass_through_loops_gradients_and_compiling():
         sums, _ = symcl.scan(lambda item, total: total + item * w, u, T.zeros((), "float32"))
         gradient = symcl.grad(T.log(1 + T.exp(sums[-1] * 50)), w)
         assert sums.tag.test_value.tolist() == [2, 6, 12]
+        assert symcl.clone(sums, {w: w + 1}).tag.test_value.tolist() == [3, 9, 18]
         assert gradient.tag.test_value == symcl.function([u], gradient)([1, 2, 3]) == 300
 
 

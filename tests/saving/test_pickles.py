@@ -61,6 +61,15 @@ def test_a_default_update_may_be_reached_before_its_variable(duplicate):
     assert [following.eval(), following.eval(), count2.get_value()] == [1, 2, 2]
 
 
+def test_a_cloned_shared_variable_still_shares_its_value(duplicate):
+    count = V(0, "int32")
+    alias = symcl.clone(count, share_inputs=False)
+    alias.default_update = alias + 1
+    alias2, count2 = duplicate([alias, count])
+    alias2.eval()
+    assert (count2.eval(), count2.eval(), count.get_value()) == (1, 1, 0)
+
+
 def test_random_streams_go_on_where_they_were(duplicate):
     streams = RandomStreams(3)
     draw = symcl.function([], streams.uniform((3,), dtype="float32"))
