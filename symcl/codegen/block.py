@@ -18,7 +18,20 @@ from symcl.graph.types import is_float
 from symcl.opt.expansion import Binding
 from symcl.opt.groups import Member
 from symcl.opt.tensors import Source, Tensor, address_of
-from symcl.opt.values import NEVER, Call, Checked, Choose, Convert, IndexValue, Literal, Read, Value, conditions
+from symcl.opt.values import (
+    NEVER,
+    Call,
+    Checked,
+    Choose,
+    Convert,
+    IndexValue,
+    Literal,
+    Read,
+    Value,
+    conditions,
+    literal,
+    walk,
+)
 
 _ROUND_TO_HALF = """
 float round_to_half(float x) {
@@ -77,6 +90,8 @@ def _mask_type(dtype: str, width: int) -> str:
 class Block:
     """Statements for one position of a group's loop indices, which `binding` gives in the template's variables."""
 
+    loads_ahead = False
+
     def __init__(self, writer: KernelWriter, binding: Binding, width: int = 1, members: Iterable[Member] = ()) -> None:
         self.writer, self.binding, self.width = writer, binding, width
         self.lines: list[str] = []
@@ -85,6 +100,7 @@ class Block:
         self.results: dict[Tensor, Code] = {}  # of the group's members that the template has computed
         self._bodies: Mapping[Tensor, Value] = {m.tensor: m.body for m in members if m.body and not m.reducer}
         self._packs = writer.setting.target.is_cpu and width > 1
+        self._half_suffix = "_half" if self._packs else "a_half"  # a GPU's vectors are aligned
         self._lane = symbol_of(lane_index(width)) if width > 1 else None
 
     def take(self) -> str:
@@ -260,19 +276,25 @@ class Block:
             jumps = [f"(index_t){code.lane(lane)} * {self.indices.text(stride)}" for code, stride in found]
             return " + ".join([self.indices.text(self.at(address, lane)), *jumps])
 
+        def pointer(lane: int) -> str:
+            if mask and self.loads_ahead:
+                return f"({self._test(mask, lane)} ? {buffer} + {place(lane)} : {self.writer.zeros(dtype)})"
+            return f"({buffer} + {place(lane)})"
+
         def guarded(load: str, lane: int, lanes: int) -> str:
-            return f"{self._test(mask, lane)} ? {load} : ({register_type(dtype, lanes)})0" if mask else load
+            branches = mask and not self.loads_ahead
+            return f"{self._test(mask, lane)} ? {load} : ({register_type(dtype, lanes)})0" if branches else load
 
         together = not any(map(self._varies, mask)) and all(code.uniform for code in lookups)
         if together and self._is_vector_access(tensor, address, strides):
             if dtype == "float16" or self._packs:
-                load = f"vload{'_half' * (dtype == 'float16')}{width}(0, {buffer} + {place(0)})"
+                load = f"vload{self._half_suffix * (dtype == 'float16')}{width}(0, {pointer(0)})"
             else:
-                load = f"*(global const {memory_type(dtype)}{width} *)({buffer} + {place(0)})"
+                load = f"*(global const {memory_type(dtype)}{width} *){pointer(0)}"
             return self._vector(dtype, guarded(f"convert_int{width}({load})" if dtype == "bool" else load, 0, width))
-        form = f"vload_half({{}}, {buffer})" if dtype == "float16" else f"{buffer}[{{}}]"
+        form = "vload_half(0, {})" if dtype == "float16" else "*{}"
         return self._lanes(
-            dtype, together and not self._varies(address), lambda n: guarded(form.format(place(n)), n, 1)
+            dtype, together and not self._varies(address), lambda n: guarded(form.format(pointer(n)), n, 1)
         )
 
     def piece(self, read: Read) -> tuple[str, str, str] | None:
@@ -289,7 +311,7 @@ class Block:
             width, pointer = self.width, f"{buffer} + {self.indices.text(self.at(address, 0))}"
             vector = f"convert_uchar{width}({code.vector(width)})" if tensor.dtype == "bool" else code.vector(width)
             if tensor.dtype == "float16" or self._packs:
-                function = f"vstore_half{width}_rte" if tensor.dtype == "float16" else f"vstore{width}"
+                function = f"vstore{self._half_suffix}{width}_rte" if tensor.dtype == "float16" else f"vstore{width}"
                 self.lines.append(f"{function}({vector}, 0, {pointer});")
             else:
                 self.lines.append(f"*(global {memory_type(tensor.dtype)}{width} *)({pointer}) = {vector};")
@@ -298,9 +320,15 @@ class Block:
         for lane in range(self.width if self._varies(address) else 1):
             self.lines.append(form.format(self.indices.text(self.at(address, lane)), code.lane(lane)))
 
+    def _to_store(self, member: Member) -> Code:
+        body = self._bodies.get(member.tensor)
+        if isinstance(body, Convert) and (body.dtype, body.operand.dtype) == ("float16", "float32"):
+            return self.results.get(member.tensor) or self.evaluate(body.operand)  # the store itself rounds
+        return self.member(member)
+
     def store_members(self, members: Iterable[Member]) -> None:
         """Compute the members, then store them, so that no store holds up a load."""
-        for member, code in [(member, self.member(member)) for member in members]:
+        for member, code in [(member, self._to_store(member)) for member in members]:
             self.store(member.tensor, member.address, code)
 
     def variable(self, dtype: str, initial: Code, lanes: bool) -> Code:
@@ -319,3 +347,25 @@ class Block:
             self.lines.append(f"{variable.names[0]} = {code.vector(self.width)};")
         else:
             self.lines += [f"{name} = {code.lane(lane)};" for lane, name in enumerate(variable.names)]
+
+
+class FetchBlock(Block):
+    """For loads that are issued long before their use. A masked one reads a buffer of zeros instead.
+
+    A branch or a select after the load would make the work-item wait for it there and then.
+    """
+
+    loads_ahead = True
+
+    def _choose(self, value: Choose, inside: Code, outside: Code) -> Code:
+        loads = [part for part in walk([value.inside]) if isinstance(part, Read | Literal | IndexValue)]
+        masked = all(
+            part.mask >= value.conditions and not (isinstance(part.tensor, Source) and part.tensor.by_value)
+            if isinstance(part, Read)
+            else part is literal(0, part.dtype)
+            for part in loads
+        )
+        # An operand's formula only moves and casts elements, so a zero that is loaded stays zero.
+        return (
+            inside if masked and value.outside is literal(0, value.dtype) else super()._choose(value, inside, outside)
+        )

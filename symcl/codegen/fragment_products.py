@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from symcl.codegen.atoms import ROW_BYTES, TEAM, TEAM_ROWS, Atom
-from symcl.codegen.block import Block, Code, lane_index
+from symcl.codegen.block import Block, Code, FetchBlock, lane_index
 from symcl.codegen.kernel import Kernel
 from symcl.codegen.products import ProductWriter
 from symcl.graph.integers import Integer, ceiling_divide, exact_quotient, index
@@ -80,7 +80,7 @@ class FragmentTiling:
         item, along_depth = index("item", self.items), hooks.runs_along_depth(is_left=True)
         top = index("a_tile", ceiling_divide(hooks.rows, self.rows)) * self.rows + item // 32 * 16 + item % 32 // 4 * 2
         width = 4 if along_depth else 2
-        block, lane, found = Block(hooks.writer, {}, width), lane_index(width), {}
+        block, lane, found = FetchBlock(hooks.writer, {}, width), lane_index(width), {}
         for half in range(2):
             for other in range(2 if along_depth else 4):
                 row, place = (other, lane) if along_depth else (lane, other)
@@ -95,11 +95,11 @@ class FragmentTiling:
         """For each piece that a work-item moves: its code, and where in the tile each of its elements goes."""
         along_depth, lane, pieces = hooks.runs_along_depth(is_left=False), lane_index(4), self.columns * DEPTH // 4
         first = index("b_tile", ceiling_divide(hooks.columns, self.columns)) * self.columns
-        block, turns, text = Block(hooks.writer, {}, 4), [], hooks.indices.text
+        block, turns, text = FetchBlock(hooks.writer, {}, 4), [], hooks.indices.text
         for start in range(0, pieces, self.items):
             count = min(self.items, pieces - start)
             if count < self.items:  # guarded code cannot share names with the rest
-                block = Block(hooks.writer, {}, 4)
+                block = FetchBlock(hooks.writer, {}, 4)
             piece = start + index("item", count)
             if along_depth:
                 line, half, word, spot = piece // 8, piece % 8 // 4, piece % 4, lane

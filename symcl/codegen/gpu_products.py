@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from symcl.codegen.block import Block, Code, lane_index
+from symcl.codegen.block import Code, FetchBlock, lane_index
 from symcl.codegen.kernel import Kernel, register_type
 from symcl.codegen.products import ProductWriter
 from symcl.graph.integers import Integer, ceiling_divide, exact_quotient, index
@@ -38,11 +38,15 @@ class Tiling:
         """The work-group's size."""
         return self.slice_items * self.slices
 
+    @property
+    def local_elements(self) -> int:
+        """Room for two tiles of each operand, and then for the slices' sums."""
+        exchange = self.slices * self.rows * self.columns if self.slices > 1 else 0
+        return max(2 * self.depth * (self.rows + self.columns + 2 * _PIECE), exchange)
+
     def fits(self, target: Target, itemsize: int) -> bool:
         """Whether the device has the work-items, local memory and registers."""
-        tiles = 2 * self.depth * (self.rows + self.columns + 2 * _PIECE)
-        exchange = (self.slices - 1) * self.rows * self.columns
-        within = (tiles + exchange) * itemsize <= target.local_memory and self.items <= target.max_group_size
+        within = self.local_elements * itemsize < target.local_memory and self.items <= target.max_group_size
         return within and self.item_rows * self.item_columns * itemsize <= 256
 
     def kernels(self, hooks: ProductWriter) -> list[Kernel]:
@@ -65,15 +69,19 @@ class Tiling:
 
 
 TILINGS = (
-    Tiling(128, 128, 8, 8, 8, 1, 1.0),
-    Tiling(128, 128, 16, 8, 8, 1, 0.99),
-    Tiling(256, 64, 8, 8, 8, 1, 0.89),
-    Tiling(128, 64, 16, 8, 8, 1, 0.89),
+    Tiling(128, 128, 16, 8, 8, 1, 1.0),
+    Tiling(128, 128, 8, 8, 8, 1, 0.95),
+    Tiling(128, 64, 16, 8, 8, 1, 0.95),
+    Tiling(64, 128, 16, 8, 8, 1, 0.95),
     Tiling(128, 64, 8, 8, 8, 1, 0.9),
     Tiling(64, 128, 8, 8, 8, 1, 0.9),
-    Tiling(64, 64, 16, 8, 4, 1, 0.7),
-    Tiling(128, 32, 16, 8, 4, 1, 0.6),
-    Tiling(32, 32, 32, 4, 4, 4, 0.45),
+    Tiling(64, 64, 16, 8, 4, 1, 0.85),
+    Tiling(64, 64, 32, 8, 8, 4, 0.8),
+    Tiling(128, 32, 16, 8, 4, 1, 0.7),
+    Tiling(32, 32, 64, 8, 4, 8, 0.6),
+    Tiling(32, 32, 32, 4, 4, 4, 0.5),
+    Tiling(16, 32, 64, 4, 4, 8, 0.42),
+    Tiling(16, 16, 128, 4, 4, 16, 0.35),
     Tiling(32, 32, 8, 4, 4, 1, 0.35),
     Tiling(16, 16, 8, 4, 4, 1, 0.1),
     Tiling(4, 4, 4, 4, 4, 1, 0.01),
@@ -85,7 +93,7 @@ def _loads(hooks: ProductWriter, tiling: Tiling, is_left: bool, steps: Integer) 
     name, lines, extent = ("a", tiling.rows, hooks.rows) if is_left else ("b", tiling.columns, hooks.columns)
     along_depth, pieces = hooks.runs_along_depth(is_left), lines * tiling.depth // _PIECE
     first, lane = index(f"{name}_tile", ceiling_divide(extent, lines)) * lines, lane_index(_PIECE)
-    block, fetches = Block(hooks.writer, {}, _PIECE), []
+    block, fetches = FetchBlock(hooks.writer, {}, _PIECE), []
     for turn in range(-(-pieces // tiling.items)):
         piece = index("piece", min(pieces, tiling.items)) if pieces < tiling.items else index("item", tiling.items)
         piece += turn * tiling.items

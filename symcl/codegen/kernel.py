@@ -101,6 +101,7 @@ class KernelWriter:
     _written: dict[Tensor, None] = field(default_factory=dict)
     _sizes: dict[str, Integer] = field(default_factory=dict)
     _support: dict[str, None] = field(default_factory=dict)
+    _zeros: dict[str, Source] = field(default_factory=dict)
     _checks: bool = False
     _largest: int = 0
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
@@ -121,6 +122,12 @@ class KernelWriter:
         if writes:
             self._written[tensor] = None
         return self._buffers.setdefault(tensor, f"b{len(self._buffers)}")
+
+    def zeros(self, dtype: str) -> str:
+        """The parameter for a buffer with one vector of zeros."""
+        if dtype not in self._zeros:
+            self._zeros[dtype] = Source((16,), dtype, np.zeros(16, dtype))
+        return self.buffer(self._zeros[dtype])
 
     def size(self, name: str, value: Integer) -> str:
         """A parameter for an integer that the host works out."""

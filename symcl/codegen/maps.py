@@ -6,7 +6,7 @@ from symcl.codegen.block import Block
 from symcl.codegen.indices import Indices
 from symcl.codegen.kernel import Kernel, KernelWriter, largest_group, memory_type, register_type
 from symcl.codegen.space import Space, integers_of
-from symcl.graph.integers import Integer, ceiling_divide
+from symcl.graph.integers import Integer, ceiling_divide, product
 from symcl.opt.groups import Group
 from symcl.opt.tensors import Routine, Setting
 
@@ -26,6 +26,10 @@ def map_kernel(groups: Sequence[Group], setting: Setting) -> Kernel:
     end: Integer = 0
     for group in groups:
         space = Space(writer, "step", group.memory_order(setting), integers_of(group.members), writer.lanes)
+        if not setting.target.is_cpu:
+            for tensor, address in dict.fromkeys(group.accesses()):
+                if tensor.size == product(group.shape):
+                    space.walk_in_patches(address, setting)
         start, binding, _ = space.enter()
         block = Block(writer, binding, space.width, group.members)
         block.store_members(member for member in group.members if member.tensor in group.stored)

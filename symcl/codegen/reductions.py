@@ -33,6 +33,10 @@ class _Stage(Reducer):
     whole: Reducer
     partials: State = ()
 
+    @property
+    def counters(self) -> int:
+        return self.whole.counters
+
     def start(self) -> State:
         return self.whole.start()
 
@@ -86,7 +90,11 @@ class _Reduction:
         """How to share out the work."""
         target = self.setting.target
         rows, steps = self.setting.estimate(self.rows.steps), self.setting.estimate(self.depth.steps)
-        may_split = may_split and not any(self.passes.values()) and rows * steps * self.width >= 65536
+        may_split = (
+            may_split
+            and not any(self.passes.values())
+            and rows * steps * self.width >= (65536 if target.is_cpu else 131072)
+        )
         if target.is_cpu:
             if self.along_depth or not may_split:
                 span = steps_for_one_core(rows, steps * self.width, self.setting)
@@ -100,7 +108,9 @@ class _Reduction:
         sharers = min(size, power_of_two_above(-(-steps // _MOST_UNROLLED)))
         if not self.along_depth:
             busy = rows >= 1024 * target.compute_units
-            sharers = 1 if busy else min(sharers, max(size // min(power_of_two_above(rows), 16), 1))
+            # Wide work-groups read whole cache lines, but a small array is better spread over more compute units.
+            wide = 16 if may_split or rows >= 16 * target.compute_units else max(8 // self.width, 2)
+            sharers = 1 if busy else min(sharers, max(size // min(power_of_two_above(rows), wide), 1))
         span = min(size // sharers, power_of_two_above(rows))
         parts = min(4 * target.compute_units // -(-rows // span), steps // (4 * sharers))
         return _Schedule(span, sharers, parts if may_split and parts >= 3 else 1)
@@ -135,9 +145,12 @@ class _Reduction:
 
     def _sweep(self, members: list[Member], outer: Block, steps: list[Any], schedule: _Schedule) -> dict[str, Any]:
         accumulators = _accumulators(members)
-        declarations = Block(self.writer, {}, self.width)
+        declarations, is_cpu = Block(self.writer, {}, self.width), self.setting.target.is_cpu
         states = {
-            key: [declarations.variable(v.dtype, declarations.evaluate(v), lanes=True) for v in key[0].start()]
+            key: [
+                declarations.variable(v.dtype, declarations.evaluate(v), lanes=n >= key[0].counters or is_cpu)
+                for n, v in enumerate(key[0].start())
+            ]
             for key in accumulators
         }
         body = []

@@ -17,7 +17,7 @@ _PARTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 22, 26, 32, 44, 52, 64, 88
 _LEAST_DEPTH_TO_CUT = 2048  # below it a second launch rarely pays, and a small layer stays one kernel
 _LEAST_DEPTH_TO_SPLIT = 64  # below it a float32 loop is so accurate that three TF32 products would not match it
 _LAUNCH_CLOCKS = 6000
-_FMA_SPEED = 88  # multiply-adds for each clock of a compute unit, with the best portable tiling
+_FMA_SPEED = 95  # multiply-adds for each clock of a compute unit, with the best portable tiling
 _REGISTERS = 65536  # in a compute unit
 
 
@@ -41,7 +41,7 @@ def _pace(tiling: Tiling | FragmentTiling | CopiedTiling) -> _Pace:
     work = tiling.rows * tiling.columns * tiling.depth
     if isinstance(tiling, Tiling):
         step = work / (_FMA_SPEED * tiling.efficiency)
-        return _Pace(step, 500 + step * 0.8, 2000, max(512 // tiling.items, 1))
+        return _Pace(step, max(900, 250 + step), 2000, max(512 // tiling.items, 1))
     room = (tiling.atom.local_memory or 65536) // tiling.local_memory
     if isinstance(tiling, CopiedTiling):
         step = max(tiling.rows * tiling.columns * 32 / tiling.atom.speed * 1.15, (tiling.rows + tiling.columns) * 3.4)
@@ -54,9 +54,9 @@ def _pace(tiling: Tiling | FragmentTiling | CopiedTiling) -> _Pace:
     products = (3 if tiling.splits else 1) * TEAM_ROWS * tiling.columns * tiling.depth / tiling.atom.speed
     moving = 130 + tiling.columns / tiling.teams * (2.5 if tiling.splits else 1.5)
     registers = 100 + tiling.columns // (1 if tiling.splits else 2)
-    step = tiling.teams * max(products * 1.15, products * 0.5 + moving)
+    step = tiling.teams * max(products * 1.3, products * 0.6 + moving) * (1.2 if tiling.teams > 2 else 1)
     return _Pace(
-        step, max(products + 2.5 * moving, 900), 4000, max(min(room, _REGISTERS // (tiling.items * registers)), 1)
+        step, max(products + 2.5 * moving, 1100), 5000, max(min(room, _REGISTERS // (tiling.items * registers)), 1)
     )
 
 

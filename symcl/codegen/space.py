@@ -11,6 +11,7 @@ from symcl.graph.integers import (
     ceiling_divide,
     coefficient_of,
     exact_quotient,
+    from_atom,
     index,
     product,
     surely_nonnegative,
@@ -18,8 +19,11 @@ from symcl.graph.integers import (
     unflatten,
 )
 from symcl.opt.groups import Member
-from symcl.opt.tensors import address_of
+from symcl.opt.layout import stride_estimate
+from symcl.opt.tensors import Setting, address_of
 from symcl.opt.values import Choose, IndexValue, Read, Value
+
+_PATCH_STRIDE = 16  # elements apart, from which neighbouring work-items no longer share cache lines
 
 
 def integers_in(values: Iterable[Value]) -> Iterator[Integer]:
@@ -68,11 +72,34 @@ class Space:
         self._counts = (*outer_runs, ceiling_divide(self._inner, width))
         self.steps = product(self._counts)
         self.step = index(name, self.steps)
+        self._patch: tuple[int, int, int] | None = None
         writer.covers(self.steps * width)
+
+    def walk_in_patches(self, address: Integer, setting: Setting) -> None:
+        """If an address runs along an outer axis, as in a transposition, let neighbouring steps cover both axes."""
+        runs = [from_atom(symbol) for symbol in self._runs]
+        strides = [stride_estimate(address, axis, setting) for axis in runs]
+        if strides and strides[-1] > _PATCH_STRIDE and 1 in strides:
+            run = strides.index(1)
+            tall = next((n for n in (64, 32, 16, 8) if exact_quotient(self._counts[run], n) is not None), None)
+            wide = next(
+                (n for n in (16 // self.width, 8 // self.width) if exact_quotient(self._counts[-1], n) is not None),
+                None,
+            )
+            self._patch = (run, tall, wide) if tall and wide else None
+
+    def _counters(self, step: Integer) -> Sequence[Integer]:
+        if self._patch is None:
+            return unflatten(step, self._counts)
+        (run, tall, wide), counts = self._patch, list(self._counts)
+        counts[run], counts[-1] = counts[run] // tall, counts[-1] // wide
+        *places, down, across = unflatten(step, (*counts, tall, wide))
+        places[run], places[-1] = places[run] * tall + down, places[-1] * wide + across
+        return places
 
     def enter(self, step: Integer | None = None) -> tuple[str, dict[Symbol, Integer], list[Integer]]:
         """The C that must come first at a step, the indices there, and the conditions for a lane to be new."""
-        *outer, count = unflatten(self.step if step is None else step, self._counts)
+        *outer, count = self._counters(self.step if step is None else step)
         text, start, fresh = "", count * self.width, []
         if exact_quotient(self._inner, self.width) is None:
             name, indices, last = f"{self._name}_start", Indices(self._writer), self._inner - self.width

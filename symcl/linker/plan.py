@@ -1,6 +1,8 @@
 """A plan: prepared launches for one stage, replayed for every call whose sizes it accepts."""
 
+import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -21,7 +23,7 @@ from symcl.opt.host_values import Recipe
 from symcl.opt.specialise import ROW, Specialisation
 from symcl.opt.tensors import Source, Tensor
 
-_KERNELS_IN_PROGRAM = 400
+_KERNELS_IN_CPU_PROGRAM, _KERNELS_IN_GPU_PROGRAM = 400, 8
 
 
 class Plan:
@@ -68,16 +70,29 @@ class Plan:
         by_options: dict[tuple[str, ...], dict[str, list[int]]] = {}
         for number, kernel in enumerate(self.kernels):
             by_options.setdefault(kernel.options, {}).setdefault(kernel.name, []).append(number)
+        # PoCL compiles one program at a time and pays a fixed price for each. GPU drivers can use several cores.
+        size = _KERNELS_IN_CPU_PROGRAM if self.device.info.kind == "cpu" else _KERNELS_IN_GPU_PROGRAM
+        batches = [
+            [number for alike in list(by_name.values())[start : start + size] for number in alike]
+            for by_name in by_options.values()
+            for start in range(0, len(by_name), size)
+        ]
+
+        def build(numbers: list[int]) -> Program:
+            kernels = [self.kernels[number] for number in numbers]
+            options = ("-w", *kernels[0].options)  # drivers print warnings to stderr
+            return self.device.build(program_source(kernels, specialisation.setting), options)
+
+        if len(batches) > 1 and self.device.info.kind != "cpu":
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                programs = list(pool.map(build, batches))
+        else:
+            programs = list(map(build, batches))
+        self._unproven = list(zip(programs, batches, strict=True))
         objects: list[Any] = [None] * len(self.kernels)
-        for options, by_name in by_options.items():
-            alike = list(by_name.values())
-            for start in range(0, len(alike), _KERNELS_IN_PROGRAM):
-                numbers = [number for group in alike[start : start + _KERNELS_IN_PROGRAM] for number in group]
-                source = program_source((self.kernels[number] for number in numbers), specialisation.setting)
-                program = self.device.build(source, ("-w", *options))  # drivers print warnings to stderr
-                self._unproven.append((program, numbers))
-                for number in numbers:
-                    objects[number] = program.kernel(self.kernels[number].name)
+        for program, numbers in self._unproven:
+            for number in numbers:
+                objects[number] = program.kernel(self.kernels[number].name)
         return objects
 
     def _quantities(self) -> list[Integer]:

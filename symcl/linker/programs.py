@@ -99,7 +99,8 @@ class ProgramBuilder:
             if key in self._programs:
                 self._programs.move_to_end(key)
                 return self._programs[key]
-            handle = self._load(key, flags) or self._compile(key, source, flags)
+        handle = self._load(key, flags) or self._compile(key, source, flags)  # several threads may build at once
+        with self._lock:
             program = self._programs[key] = Program(self, key, source, handle)
             if len(self._programs) > MAX_PROGRAMS_IN_MEMORY:
                 self._programs.popitem(last=False)

@@ -6,15 +6,15 @@ import networkx as nx
 
 from symcl.graph.integers import Integer, Symbol, coefficient_of, product, symbol_of, symbols_of
 from symcl.opt.expansion import Binding, Expander, bind
-from symcl.opt.groups import Group, Member
+from symcl.opt.groups import MOST_VALUES, Group, Member
 from symcl.opt.inlining import choose_roots, is_elementwise, most_arguments
 from symcl.opt.layout import stride_estimate
+from symcl.opt.ordering import order_launches
 from symcl.opt.tensors import Product, Reduction, Routine, Setting, Tensor, address_of, tensor_order
 
-_MOST_VALUES = 600  # in one kernel
 _SIBLINGS_TRIED = 4
 _SEARCH_BUDGET = 256  # groups visited in one test for a cycle, which keeps fusion near linear
-_SMALL = 2**22  # elements of a map that may wait to share a launch
+_LAUNCH_BOUND = 2**18  # elements below which a map's launch costs more than its work
 
 
 def _single(root: Tensor, expand: Expander) -> Group:
@@ -116,7 +116,8 @@ class _Fusion:
         host, guest = (second, first) if (second.anchor or second.reduces) and not first.reduces else (first, second)
         if isinstance(host.anchor, Routine) or guest.anchor or (host.anchor and guest.reduces):
             return "each needs a kernel of its own kind"
-        if host.anchor and (self.graph.has_edge(guest, host) or not self.graph.has_edge(host, guest)):
+        is_welcome = self.graph.has_edge(host, guest) or self._volume(guest) <= _LAUNCH_BOUND
+        if host.anchor and (self.graph.has_edge(guest, host) or not is_welcome):
             return "a product reads its operands many times, so they are stored"
         if host.anchor and "epilogue_fusion" in self.setting.excluding:
             return "the pass 'epilogue_fusion' is off"
@@ -141,7 +142,7 @@ class _Fusion:
                     return "one reads the other at different positions"
         if len(own) + len(group.sources) > most_arguments(self.setting):
             return "the kernel would have too many arguments"
-        if len({value for member in group.members for value in member.values}) > _MOST_VALUES:
+        if len({value for member in group.members for value in member.values}) > MOST_VALUES:
             return "the kernel would grow too large"
         return ""
 
@@ -186,30 +187,6 @@ class _Fusion:
                     self.level[later] = self.level[group] + 1
                     pending.append(later)
 
-    def launches(self) -> list[list[Group]]:
-        """The groups in order. Small maps that depend on no kernel, or that no kernel depends on, share launches."""
-        order = list(nx.lexicographical_topological_sort(self.graph, lambda group: self.rank[group.tensors[0]]))
-        small = [g for g in order if not (g.anchor or g.reduces) and self._volume(g) <= _SMALL]
-        if not self.setting.excluding.isdisjoint({"fusion", "launch_packing"}):
-            small = []
-        first = [group for group in small if not self.graph.in_degree(group) and self.graph.out_degree(group)]
-        last = [group for group in small if not self.graph.out_degree(group)]
-        packed = {*first, *last}
-        return [*self._packs(first), *([group] for group in order if group not in packed), *self._packs(last)]
-
-    def _packs(self, groups: list[Group]) -> list[list[Group]]:
-        packs: list[list[Group]] = []
-        arguments = values = 0
-        for group in groups:
-            needed = len(group.stored) + len(group.sources)
-            size = sum(len(member.values) for member in group.members)
-            if not packs or arguments + needed > most_arguments(self.setting) or values + size > _MOST_VALUES:
-                packs.append([])
-                arguments = values = 0
-            packs[-1].append(group)
-            arguments, values = arguments + needed, values + size
-        return packs
-
 
 def pass_numbers(group: Group) -> dict[Member, int]:
     """For the members that loop over the depth, in which sweep: one that needs a reduction's result comes later."""
@@ -243,4 +220,4 @@ def fuse(results: Sequence[Tensor], checks: Sequence[Tensor], setting: Setting) 
     for group in fusion.graph:
         group.stored = wanted.intersection(group.tensors)
         group.refusals += [r for t in group.sources if (r := reasons.get(t)) and r not in group.refusals][:1]
-    return fusion.launches()
+    return order_launches(fusion.graph, lambda group: fusion.rank[group.tensors[0]], setting)

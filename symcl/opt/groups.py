@@ -13,6 +13,8 @@ from symcl.opt.reducers import Reducer
 from symcl.opt.tensors import Product, Routine, Setting, Tensor, address_of, axes_of, depth_axes
 from symcl.opt.values import Read, Value, walk
 
+MOST_VALUES = 600  # in one kernel
+
 
 @dataclass(frozen=True, eq=False)
 class Member:

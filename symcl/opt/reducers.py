@@ -18,6 +18,11 @@ class Reducer:
 
     dtype: str
 
+    @property
+    def counters(self) -> int:
+        """How many leading parts of the state depend only on the number of values, so that lanes can share them."""
+        return 0
+
     def start(self) -> State:
         """The state before any value."""
         raise NotImplementedError
@@ -120,6 +125,10 @@ class Extremum(Reducer):
 @dataclass(frozen=True)
 class MeanAndVariance(Reducer):
     """Welford's update and Chan's merge. The state is the count, the mean and the sum of squared deviations."""
+
+    @property
+    def counters(self) -> int:
+        return 1
 
     def start(self) -> State:
         return (literal(0, self.dtype),) * 3
