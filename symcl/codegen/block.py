@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from symcl.codegen.cpu_maths import own_definitions
 from symcl.codegen.indices import Indices
 from symcl.codegen.kernel import KernelWriter, literal_text, memory_type, register_dtype, register_type
 from symcl.graph.integers import Integer, coefficient_of, exact_quotient, index, substitute, symbol_of, symbols_of
@@ -183,12 +184,15 @@ class Block:
         if snippet is None:
             raise TypeError(f"{function} has no OpenCL C for {dtype}. Cast its arguments to another dtype.")
         c_type, bits = register_type(dtype, self.width if vector else 1), np.dtype(dtype).itemsize * 8
-        for definition in _definitions(function.support, snippet, c_type):
+        own = own_definitions(function, c_type) if self.writer.setting.target.is_cpu else []
+        if own:
+            snippet = function.name + "_{T}({0})"
+        for definition in own or _definitions(function.support, snippet, c_type):
             self.writer.require(definition)
         names = {"T": c_type, "W": "ulong" if bits == 64 else "uint", "BITS": bits, "N": self.width}
         if vector:
             arguments = [operand.vector(self.width) for operand in operands]
-            return self._vector(value.dtype, vector.format(*arguments, M=_mask_type(dtype, self.width), **names))
+            return self._vector(value.dtype, snippet.format(*arguments, M=_mask_type(dtype, self.width), **names))
         return self._lanes(
             value.dtype, uniform, lambda lane: snippet.format(*(x.lane(lane) for x in operands), **names)
         )

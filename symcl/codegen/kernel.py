@@ -207,6 +207,7 @@ def program_source(kernels: Iterable[Kernel], setting: Setting) -> str:
     distinct = {kernel.name: kernel for kernel in kernels}.values()
     return _TEMPLATES.get_template("program.cl.j2").render(
         float64=setting.target.float64,
+        is_cpu=setting.target.is_cpu,
         support=dict.fromkeys(definition for kernel in distinct for definition in kernel.support),
         kernels=[kernel.text for kernel in distinct],
     )
