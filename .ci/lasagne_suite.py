@@ -1,7 +1,7 @@
 """Runs Lasagne 0.1's own tests, from its source archive, on symcl. Arguments go to pytest.
 
 It succeeds if exactly the tests in EXPECTED_FAILURES fail. Lasagne's own marks skip the tests of its CUDA layers, and
-the two that run its examples at length.
+the slow one that runs its examples, which download data.
 """
 
 import hashlib
