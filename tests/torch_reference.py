@@ -1,7 +1,5 @@
 """Checks expressions and their gradients against PyTorch in float64, many to a compiled function."""
 
-import itertools
-
 import numpy as np
 import torch
 
@@ -44,8 +42,8 @@ def check_by_differences(cases):
     def moved(array, step):
         return symcl.shared(array) + step * symcl.shared(*random_arrays(array.shape, seed=2))
 
-    def together(steps):
-        positions = itertools.count()
-        return [ours(*(moved(a, steps[next(positions)]) for a in arrays)) for ours, _, arrays in cases.values()]
+    def together(*steps):
+        remaining = iter(steps)
+        return [ours(*(moved(a, next(remaining)) for a in arrays)) for ours, _, arrays in cases.values()]
 
-    symcl.gradient.verify_grad(together, [np.zeros(sum(len(arrays) for _, _, arrays in cases.values()))])
+    symcl.gradient.verify_grad(together, [np.zeros(()) for _, _, arrays in cases.values() for _ in arrays])
