@@ -117,6 +117,7 @@ FLAGS = (
     Flag("on_unused_input", "raise", _choice("raise", "warn", "ignore"), "What to do about an unused input."),
     Flag("matmul_precision", "float32", _choice("float32", "tf32", "bfloat16"), "The least precision of products."),
     Flag("vendor_kernels", True, _switch, "Whether kernels may use a vendor's own instructions."),
+    Flag("winograd", True, _switch, "Whether large 3x3 convolutions may use Winograd's method."),
 )
 _FLAGS_BY_KEY = {flag.name.lower(): flag for flag in FLAGS}
 

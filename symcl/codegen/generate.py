@@ -5,12 +5,12 @@ from typing import TypeAlias
 
 from symcl.codegen.cpu_products import cpu_product_kernels
 from symcl.codegen.kernel import Kernel
-from symcl.codegen.maps import map_kernel, routine_kernel
+from symcl.codegen.maps import map_kernel, routine_kernel, transform_kernel
 from symcl.codegen.products import ProductWriter
 from symcl.codegen.reductions import reduction_kernels
 from symcl.codegen.schedules import Schedule, ranked_schedules
 from symcl.opt.groups import Group
-from symcl.opt.tensors import Product, Setting
+from symcl.opt.tensors import Product, Setting, Transform
 
 Chooser: TypeAlias = Callable[[ProductWriter, list[Schedule]], Schedule]
 
@@ -30,6 +30,8 @@ def _kernels(groups: Sequence[Group], setting: Setting, choose: Chooser | None) 
             return cpu_product_kernels(hooks)
         ranked = ranked_schedules(hooks)
         return scheduled_kernels(group, setting, choose(hooks, ranked) if choose else ranked[0])
+    if isinstance(group.anchor, Transform):
+        return [transform_kernel(group, setting)]
     if group.anchor:
         return [routine_kernel(group, setting)]
     return reduction_kernels(group, setting) if group.reduces else [map_kernel(groups, setting)]

@@ -39,10 +39,15 @@ class Tiling:
         return self.slice_items * self.slices
 
     @property
+    def padding(self) -> int:
+        """Spare elements in each row of a tile: as many as the lines that 32 neighbouring work-items transpose."""
+        return min(max(32 * _PIECE // self.depth, _PIECE), 16)
+
+    @property
     def local_elements(self) -> int:
         """Room for two tiles of each operand, and then for the slices' sums."""
         exchange = self.slices * self.rows * self.columns if self.slices > 1 else 0
-        return max(2 * self.depth * (self.rows + self.columns + 2 * _PIECE), exchange)
+        return max(2 * self.depth * (self.rows + self.columns + 2 * self.padding), exchange)
 
     def fits(self, target: Target, itemsize: int) -> bool:
         """Whether the device has the work-items, local memory and registers."""
@@ -105,6 +110,8 @@ def _loads(hooks: ProductWriter, tiling: Tiling, is_left: bool, steps: Integer) 
             index("step", steps) * tiling.depth + depth + (lane if along_depth else 0),
         )
         code = block.evaluate(hooks.operand(is_left, index("batch", hooks.batches), *place))
-        where = {"line": hooks.indices.text(line), "depth": hooks.indices.text(depth)}
+        # A piece's four steps of depth lie far apart in the tile, so that neighbouring pieces lie in neighbouring rows.
+        tile_row = depth % _PIECE * (tiling.depth // _PIECE) + depth // _PIECE
+        where = {"line": hooks.indices.text(line), "depth": hooks.indices.text(tile_row)}
         fetches.append({"code": block.take(), "vector": code.vector(_PIECE), **where})
     return {"name": name, "lines": lines, "along_depth": along_depth, "pieces": pieces, "fetches": fetches}

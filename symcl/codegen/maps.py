@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from symcl.codegen.block import Block
+from symcl.codegen.block import Block, FetchBlock
 from symcl.codegen.indices import Indices
 from symcl.codegen.kernel import Kernel, KernelWriter, largest_group, memory_type, register_type
-from symcl.codegen.space import Space, integers_of
+from symcl.codegen.space import Space, integers_in, integers_of
 from symcl.graph.integers import Integer, ceiling_divide, product
 from symcl.opt.groups import Group
-from symcl.opt.tensors import Routine, Setting
+from symcl.opt.tensors import Routine, Setting, Transform, axes_of
+from symcl.opt.values import walk
 
 _CPU_BATCH = 8192  # elements that make a work-group's start negligible
 
@@ -18,12 +19,22 @@ def steps_for_one_core(steps: int, elements_in_step: int, setting: Setting) -> i
     return max(_CPU_BATCH // elements_in_step, -(-steps // (16 * setting.target.compute_units)), 1)
 
 
-def map_kernel(groups: Sequence[Group], setting: Setting) -> Kernel:
-    """One kernel for independent groups, each of which gets a range of the work-groups."""
-    writer = KernelWriter(setting)
-    indices, size = Indices(writer), 1 if setting.target.is_cpu else largest_group(setting)
-    parts = []
+def _sweeps(writer: KernelWriter, groups: Sequence[Group], sweeps: Sequence[tuple[Space, str]], size: int) -> Kernel:
+    """A kernel that gives each space a range of its work-groups, and runs that space's code at each step."""
+    indices, setting, parts = Indices(writer), writer.setting, []
     end: Integer = 0
+    for space, body in sweeps:
+        steps = setting.estimate(space.steps)
+        span = steps_for_one_core(steps, space.width, setting) if setting.target.is_cpu else size
+        first, end = end, end + ceiling_divide(space.steps, span)
+        sizes = {"first": indices.text(first), "end": indices.text(end), "steps": indices.text(space.steps)}
+        parts.append({**sizes, "span": span, "body": body})
+    return writer.finish("map", groups, end, 1 if setting.target.is_cpu else size, parts=parts)
+
+
+def map_kernel(groups: Sequence[Group], setting: Setting) -> Kernel:
+    """One kernel for independent groups."""
+    writer, sweeps = KernelWriter(setting), []
     for group in groups:
         space = Space(writer, "step", group.memory_order(setting), integers_of(group.members), writer.lanes)
         if not setting.target.is_cpu:
@@ -33,13 +44,23 @@ def map_kernel(groups: Sequence[Group], setting: Setting) -> Kernel:
         start, binding, _ = space.enter()
         block = Block(writer, binding, space.width, group.members)
         block.store_members(member for member in group.members if member.tensor in group.stored)
-        span = (
-            steps_for_one_core(setting.estimate(space.steps), space.width, setting) if setting.target.is_cpu else size
-        )
-        first, end = end, end + ceiling_divide(space.steps, span)
-        sizes = {"first": indices.text(first), "end": indices.text(end), "steps": indices.text(space.steps)}
-        parts.append({**sizes, "span": span, "body": f"{start}\n{block.take()}"})
-    return writer.finish("map", groups, end, size, parts=parts)
+        sweeps.append((space, f"{start}\n{block.take()}"))
+    return _sweeps(writer, groups, sweeps, largest_group(setting))
+
+
+def transform_kernel(group: Group, setting: Setting) -> Kernel:
+    """A kernel that stores several elements at each step. On a GPU those alone fill a work-item's registers."""
+    tensor, writer = group.anchor, KernelWriter(setting)
+    assert isinstance(tensor, Transform)
+    stores = [(tensor.address(position), body) for position, body in tensor.parts]
+    integers = {*integers_in(walk(tensor.bodies)), *(address for address, _ in stores)}
+    axes = [axis for axis in axes_of(tensor.space) if axis != 0]
+    space = Space(writer, "step", axes, integers, writer.lanes if setting.target.is_cpu else 1)
+    start, binding, _ = space.enter()
+    block = FetchBlock(writer, binding, space.width)
+    for address, body in stores:
+        block.store(tensor, address, block.evaluate(body))
+    return _sweeps(writer, [group], [(space, f"{start}\n{block.take()}")], largest_group(setting, 128))
 
 
 def routine_kernel(group: Group, setting: Setting) -> Kernel:
@@ -52,9 +73,8 @@ def routine_kernel(group: Group, setting: Setting) -> Kernel:
         writer.covers(value)
         writer.size(name, value)
     size = 1 if setting.target.is_cpu else largest_group(setting, 128)
-    span = (
-        size if size > 1 else max(1024 // max(setting.estimate(routine.size) // setting.estimate(routine.items), 1), 1)
-    )
+    elements_in_item = max(setting.estimate(routine.size) // setting.estimate(routine.items), 1)
+    span = max(1024 // elements_in_item, 1) if setting.target.is_cpu else size
     return writer.finish(
         routine.template,
         [group],

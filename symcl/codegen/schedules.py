@@ -52,12 +52,10 @@ def _pace(tiling: Tiling | FragmentTiling | CopiedTiling) -> _Pace:
             max(min(room, _REGISTERS // (tiling.items * (tiling.columns // 2 + 56))), 1),
         )
     products = (3 if tiling.splits else 1) * TEAM_ROWS * tiling.columns * tiling.depth / tiling.atom.speed
-    moving = 130 + tiling.columns / tiling.teams * (2.5 if tiling.splits else 1.5)
     registers = 100 + tiling.columns // (1 if tiling.splits else 2)
-    step = tiling.teams * max(products * 1.3, products * 0.6 + moving) * (1.2 if tiling.teams > 2 else 1)
-    return _Pace(
-        step, max(products + 2.5 * moving, 1100), 5000, max(min(room, _REGISTERS // (tiling.items * registers)), 1)
-    )
+    step = products * tiling.teams + (210 * tiling.teams + 3.6 * tiling.columns) * (1 if tiling.splits else 0.6)
+    resident = max(min(room, _REGISTERS // (tiling.items * registers)), 1)
+    return _Pace(step, 1000 + 5 * tiling.columns, 5000, resident)
 
 
 def _clocks(schedule: Schedule, sizes: tuple[int, ...], target: Target) -> float:

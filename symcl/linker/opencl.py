@@ -54,6 +54,10 @@ class OpenCLDevice(Device):
         self.check_process()
         return self._builder.build(source, options)
 
+    def has_built(self, source: str, options: tuple[str, ...] = ()) -> bool:
+        """Whether `build` would find the program in a cache."""
+        return self._builder.has_built(source, options)
+
     def upload(self, array: np.ndarray) -> DeviceArray:
         """Copy an array to the device, without waiting for queued kernels."""
         self.check_process()

@@ -1,8 +1,6 @@
 """A plan: prepared launches for one stage, replayed for every call whose sizes it accepts."""
 
-import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -18,12 +16,13 @@ from symcl.linker import driver
 from symcl.linker.array import DeviceArray
 from symcl.linker.memory import assign_buffers
 from symcl.linker.opencl import OpenCLDevice, Program
+from symcl.linker.parallel_builds import build_all
 from symcl.linker.sizes import calculator, tester
 from symcl.opt.host_values import Recipe
 from symcl.opt.specialise import ROW, Specialisation
 from symcl.opt.tensors import Source, Tensor
 
-_KERNELS_IN_CPU_PROGRAM, _KERNELS_IN_GPU_PROGRAM = 400, 8
+_KERNELS_IN_CPU_PROGRAM, _KERNELS_IN_GPU_PROGRAM = 400, 4
 
 
 class Plan:
@@ -70,7 +69,7 @@ class Plan:
         by_options: dict[tuple[str, ...], dict[str, list[int]]] = {}
         for number, kernel in enumerate(self.kernels):
             by_options.setdefault(kernel.options, {}).setdefault(kernel.name, []).append(number)
-        # PoCL compiles one program at a time and pays a fixed price for each. GPU drivers can use several cores.
+        # PoCL pays a large fixed price for each program. Small ones can be shared out among cores.
         size = _KERNELS_IN_CPU_PROGRAM if self.device.info.kind == "cpu" else _KERNELS_IN_GPU_PROGRAM
         batches = [
             [number for alike in list(by_name.values())[start : start + size] for number in alike]
@@ -78,16 +77,10 @@ class Plan:
             for start in range(0, len(by_name), size)
         ]
 
-        def build(numbers: list[int]) -> Program:
-            kernels = [self.kernels[number] for number in numbers]
-            options = ("-w", *kernels[0].options)  # drivers print warnings to stderr
-            return self.device.build(program_source(kernels, specialisation.setting), options)
-
-        if len(batches) > 1 and self.device.info.kind != "cpu":
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
-                programs = list(pool.map(build, batches))
-        else:
-            programs = list(map(build, batches))
+        kernels = [[self.kernels[number] for number in numbers] for numbers in batches]
+        # Without -w, drivers print warnings to stderr.
+        builds = [(program_source(batch, specialisation.setting), ("-w", *batch[0].options)) for batch in kernels]
+        programs = build_all(self.device, builds)
         self._unproven = list(zip(programs, batches, strict=True))
         objects: list[Any] = [None] * len(self.kernels)
         for program, numbers in self._unproven:

@@ -93,6 +93,7 @@ class CompiledProgram:
                     f"{variable} is float64, which {device} does not have. Set SYMCL_FLAGS=floatX=float32 and give "
                     "shared variables float32 values, or choose another device: `symcl devices` lists them."
                 )
+        excluding |= frozenset() if config.winograd else {"winograd"}
         self._session = Session(device, excluding, {}, config.matmul_precision, config.vendor_kernels)
         self.graph = GraphRunner(Subgraph(tuple(inputs), tuple(outputs)), self._session, set(inputs))
         self._demoted = [(n, x) for n, x in enumerate(outputs) if x.dtype == "float64" and not device.target.float64]

@@ -91,10 +91,18 @@ class ProgramBuilder:
         exact = info.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = ("-cl-fp32-correctly-rounded-divide-sqrt",) if exact else ()
 
+    def _flags_and_key(self, source: str, options: tuple[str, ...]) -> tuple[str, str]:
+        flags = " ".join((*self._options, *options))
+        return flags, hashlib.sha256("\0".join((self.info.identity, flags, source)).encode()).hexdigest()
+
+    def has_built(self, source: str, options: tuple[str, ...]) -> bool:
+        """Whether a cache has the program."""
+        key = self._flags_and_key(source, options)[1]
+        return key in self._programs or disk_cache().load(key) is not None
+
     def build(self, source: str, options: tuple[str, ...]) -> Program:
         """The program for this source, from the first place that has it."""
-        flags = " ".join((*self._options, *options))
-        key = hashlib.sha256("\0".join((self.info.identity, flags, source)).encode()).hexdigest()
+        flags, key = self._flags_and_key(source, options)
         with self._lock:
             if key in self._programs:
                 self._programs.move_to_end(key)

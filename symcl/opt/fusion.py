@@ -10,7 +10,7 @@ from symcl.opt.groups import MOST_VALUES, Group, Member
 from symcl.opt.inlining import choose_roots, is_elementwise, most_arguments
 from symcl.opt.layout import stride_estimate
 from symcl.opt.ordering import order_launches
-from symcl.opt.tensors import Product, Reduction, Routine, Setting, Tensor, address_of, tensor_order
+from symcl.opt.tensors import Product, Reduction, Routine, Setting, Tensor, Transform, address_of, tensor_order
 
 _SIBLINGS_TRIED = 4
 _SEARCH_BUDGET = 256  # groups visited in one test for a cycle, which keeps fusion near linear
@@ -23,7 +23,9 @@ def _single(root: Tensor, expand: Expander) -> Group:
         return Group(root.shape, (), [Member(root, address, expand.element(root))])
     if isinstance(root, Reduction):
         return Group(root.shape, root.depth, [Member(root, address, expand(root.body), root.reducer, root.result)])
-    assert isinstance(root, Product | Routine)
+    assert isinstance(root, Product | Routine | Transform)
+    if isinstance(root, Transform):
+        root.parts = [(position, expand(body)) for position, body in root.parts]
     if isinstance(root, Product):
         root.left, root.right = expand(root.left), expand(root.right)
     return Group(root.shape, (), [Member(root, address)], root)
@@ -114,7 +116,7 @@ class _Fusion:
     def _try_to_join(self, first: Group, second: Group) -> str:
         """Join the groups, or say why not."""
         host, guest = (second, first) if (second.anchor or second.reduces) and not first.reduces else (first, second)
-        if isinstance(host.anchor, Routine) or guest.anchor or (host.anchor and guest.reduces):
+        if isinstance(host.anchor, Routine | Transform) or guest.anchor or (host.anchor and guest.reduces):
             return "each needs a kernel of its own kind"
         is_welcome = self.graph.has_edge(host, guest) or self._volume(guest) <= _LAUNCH_BOUND
         if host.anchor and (self.graph.has_edge(guest, host) or not is_welcome):

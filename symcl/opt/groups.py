@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from symcl.graph.integers import Integer, Shape, product, substitute, symbols_of
+from symcl.graph.integers import Integer, Shape, Symbol, product, substitute, symbols_of
 from symcl.opt.expansion import Binding, Expander
 from symcl.opt.layout import stride_estimate
 from symcl.opt.reducers import Reducer
-from symcl.opt.tensors import Product, Routine, Setting, Tensor, address_of, axes_of, depth_axes
+from symcl.opt.tensors import Product, Routine, Setting, Tensor, Transform, address_of, axes_of, depth_axes, integers_in
 from symcl.opt.values import Read, Value, walk
 
 MOST_VALUES = 600  # in one kernel
@@ -39,6 +39,12 @@ class Member:
         """The reads among its values."""
         return [value for value in self.values if isinstance(value, Read)]
 
+    @cached_property
+    def sizes(self) -> set[Symbol]:
+        """The changing sizes in its code, each of which takes an argument."""
+        integers = (self.address, *self.tensor.shape, *integers_in(self.values))
+        return {symbol for integer in integers for symbol in symbols_of(integer) if symbol.extent is None}
+
     def moved(self, expand: Expander, binding: Binding) -> Member:
         """The member in another group's indices."""
         if not binding:
@@ -53,7 +59,7 @@ class Group:
     shape: Shape
     depth: Shape  # empty unless it reduces
     members: list[Member]
-    anchor: Product | Routine | None = None
+    anchor: Product | Routine | Transform | None = None
     stored: set[Tensor] = field(default_factory=set)
     refusals: list[str] = field(default_factory=list)  # why it did not join the groups that it reads
 
@@ -83,6 +89,11 @@ class Group:
         own = set(self.tensors)
         read = [read.tensor for member in self.members for read in member.reads]
         return [t for t in dict.fromkeys(read + (self.anchor.sources if self.anchor else [])) if t not in own]
+
+    @property
+    def sizes(self) -> set[Symbol]:
+        """The changing sizes in its members' code."""
+        return set().union(*(member.sizes for member in self.members))
 
     def accesses(self) -> Iterator[tuple[Tensor, Integer]]:
         """The tensor and the address of each write, and of each read that depends on no data."""

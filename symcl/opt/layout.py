@@ -8,7 +8,18 @@ from collections.abc import Sequence
 
 from symcl.graph.integers import Integer, coefficient_of, flatten, substitute, symbol_of, symbols_of
 from symcl.opt.expansion import Expander
-from symcl.opt.tensors import Map, Product, Reduction, Routine, Setting, Source, Tensor, address_of, tensor_order
+from symcl.opt.tensors import (
+    Map,
+    Product,
+    Reduction,
+    Routine,
+    Setting,
+    Source,
+    Tensor,
+    Transform,
+    address_of,
+    tensor_order,
+)
 from symcl.opt.values import Read, reads
 
 
@@ -86,7 +97,7 @@ def choose_layouts(copies: Sequence[Map], others: Sequence[Tensor], setting: Set
             weights[tensor] = min(weights[tensor], weight)
         for read in reads(tensor.bodies):
             is_arrangement = isinstance(read.tensor, Map) and read.tensor.wanted_order is not None
-            if read.lookups or (isinstance(tensor, Product) and not is_arrangement):
+            if read.lookups or (isinstance(tensor, Product | Transform) and not is_arrangement):
                 read.tensor.pinned = True
     _drop_arrangements(tensors)
     results: dict[Tensor, None] = {}
@@ -116,5 +127,7 @@ def _drop_arrangements(tensors: list[Tensor]) -> None:
         if not dropped.isdisjoint(tensor.sources):
             if isinstance(tensor, Product):
                 tensor.left, tensor.right = expand(tensor.left), expand(tensor.right)
+            elif isinstance(tensor, Transform):
+                tensor.parts = [(position, expand(body)) for position, body in tensor.parts]
             elif isinstance(tensor, Map | Reduction):
                 tensor.body = expand(tensor.body)

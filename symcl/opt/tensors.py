@@ -175,6 +175,23 @@ class Routine(Tensor):
         return list(dict.fromkeys(self.inputs.values()))
 
 
+@dataclass(eq=False, repr=False)
+class Transform(Tensor):
+    """At each position of `space`, several elements whose formulas share their loads and their arithmetic."""
+
+    space: Shape
+    parts: list[tuple[tuple[Integer, ...], Value]]  # each element's position and formula, in the space's indices
+    waits_for: Tensor | None = None  # something to compute first, so that this one takes its memory late
+
+    @property
+    def bodies(self) -> tuple[Value, ...]:
+        return tuple(body for _, body in self.parts)
+
+    @property
+    def sources(self) -> list[Tensor]:
+        return [*super().sources, *filter(None, [self.waits_for])]
+
+
 def address_of(read: Read) -> Integer:
     """The part of a read's address that depends on no data."""
     return read.tensor.address(read.position)

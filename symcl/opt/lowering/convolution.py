@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from symcl.graph.core import Apply
 from symcl.graph.integers import Integer, Shape, ceiling_divide
 from symcl.graph.ops.products import Convolution
+from symcl.opt.lowering import winograd
 from symcl.opt.lowering.context import Lowering, define, lowers, read, reshaped
 from symcl.opt.lowering.products import Problem, arranged, contract, in_product_format, wants_depth_innermost
 from symcl.opt.tensors import Tensor
@@ -231,6 +232,13 @@ def _convolution(lowering: Lowering, op: Convolution, node: Apply, shape: Shape)
     is_depthwise = op.groups > 1 and shapes["filters"][1] == 1
     tiled = not is_depthwise and "convolution" not in lowering.setting.excluding
     geometry = _Geometry(op, shapes["image"], shapes["filters"], shapes["output"], before, tiled, a.dtype)
+    is_plain = tiled and a.dtype == "float32" and {op.groups, *op.stride, *op.dilation} == {1}
+    if is_plain and winograd.pays(lowering, geometry.filters, geometry.output):
+        if op.result == "filters":
+            return winograd.filter_gradient(lowering, a, b, before)
+        if op.result == "image":
+            return winograd.convolved(lowering, b, a, shape, [2 - margin for margin in before], back=True)
+        return winograd.convolved(lowering, a, b, shape, before, back=False)
     if tiled:
         a, b = in_product_format(lowering, a), in_product_format(lowering, b)
     return {"output": _output, "filters": _filters, "image": _image}[op.result](lowering, geometry, a, b)

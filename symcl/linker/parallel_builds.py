@@ -1,0 +1,61 @@
+"""Builds many programs at once. A driver compiles one at a time in a process, so helpers fill the cache on disk."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+from symcl.configuration import config
+from symcl.linker.devices import get_device
+from symcl.linker.opencl import OpenCLDevice, Program
+
+Build: TypeAlias = tuple[str, tuple[str, ...]]  # a source and its options
+
+_CHARACTERS_FOR_A_HELPER = 40_000  # of source: about what compiles in the time that one takes to start
+_MEMORY_FOR_A_HELPER = 4 * 2**30  # each opens a context, which takes a small share of this
+_MOST_HELPERS = 8
+_PATIENCE_SECONDS = 600
+
+
+def _ask_helper(device: OpenCLDevice, builds: Sequence[Build]) -> None:
+    """A helper that fails costs only time: what is missing is then built here, where errors are reported."""
+    request = json.dumps([device.name, str(config.base_compiledir), builds]).encode()
+    path = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])
+    command = [sys.executable, "-c", f"import {__name__} as helper; helper.serve()"]
+    with suppress(OSError, subprocess.SubprocessError):
+        environment = os.environ | {"PYTHONPATH": path}
+        subprocess.run(command, input=request, capture_output=True, env=environment, timeout=_PATIENCE_SECONDS)
+
+
+def serve() -> None:
+    """A helper's work."""
+    name, config.base_compiledir, builds = json.load(sys.stdin)
+    device = get_device(name)
+    assert isinstance(device, OpenCLDevice)
+    for source, options in builds:
+        device.build(source, tuple(options))
+
+
+def build_all(device: OpenCLDevice, builds: Sequence[Build]) -> list[Program]:
+    """The programs, in order."""
+    missing = [build for build in builds if not device.has_built(*build)] if len(builds) > 1 else []
+    count = min(
+        len(missing),
+        sum(len(source) for source, _ in missing) // _CHARACTERS_FOR_A_HELPER,
+        device.info.memory // _MEMORY_FOR_A_HELPER,
+        os.cpu_count() or 1,
+        _MOST_HELPERS,
+    )
+    if count > 1 and not getattr(sys, "frozen", False):  # a frozen application's executable is no Python
+        missing.sort(key=lambda build: -len(build[0]))
+        with ThreadPoolExecutor(count) as pool:
+            for number in range(1, count):
+                pool.submit(_ask_helper, device, missing[number::count])
+            for build in missing[::count]:
+                device.build(*build)
+    return [device.build(*build) for build in builds]
