@@ -59,7 +59,8 @@ def literal_text(value: Literal) -> str:
     if isinstance(number, float):
         if not math.isfinite(number):
             return f"(({name}){'NAN' if math.isnan(number) else '-INFINITY' if number < 0 else 'INFINITY'})"
-        text = repr(number) if name == "double" else f"{np.float32(number)!s}f"
+        # Not str(), which NumPy's print options can make inexact.
+        text = repr(number) if name == "double" else f"{float(np.format_float_scientific(np.float32(number)))!r}f"
     elif number == np.iinfo("int64").min:
         text = "LONG_MIN"
     else:

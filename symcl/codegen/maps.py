@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from symcl.codegen.block import Block, FetchBlock
 from symcl.codegen.indices import Indices
 from symcl.codegen.kernel import Kernel, KernelWriter, largest_group, memory_type, register_type
-from symcl.codegen.space import Space, integers_in, integers_of
+from symcl.codegen.space import Space, integers_of
 from symcl.graph.integers import Integer, ceiling_divide, product
 from symcl.opt.groups import Group
-from symcl.opt.tensors import Routine, Setting, Transform, axes_of
+from symcl.opt.tensors import Routine, Setting, Transform, axes_of, integers_in
 from symcl.opt.values import walk
 
 _CPU_BATCH = 8192  # elements that make a work-group's start negligible

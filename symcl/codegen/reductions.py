@@ -14,12 +14,12 @@ from symcl.codegen.block import Block, Code
 from symcl.codegen.indices import Indices
 from symcl.codegen.kernel import Kernel, KernelWriter, largest_group, power_of_two_above, register_dtype, register_type
 from symcl.codegen.maps import steps_for_one_core
-from symcl.codegen.space import Space, integers_in, integers_of
+from symcl.codegen.space import Space, integers_of
 from symcl.graph.integers import Integer, ceiling_divide, flatten, index, product
 from symcl.opt.fusion import pass_numbers
 from symcl.opt.groups import Group, Member
 from symcl.opt.reducers import Reducer, State
-from symcl.opt.tensors import Setting, Tensor, axes_of, depth_axes
+from symcl.opt.tensors import Setting, Tensor, axes_of, depth_axes, integers_in
 from symcl.opt.values import ALWAYS, Read, Register, Value, choose, walk
 
 _MOST_UNROLLED = 4  # steps of a sweep that are written out, so that later sweeps find the row in registers

@@ -1,6 +1,6 @@
 """Walks a set of loop indices with one counter, several neighbouring elements at a step."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from symcl.codegen.block import lane_index
 from symcl.codegen.indices import Indices
@@ -20,21 +20,9 @@ from symcl.graph.integers import (
 )
 from symcl.opt.groups import Member
 from symcl.opt.layout import stride_estimate
-from symcl.opt.tensors import Setting, address_of
-from symcl.opt.values import Choose, IndexValue, Read, Value
+from symcl.opt.tensors import Setting, integers_in
 
 _PATCH_STRIDE = 16  # elements apart, from which neighbouring work-items no longer share cache lines
-
-
-def integers_in(values: Iterable[Value]) -> Iterator[Integer]:
-    """Every address, condition and index value among the values."""
-    for value in values:
-        if isinstance(value, Read):
-            yield from (address_of(value), *value.mask)
-        elif isinstance(value, Choose):
-            yield from value.conditions
-        elif isinstance(value, IndexValue):
-            yield value.integer
 
 
 def integers_of(members: Iterable[Member]) -> set[Integer]:

@@ -15,8 +15,9 @@ from typing import TypeAlias
 class Atom:
     """A factor that the polynomial arithmetic does not look into."""
 
-    __slots__ = ("high", "key", "low", "symbols")
+    __slots__ = ("high", "key", "low", "nesting", "symbols")
     key: str
+    nesting: int
     low: int
     high: int
     symbols: frozenset[Symbol]
@@ -39,7 +40,7 @@ class Symbol(Atom):
     def __init__(self, name: str, low: int, high: int, extent: Integer | None = None) -> None:
         self.name, self.low, self.high, self.extent = name, low, high, extent
         self.key = f"{name}<{low},{high}>" if extent is None else f"{name}<{key_of(extent)}>"
-        self.symbols = frozenset([self])
+        self.symbols, self.nesting = frozenset([self]), 0
 
 
 class Division(Atom):
@@ -51,6 +52,8 @@ class Division(Atom):
         self.dividend, self.divisor, self.is_remainder = dividend, divisor, is_remainder
         self.key = f"({key_of(dividend)}){'%' if is_remainder else '/'}({key_of(divisor)})"
         self.symbols = symbols_of(dividend) | symbols_of(divisor)
+        is_size = all(symbol.extent is None for symbol in self.symbols)
+        self.nesting = 0 if is_size else 1 + nesting(dividend)
         (low, high), (least, most) = bounds(dividend), bounds(divisor)
         least, most = max(least, 1), max(most, 1)
         if is_remainder:
@@ -150,6 +153,11 @@ def symbols_of(value: Integer) -> frozenset[Symbol]:
 def bounds(value: Integer) -> tuple[int, int]:
     """An interval that surely holds the value."""
     return (value.low, value.high) if isinstance(value, Expression) else (value, value)
+
+
+def nesting(value: Integer) -> int:
+    """How many divisions deep the value's loop indices lie. Its text can double with each."""
+    return max((atom.nesting for monomial in terms_of(value) for atom in monomial), default=0)
 
 
 def _from_terms(terms: Terms) -> Integer:

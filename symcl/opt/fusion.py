@@ -142,7 +142,7 @@ class _Fusion:
             for read in member.reads:
                 if read.tensor in own and (read.lookups or address_of(read) != own[read.tensor].address):
                     return "one reads the other at different positions"
-        if len(own) + len(group.sources) > most_arguments(self.setting):
+        if len(own) + len(group.sources) + len(group.sizes) > most_arguments(self.setting):
             return "the kernel would have too many arguments"
         if len({value for member in group.members for value in member.values}) > MOST_VALUES:
             return "the kernel would grow too large"

@@ -16,6 +16,7 @@ from symcl.graph.ops.slicing import SetSlice, Slice
 from symcl.graph.ops.views import Check, Concatenate, DimShuffle, Extent, MakeVector, Rebroadcast, Reshape
 from symcl.graph.scalars import FUNCTIONS
 from symcl.graph.traversal import leaves
+from symcl.graph.types import INTEGER_DTYPES
 
 _LARGEST_CONSTANT = 64
 _SMALL_OPS = (Check, Concatenate, Cumulative, DimShuffle, Gather, MakeVector, Rebroadcast, Reduce, Reshape, Scatter)
@@ -108,9 +109,9 @@ class HostValues:
         return self.integers.get(variable)
 
     def _polynomial(self, node: Apply) -> Integer | None:
-        """Integer arithmetic that stays symbolic. Narrow dtypes wrap, so they are left to NumPy."""
+        """Integer arithmetic that stays symbolic. What wraps is left to NumPy."""
         output = node.outputs[0]
-        if not isinstance(node.op, Elemwise) or output.ndim or output.dtype not in ("int32", "int64"):
+        if not isinstance(node.op, Elemwise) or output.ndim or output.dtype not in INTEGER_DTYPES:
             return None
         operands = [integer for x in node.inputs if (integer := self._exact(x)) is not None]
         if len(operands) < len(node.inputs):
@@ -118,7 +119,7 @@ class HostValues:
         name, first, last = node.op.scalar_op.name, operands[0], operands[-1]
         if name in ("int_div", "mod") and isinstance(last, int) and last > 0:
             return first // last if name == "int_div" else first % last
-        if name in ("cast_int32", "cast_int64", "identity"):
+        if name in (f"cast_{output.dtype}", "identity"):
             result = first
         elif name in ("add", "sub", "mul", "neg"):
             result = {"add": first + last, "sub": first - last, "mul": first * last, "neg": -first}[name]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from symcl.graph.integers import extreme, product
 from symcl.opt.tensors import Map, Product, Reduction, Setting, Source, Tensor
-from symcl.opt.values import Call, Read, walk
+from symcl.opt.values import MOST_DIVISION_DEPTH, Call, Read, Value, division_depth, walk
 
 _MOST_OPERATIONS = 192  # in one root, to bound compile time and registers
 _CHEAP_OPERATIONS = 16  # worth doing again in another kernel to save a trip through memory
@@ -20,6 +20,7 @@ class _Cost:
     operations: int
     costly: bool
     loaded: frozenset[Tensor]
+    divisions: int = 0  # how deeply they may nest in its indices
 
 
 def most_arguments(setting: Setting) -> int:
@@ -74,7 +75,7 @@ def choose_roots(tensors: Sequence[Tensor], setting: Setting) -> tuple[list[Tens
     return [tensor for tensor in tensors if tensor not in costs and not isinstance(tensor, Source)], reasons
 
 
-def _cost(tensor: Tensor, values: Sequence[object], costs: dict[Tensor, _Cost]) -> _Cost:
+def _cost(tensor: Tensor, values: Sequence[Value], costs: dict[Tensor, _Cost]) -> _Cost:
     calls = [value for value in values if isinstance(value, Call)]
     parts = [costs.get(v.tensor) or _Cost(0, False, frozenset([v.tensor])) for v in values if isinstance(v, Read)]
     operations = max(len(calls), 1) + sum(part.operations for part in parts)
@@ -83,7 +84,8 @@ def _cost(tensor: Tensor, values: Sequence[object], costs: dict[Tensor, _Cost]) 
         assert isinstance(count, int)
         operations *= count
     costly = any(value.function.costly for value in calls) or any(part.costly for part in parts)
-    return _Cost(operations, costly, frozenset().union(*(part.loaded for part in parts)))
+    divisions = max(map(division_depth, values), default=0) + max((part.divisions for part in parts), default=0)
+    return _Cost(operations, costly, frozenset().union(*(part.loaded for part in parts)), divisions)
 
 
 def _reason_to_store(tensor: Tensor, cost: _Cost, uses: int, repeated: bool, setting: Setting) -> str:
@@ -91,6 +93,8 @@ def _reason_to_store(tensor: Tensor, cost: _Cost, uses: int, repeated: bool, set
         return "it is a result, or a product or a look-up needs it in memory"
     if "fusion" in setting.excluding:
         return "the pass 'fusion' is off"
+    if cost.divisions > MOST_DIVISION_DEPTH:
+        return "its indices have been through too many reshapes"
     if repeated and (cost.costly or cost.operations > _TRIVIAL_OPERATIONS) and cost.loaded:
         return "a broadcast or a window would compute it many times"
     if (uses > 1 or repeated) and cost.costly:

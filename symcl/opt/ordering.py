@@ -55,7 +55,7 @@ def _packs(groups: list[Group], setting: Setting) -> list[list[Group]]:
     packs: list[list[Group]] = []
     arguments = values = 0
     for group in groups:
-        needed = len(group.stored) + len(group.sources)
+        needed = len(group.stored) + len(group.sources) + len(group.sizes)
         size = sum(len(member.values) for member in group.members)
         if not packs or arguments + needed > most_arguments(setting) or values + size > MOST_VALUES:
             packs.append([])

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from symcl.graph.core import Apply, Constant, Primitive, Variable
 from symcl.graph.ops.views import Extent
 from symcl.graph.traversal import postorder, toposort
+from symcl.graph.types import is_float
 from symcl.opt.host_values import is_small_constant, runs_on_host
 
 
@@ -75,6 +76,32 @@ def _postpone(nodes: list[Apply], numbers: dict[Apply, int], outputs: Sequence[V
             deadline[x] = min(deadline.get(x, last), numbers[node])
 
 
+def _integer_arithmetic(nodes: list[Apply], inputs: set[Variable]) -> set[Apply]:
+    """The nodes that make integer scalars from extents, constants and integer inputs alone."""
+    found: set[Apply] = set()
+
+    def is_at_hand(x: Variable) -> bool:
+        return x in inputs or not x.owner or x.owner in found or isinstance(x.owner.op, Extent)
+
+    for node in nodes:
+        on_integers = all(x.ndim == 0 and not is_float(x.dtype) for x in (*node.inputs, *node.outputs))
+        if on_integers and runs_on_host(node) and all(map(is_at_hand, node.inputs)):
+            found.add(node)
+    return found
+
+
+def _stage(members: list[Apply], arithmetic: set[Apply], given: set[Variable], wanted: set[Variable]) -> Stage:
+    """Each stage repeats the shape arithmetic that it needs, so it knows that `(i + 1) * n - i * n` is `n`."""
+    operands = [x for node in members for x in shape_operands(node)]
+    own, results = set(members), [x for node in members for x in node.outputs if x in wanted and x not in given]
+    closure = _host_closure(operands, own | arithmetic)
+    nodes = [x.owner for x in closure if x.owner and x.owner in arithmetic and x.owner not in own] + members
+    made = {x for node in nodes for x in node.outputs if x not in given}
+    read = dict.fromkeys(x for node in nodes for x in node.inputs)
+    taken = [x for x in read if x not in made and not isinstance(x, Constant)]
+    return Stage(nodes, taken, results, set(taken).intersection(closure))
+
+
 def split_into_stages(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Stage | Apply]:
     """The steps that compute the outputs: stages, and between them the nodes that are not primitives."""
     given = set(inputs)
@@ -85,15 +112,12 @@ def split_into_stages(inputs: Sequence[Variable], outputs: Sequence[Variable]) -
     for node in nodes:
         slots.setdefault((numbers[node], not isinstance(node.op, Primitive)), []).append(node)
     steps: list[Stage | Apply] = []
-    wanted = set(outputs)
+    wanted, arithmetic = set(outputs), _integer_arithmetic(nodes, given)
     for (_, are_between), members in sorted(slots.items(), reverse=True):
         if are_between:
             steps += reversed(members)
+            wanted.update(x for node in members for x in node.inputs)
         else:
-            made = dict.fromkeys(x for node in members for x in node.outputs if x not in given)
-            read = dict.fromkeys(x for node in members for x in node.inputs)
-            taken = [x for x in read if x not in made and not isinstance(x, Constant)]
-            closure = _host_closure([x for node in members for x in shape_operands(node)], set(members))
-            steps.append(Stage(members, taken, [x for x in made if x in wanted], set(taken).intersection(closure)))
-        wanted.update(x for node in members for x in node.inputs)
+            steps.append(stage := _stage(members, arithmetic, given, wanted))
+            wanted.update(stage.inputs)
     return steps[::-1]

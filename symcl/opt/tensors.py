@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from symcl.graph.core import Apply, Array
 from symcl.graph.integers import Integer, Shape, index, product, recombine, total
 from symcl.graph.target import Target
 from symcl.graph.traversal import postorder
-from symcl.opt.values import Read, Value, reads
+from symcl.opt.values import Choose, IndexValue, Read, Value, reads
 
 if TYPE_CHECKING:
     from symcl.opt.reducers import Reducer
@@ -195,6 +195,17 @@ class Transform(Tensor):
 def address_of(read: Read) -> Integer:
     """The part of a read's address that depends on no data."""
     return read.tensor.address(read.position)
+
+
+def integers_in(values: Iterable[Value]) -> Iterator[Integer]:
+    """Every address, condition and index value among the values."""
+    for value in values:
+        if isinstance(value, Read):
+            yield from (address_of(value), *value.mask)
+        elif isinstance(value, Choose):
+            yield from value.conditions
+        elif isinstance(value, IndexValue):
+            yield value.integer
 
 
 def tensor_order(results: Iterable[Tensor]) -> list[Tensor]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from symcl.graph.integers import Integer, bounds, surely_nonnegative
+from symcl.graph.integers import Integer, bounds, nesting, surely_nonnegative
 from symcl.graph.origin import Origin
 from symcl.graph.scalars import FUNCTIONS, ScalarFunction
 from symcl.graph.traversal import postorder
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Conditions: TypeAlias = frozenset[Integer]
 ALWAYS: Conditions = frozenset()
 NEVER: Conditions = frozenset([-1])
+MOST_DIVISION_DEPTH = 5  # views that divide their indices more deeply than this are not composed any further
 
 
 class _Interned(type):
@@ -229,6 +230,13 @@ def choose(members: Iterable[Integer], inside: Value, outside: Value | float = 0
     if not open_ or inside is otherwise:
         return inside
     return otherwise if open_ == NEVER else Choose(inside.dtype, open_, inside, otherwise)
+
+
+def division_depth(value: Value) -> int:
+    """How deeply divisions nest in the value's own positions and conditions."""
+    if isinstance(value, Read | Choose):
+        return max(map(nesting, value.position if isinstance(value, Read) else value.conditions), default=0)
+    return nesting(value.integer) if isinstance(value, IndexValue) else 0
 
 
 def walk(values: Iterable[Value]) -> list[Value]:

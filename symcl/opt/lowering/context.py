@@ -11,7 +11,19 @@ from symcl.graph.target import Target
 from symcl.opt.expansion import bind, moved
 from symcl.opt.host_values import HostValues
 from symcl.opt.tensors import Map, Setting, Source, Tensor, axes_of
-from symcl.opt.values import ALWAYS, Choose, IndexCheck, IndexValue, Literal, Read, Value, convert, literal
+from symcl.opt.values import (
+    ALWAYS,
+    MOST_DIVISION_DEPTH,
+    Choose,
+    IndexCheck,
+    IndexValue,
+    Literal,
+    Read,
+    Value,
+    convert,
+    division_depth,
+    literal,
+)
 
 Rule = Callable[["Lowering", Any, Apply, Shape], Tensor | Sequence[Tensor]]
 _RULES: dict[type, Rule] = {}
@@ -30,6 +42,8 @@ def lowers(*op_types: type[Primitive]) -> Callable[[Rule], Rule]:
 
 def is_view(value: Value) -> bool:
     """Whether the value is at most one load, so that copying its formula costs nothing."""
+    if max(map(division_depth, (value, *value.children))) > MOST_DIVISION_DEPTH:
+        return False
     if isinstance(value, Choose) and isinstance(value.outside, Literal):
         value = value.inside
     return isinstance(value, Literal | IndexValue) or (isinstance(value, Read) and not value.lookups)
