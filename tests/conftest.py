@@ -35,8 +35,16 @@ def _can_mount():
     return bool(shutil.which("unshare")) and subprocess.run(command, capture_output=True).returncode == 0
 
 
+def _has_large_memory():
+    from symcl.linker.devices import get_device
+
+    device = get_device()
+    return device.name != "numpy" and device.info.kind == "gpu" and device.target.max_allocation >= 9 * 2**30
+
+
 def pytest_collection_modifyitems(config, items):
     conditions = {"full": lambda: config.getoption("--full"), "pocl": _has_pocl, "mounts": _can_mount}
+    conditions |= {"large_memory": _has_large_memory, "oclgrind": lambda: shutil.which("oclgrind")}
     for marker, is_met in conditions.items():
         marked = [item for item in items if item.get_closest_marker(marker)]
         if marked and not is_met():

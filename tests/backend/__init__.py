@@ -1,0 +1,1 @@
+"""Tests of lowering, fusion, kernels and plans, through compiled functions."""

@@ -1,0 +1,142 @@
+"""Runs under Oclgrind. Given a suite and a target, it checks the results and prints the templates that it used."""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+from differential.graphs import Graph, Kind
+from differential.judging import disagreements
+
+import symcl
+import symcl.tensor as T
+from backend.targets import TARGETS, assert_close, device_for, launches, numbers
+from symcl.codegen.schedules import Schedule
+from symcl.linker import sizes
+from symcl.linker.pool import BufferPool
+from symcl.tensor.signal.pool import pool_2d
+
+used = set()
+
+
+def shared(*shape, dtype="float32"):
+    return symcl.shared(numbers(*shape, dtype=dtype, seed=len(shape)))
+
+
+def with_gradients(y, *wrt):
+    return [y, *symcl.grad((y * y).sum(), list(wrt))]
+
+
+def check(outputs, device, choose=None, tolerance=2e-5):
+    function = symcl.function([], outputs, device=device)
+    function._runner._session.choose = choose
+    assert_close(function(), symcl.function([], outputs, device="numpy")(), tolerance)
+    used.update(launches(function))
+
+
+def maps(device):
+    x, images = shared(13, 27), shared(2, 5, 9, 7)
+    outputs = [T.tanh(shared(1003)), x.T * 2, x[::-2, 1:5], T.inc_subtensor(x[1::3], 1), T.concatenate([x, x * x], 1)]
+    outputs += [T.pad(x, [(1, 2), (3, 0)]), shared(3, 19, dtype="float16") * 2, shared(5, 12) > 0]
+    outputs += with_gradients(pool_2d(images, (3, 3), True, (2, 2), (1, 1)), images)
+    check(outputs + with_gradients(pool_2d(images, (2, 2), False, mode="average_exc_pad"), images), device)
+
+
+def reductions(device):
+    outputs = []
+    for x in (shared(7, 67), shared(3, 256), shared(131, 12), shared(70, 3)):
+        outputs += [x.sum(), x.max(0), x.argmin(1), x.var(0), *with_gradients(T.nnet.softmax(x), x)]
+        outputs.append(T.nnet.logsoftmax(x, axis=0))
+    check(outputs, device)
+
+
+def long_reductions(device):
+    outputs = [shared(66001).sum(), shared(2, 33001).argmax(1), shared(7301, 9).var(0), shared(5501, 12).max(0)]
+    check(outputs, device)
+
+
+def routines(device):
+    x, long = shared(10, 7), shared(2, 301)
+    i = symcl.shared(np.random.default_rng(0).integers(-10, 10, 75))
+    outputs = [*with_gradients(x[i], x), T.set_subtensor(x[i], shared(75, 7)), T.sort(long), T.cumsum(long, 1)]
+    history, _ = symcl.scan(lambda row, state: T.tanh(row + state), x, x[0])
+    check([*outputs, long[long > 0], *with_gradients(x.prod(1), x), *with_gradients(history, x)], device)
+
+
+def wrong_indices(device):
+    x, i = shared(5, 3), T.lvector()
+    function = symcl.function([i], [x[i], T.inc_subtensor(x[i], 1), T.set_subtensor(x[:, i], 1)], device=device)
+    for wrong in (5, -6, 2**31, -(2**40), 2**63 - 1):
+        try:
+            function([0, wrong, wrong - 1, 2])
+        except IndexError:
+            continue
+        raise AssertionError(f"{wrong} was accepted")
+
+
+def convolutions(device):
+    x, outputs = shared(2, 4, 7, 6), []
+    for w, options in [
+        (shared(5, 4, 3, 3), {"border_mode": "half"}),
+        (shared(6, 2, 3, 2), {"border_mode": 1, "subsample": (2, 2), "num_groups": 2}),
+        (shared(4, 1, 3, 3), {"border_mode": "full", "filter_dilation": (2, 1), "num_groups": 4}),
+    ]:
+        outputs += with_gradients(T.nnet.conv2d(x, w, **options), x, w)
+    check(outputs, device)
+
+
+def products(device):
+    outputs = [T.tanh(shared(37, 19) @ shared(19, 21) + shared(21)), shared(2, 5, 9) @ shared(2, 9, 3)]
+    check([*outputs, shared(19, 12).T @ shared(8, 19).T, shared(3, 9001) @ shared(9001, 5)], device)
+
+
+class Ranked(Exception):
+    """Carries a product's schedules out, before any is run."""
+
+
+def tilings_for(output, device):
+    """Every portable tiling, or the smallest of each kind for matrix instructions, whose stand-in is slow."""
+
+    def stop(hooks, ranked):
+        raise Ranked(*(schedule.tiling for schedule in ranked))
+
+    try:
+        check([output], device, stop)
+    except Ranked as ranked:
+        found = sorted(ranked.args, key=lambda tiling: -tiling.rows * tiling.columns)
+    return {type(t): t for t in found if hasattr(t, "atom")}.values() if device.target.matrix_atom else found
+
+
+def tilings(device, tolerance=2e-5):
+    """Aligned operands along the depth, and ragged ones across it with the depth cut."""
+    problems = [shared(36, 68) @ shared(20, 68).T + shared(20), T.nnet.relu(shared(67, 35).T @ shared(67, 19))]
+    for output, parts in zip(problems, (1, 2)):
+        for tiling in tilings_for(output, device):
+            check([output], device, lambda *_, schedule=Schedule(tiling, parts): schedule, tolerance)  # noqa: B008
+
+
+def tf32_tilings(device):
+    with symcl.change_flags(matmul_precision="tf32"):
+        tilings(device, 2e-3)
+
+
+def random_graphs(device):
+    for first, calls, count in ((0, 1, 20), (20, 1, 20), (40, 4, 5), (45, 4, 5)):
+        kind = Kind(calls, float64=device.target.float64)
+        assert not (found := disagreements([Graph(seed, kind) for seed in range(first, first + count)], device)), found
+
+
+def overrun(device):
+    """A fault on purpose, to show that one would be reported."""
+    from symcl.codegen import block
+
+    block.Block._test = lambda *_: "1"
+    check([T.pad(shared(5), [(0, 1)])[:-1], T.pad(shared(7), [(1, 0)]) * 0], device)
+
+
+if __name__ == "__main__":
+    assert symcl.get_device().info.kind == "simulator"
+    symcl.config.floatX, sizes._STATIC_PLANS = "float32", 1
+    BufferPool.allocate = BufferPool.allocate_unpooled  # the pool rounds sizes up, which would hide a short overrun
+    TARGETS["stand_in"] = replace(TARGETS["gpu"], matrix_atom="stand_in", max_group_size=512, local_memory=2**18)
+    globals()[sys.argv[1]](device_for(sys.argv[2]))
+    print(*sorted(used))

@@ -1,0 +1,54 @@
+"""The default device under other limits, so that each kind of schedule runs wherever the tests do."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+import symcl
+from symcl.graph.target import Target
+from symcl.linker.opencl import OpenCLDevice
+
+TARGETS = {
+    "cpu": Target(is_cpu=True, compute_units=2, vector_bytes=32),
+    "narrow_cpu": Target(is_cpu=True, compute_units=3, vector_bytes=16),
+    "wide_cpu": Target(is_cpu=True, compute_units=8, vector_bytes=64),
+    "gpu": Target(compute_units=4),
+    "large_gpu": Target(compute_units=100),
+    "small": Target(compute_units=2, max_group_size=64, local_memory=16384, max_argument_bytes=1024, float64=False),
+}
+
+
+@cache
+def device_for(name):
+    """The default device, as it is ("real") or simulating one of TARGETS."""
+    real = symcl.get_device()
+    if name == "real":
+        return real
+    target = TARGETS[name]
+    return OpenCLDevice(real.info, replace(target, max_allocation=real.target.max_allocation))
+
+
+def numbers(*shape, dtype="float32", seed=0):
+    """Random numbers that differ with the shape and the seed."""
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def launches(function):
+    """The template of each launch of the function's latest call."""
+    return [kernel.name.rsplit("_", 1)[0] for kernel in function._runner.kernels()]
+
+
+def assert_close(results, wanted, tolerance=1e-5):
+    """Each result is within the tolerance, relative to the largest wanted number."""
+    for number, (got, right) in enumerate(zip(results, map(np.asarray, wanted), strict=True)):
+        assert got.shape == right.shape, f"output {number}"
+        scale = float(np.abs(right[np.isfinite(right)]).max(initial=0))
+        np.testing.assert_allclose(got, right, rtol=0, atol=tolerance * scale, err_msg=f"output {number}")
+
+
+def checked_function(inputs, outputs, arguments, device, tolerance=1e-5, **options):
+    """A function that has been called once, and agreed with the interpreter."""
+    function = symcl.function(inputs, outputs, device=device, **options)
+    assert_close(function(*arguments), symcl.function(inputs, outputs, device="numpy")(*arguments), tolerance)
+    return function

@@ -1,0 +1,1 @@
+"""Random graphs, run on a device and compared with the NumPy interpreter."""

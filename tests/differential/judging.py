@@ -1,0 +1,110 @@
+"""Compares a device's results with the interpreter's, allowing for as much rounding as the graph amplifies."""
+
+import warnings
+
+import numpy as np
+
+import symcl
+from differential.graphs import is_short
+from symcl.errors import SymclWarning
+from symcl.graph.evaluation import evaluate, evaluate_node
+from symcl.graph.ops.control import Loop
+from symcl.graph.ops.elementwise import Elemwise
+from symcl.graph.ops.reductions import Reduce
+from symcl.graph.traversal import leaves
+from symcl.linker.link import optimised
+
+_MOVING = ("views", "slicing", "windows", "modifiers")
+_CHOOSING = ("switch", "maximum", "minimum", "identity", "relu")
+_NOISY_RUNS = 4
+
+
+def _rounds(op):
+    if isinstance(op, Elemwise):
+        return op.scalar_op.name not in _CHOOSING
+    if isinstance(op, Reduce):
+        return op.kind in ("sum", "prod")
+    return not type(op).__module__.endswith(_MOVING) and type(op).__name__ != "Gather"
+
+
+def _epsilon(dtype, float64):
+    return float(np.finfo("float32" if dtype == "float64" and not float64 else dtype).eps)
+
+
+def _noisy_step(numbers, float64):
+    """Runs a node, then disturbs each number that it may have rounded by a few units in the last place."""
+
+    def step(node, values):
+        results = evaluate_node(node, values)
+        for position, value in enumerate(results):
+            if value.dtype.kind == "f" and _rounds(node.op):
+                size = np.abs(value)
+                if isinstance(node.op, Loop):  # the rounding inside it is out of reach
+                    size = size + np.nan_to_num(size, posinf=0).max(initial=0)
+                noise = 2 * _epsilon(value.dtype, float64) * size * numbers.choice([-1.5, -1, 1, 1.5], value.shape)
+                results[position] = np.where(is_short(value), value, value + noise).astype(value.dtype)
+        return results
+
+    return step
+
+
+def _difference(got, wanted, disturbed, float64):
+    """What is wrong with a result, or None."""
+    if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
+        return f"{got.dtype}{got.shape} in place of {wanted.dtype}{wanted.shape}"
+    disturbed = [other for other in disturbed if other.shape == wanted.shape]
+    right = (got == wanted) | ((got != got) & (wanted != wanted))
+    if wanted.dtype.kind == "f":
+        exact, finite = wanted.astype("float64"), np.isfinite(wanted)
+        spread = np.max([np.abs(other - exact) for other in disturbed], axis=0)
+        typical = np.abs(exact[finite]).mean() if finite.any() else 0
+        units = 4 if wanted.dtype == "float16" else 64
+        rounding = units * _epsilon(wanted.dtype, float64) * (np.abs(exact) + typical) + np.finfo(wanted.dtype).tiny
+        right |= finite & (np.abs(got - exact) <= 30 * np.nan_to_num(spread, nan=np.inf) + rounding)
+        for other in disturbed:
+            right |= ~finite & (other != wanted) & ((other == other) | (wanted == wanted))
+    else:
+        for other in disturbed:
+            right |= other != wanted
+    if right.all():
+        return None
+    where = tuple(np.argwhere(~right)[0].tolist())
+    return f"{np.sum(~right)} of {wanted.dtype}{wanted.shape} wrong: at {where}, {got[where]} for {wanted[where]}"
+
+
+def judge(graph, call, results, float64):
+    """A complaint about each of the results of one call that is wrong."""
+    reference = optimised(graph.inputs, graph.outputs, symcl.get_device("numpy"), frozenset())
+    values = {x: graph.values[x][call] for x in graph.inputs}
+    step = _noisy_step(np.random.default_rng(0), float64)
+    with np.errstate(all="ignore"):
+        wanted = evaluate(reference, values)
+        if all(np.array_equal(a, b, equal_nan=True) and a.dtype == b.dtype for a, b in zip(results, wanted)):
+            return
+        disturbed = [evaluate(reference, values, step) for _ in range(_NOISY_RUNS)]
+        for number, (got, right, *others) in enumerate(zip(results, wanted, *disturbed)):
+            if complaint := _difference(got, right, others, float64):
+                yield f"seed {graph.seed} ({' '.join(graph.steps)}), call {call}, output {number}: {complaint}"
+
+
+def function_of(graphs, device, mode=None):
+    """One function for all the graphs, as most of the time goes to starting a build, and its arguments at each call."""
+    outputs = [y for graph in graphs for y in graph.outputs]
+    used = set(leaves(outputs, ()))
+    values = {x: graph.values[x] for graph in graphs for x in graph.inputs if x in used}
+    calls = [[arrays[call] for arrays in values.values()] for call in range(graphs[0].kind.calls)]
+    return symcl.function(list(values), outputs, mode=mode, device=device), calls
+
+
+def disagreements(graphs, device, mode=None):
+    """A line for each output on which the device and the interpreter differ."""
+    function, calls = function_of(graphs, device, mode)
+    found = []
+    for call, arguments in enumerate(calls):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*has no float64", SymclWarning)
+            results = function(*arguments)
+        for graph in graphs:
+            found += judge(graph, call, results[: len(graph.outputs)], device.target.float64)
+            del results[: len(graph.outputs)]
+    return found

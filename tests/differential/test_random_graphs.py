@@ -1,0 +1,63 @@
+"""Random graphs and their gradients against the NumPy interpreter.
+
+SYMCL_TEST_GRAPHS=1000 runs about that many fresh graphs, spread over the cases, in place of the fixed sample.
+"""
+
+import os
+
+import pytest
+from backend.targets import device_for
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from differential.graphs import Graph, Kind
+from differential.judging import disagreements, function_of, judge
+from symcl.linker import sizes
+
+FRESH = int(os.environ.get("SYMCL_TEST_GRAPHS", "0"))
+# Each kind with the number of graphs in one function. Few share one whose shapes change, so that plans get reused.
+KINDS = {"small": ({}, 20), "changing": ({"calls": 4}, 5), "large": ({"large": True}, 4)}
+QUICK = [("real", "small"), ("real", "changing"), ("real", "large")]
+CASES = [(target, kind) for target in ("real", "gpu", "small", "narrow_cpu") for kind in KINDS]
+
+
+def graphs_from(first, target, kind):
+    options, count = KINDS[kind]
+    float64 = device_for(target).target.float64
+    return [Graph(seed, Kind(float64=float64, **options)) for seed in range(first, first + count)]
+
+
+@pytest.mark.parametrize(
+    ("target", "kind"), [pytest.param(*case, marks=[] if case in QUICK else pytest.mark.full) for case in CASES]
+)
+def test_devices_agree_with_the_interpreter(target, kind, monkeypatch, request):
+    monkeypatch.setattr(sizes, "_STATIC_PLANS", 1)
+    cases = CASES if request.config.getoption("--full") else QUICK
+    functions = FRESH * 3 // len(cases) // sum(count for _, count in KINDS.values())
+
+    @settings(
+        max_examples=max(functions, 3),
+        derandomize=not FRESH,
+        phases=[Phase.generate],  # a smaller seed is no simpler graph; the complaint names the graph's own
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.integers(0, 2**32))
+    def check(number):
+        assert not disagreements(graphs_from(number * 32, target, kind), device_for(target))
+
+    check()
+
+
+def test_a_small_error_is_noticed():
+    """Otherwise the allowance for rounding could hide anything."""
+    graphs = [graph for graph in graphs_from(0, "real", "small") if graph.outputs[0].dtype == "float32"]
+    noticed = []
+    for graph in graphs:
+        function, (arguments,) = function_of([graph], "numpy")
+        results = function(*arguments)
+        if abs(results[0]).sum() > 0:
+            assert not list(judge(graph, 0, results, True))
+            noticed.append(bool(list(judge(graph, 0, [results[0] * 1.001, *results[1:]], True))))
+    assert sum(noticed) >= 0.8 * len(noticed) > 4
