@@ -1,56 +1,122 @@
 """The matrix product for CPUs: a few rows times a packed panel, in vector registers, with no barriers."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from symcl.codegen.block import Block, Code, lane_index
+from symcl.codegen.block import Block, Code
 from symcl.codegen.kernel import Kernel, register_type
 from symcl.codegen.products import ProductWriter
-from symcl.graph.integers import ceiling_divide, exact_quotient, index, symbol_of
+from symcl.graph.integers import (
+    Integer,
+    Symbol,
+    ceiling_divide,
+    coefficient_of,
+    exact_quotient,
+    index,
+    product,
+    substitute,
+    symbol_of,
+    symbols_of,
+)
 from symcl.opt.expansion import bind
-from symcl.opt.tensors import depth_axes, panel_axes
+from symcl.opt.tensors import address_of, depth_axes, panel_axes
 from symcl.opt.values import Read, convert
 
-_CACHE_BYTES = 2**18  # about half of a core's second-level cache
+_CHUNK_BYTES = 2**14  # of a panel: it stays in the first-level cache while every row of a block meets it
+_LEAST_PART_BYTES = 2**16  # of a panel, for a part of the sum to be worth a work-group
+_MOST_TILES = 16  # in a block of rows
+_GROUPS_FOR_EACH_CORE = 8  # so that no core waits long for the last one
+
+
+@dataclass(frozen=True)
+class _Pointer:
+    """An operand's address, as a part that stays the same through the sum and a part that all rows share."""
+
+    buffer: str
+    start: Integer
+    step: Integer
+
+
+def _pointer(hooks: ProductWriter, is_left: bool) -> _Pointer | None:
+    """With whole indices instead of pointers, LLVM spends vector registers on addresses and spills the sums."""
+    anchor = hooks.product
+    read = anchor.left if is_left else anchor.right
+    if not isinstance(read, Read) or read.mask or read.lookups or read.tensor.dtype != anchor.dtype:
+        return None
+    depth, address = {symbol_of(axis) for axis in depth_axes(anchor.depth) if axis != 0}, address_of(read)
+    start = substitute(address, dict.fromkeys(depth, 0))
+    if any(symbol.extent is not None and symbol not in depth for symbol in symbols_of(address - start)):
+        return None
+    return _Pointer(hooks.writer.buffer(read.tensor), start, address - start)
+
+
+def _depth_loops(hooks: ProductWriter, steps: list[Integer] | None) -> tuple[list[Symbol], dict[Symbol, Integer]]:
+    """The loops of the sum from outermost, and the depth indices in them. Neighbours that `steps` allow are merged."""
+    symbols = [symbol_of(axis) for axis in depth_axes(hooks.product.depth) if axis != 0]
+    extents: dict[Symbol, Integer] = {}
+    for outer, symbol in zip([None, *symbols], symbols, strict=False):
+        extent = symbol.extent or 1
+        pairs = [(coefficient_of(step, outer), coefficient_of(step, symbol)) for step in steps or () if outer]
+        merges = pairs and all(small is not None and large == small * extent for large, small in pairs)
+        extents[symbol] = extents.pop(outer) * extent if outer and merges else extent
+    loops = {symbol: index(symbol.name, extent) for symbol, extent in extents.items()}
+    return [symbol_of(loop) for loop in loops.values()], {symbol: loops.get(symbol, 0) for symbol in symbols}
+
+
+def _tile_height(vectors: int, registers: int, rows: int) -> int:
+    """The sums, the panel's vectors and one row element must fit the registers. Few rows are shared out evenly."""
+    most = min((registers - 1) // vectors - 1, 8)
+    return -(-rows // -(-rows // most))
 
 
 def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
     """The kernels of a product with its epilogue."""
-    anchor, writer, text, target = hooks.product, hooks.writer, hooks.indices.text, hooks.setting.target
+    anchor, writer, text, setting = hooks.product, hooks.writer, hooks.indices.text, hooks.setting
     assert isinstance(anchor.right, Read)
     packed, itemsize = anchor.right.tensor, np.dtype(anchor.dtype).itemsize
     panels, panel_width = packed.shape[0], packed.shape[-1]
     assert isinstance(panel_width, int)
-    lanes = min(panel_width, max(target.vector_bytes // itemsize, 2))
+    lanes = min(panel_width, max(setting.target.vector_bytes // itemsize, 2))
     vectors = panel_width // lanes
     batches, rows, _, depth = hooks.estimates()
-    # Twelve sums, two vectors of the panel and one row element fill sixteen registers.
-    height = min(6 if vectors == 2 and target.vector_bytes < 64 else 8, rows)
+    height = _tile_height(vectors, 32 if setting.target.vector_bytes >= 64 else 16, rows)
 
-    loops = [symbol_of(axis) for axis in depth_axes(anchor.depth) if axis != 0]
+    left, right = _pointer(hooks, is_left=True), _pointer(hooks, is_left=False)
+    assert right is not None
+    loops, depth_place = _depth_loops(hooks, [left.step, right.step] if left else None)
     outermost = loops[0].extent or 1
-    hooks.cut_depth(min(depth * panel_width * itemsize // (2 * _CACHE_BYTES) * 2, hooks.setting.estimate(outermost)))
-    block_rows = height * max(min(_CACHE_BYTES * hooks.parts // (depth * itemsize * height), 16), 4)
+    wanted_groups, tiles = _GROUPS_FOR_EACH_CORE * setting.target.compute_units, -(-rows // height)
+    panel_bytes = depth * panel_width * itemsize
+    # A long sum with few results can only be shared out by cutting it.
+    whole_groups = batches * -(-tiles // _MOST_TILES) * setting.estimate(panels)
+    hooks.cut_depth(min(wanted_groups // whole_groups, panel_bytes // _LEAST_PART_BYTES, setting.estimate(outermost)))
+    step_bytes = setting.estimate(product(loop.extent or 1 for loop in loops[1:])) * panel_width * itemsize
+    block_rows = height * -(-tiles // -(-tiles // _MOST_TILES))
     blocks = batches * hooks.parts * -(-rows // block_rows)
-    panel_sets = min(-(-8 * target.compute_units // blocks), hooks.setting.estimate(panels))
+    panel_sets = min(-(-wanted_groups // blocks), setting.estimate(panels))
 
     batch = hooks.place(anchor.batch, index("batch", hooks.batches))
-    vector_type, statements, columns = register_type(anchor.dtype, lanes), [], []
-    for number in range(vectors):
-        block = Block(writer, batch | bind(panel_axes(packed.shape)[1:], [number * lanes + lane_index(lanes)]), lanes)
-        columns.append(block.evaluate(anchor.right).vector(lanes))
-        statements.append(block.take())
+    elements, statements = [], []
     for i in range(height):
-        block = Block(writer, batch | hooks.place(anchor.rows, index(f"row{i}", hooks.rows)))
-        element = block.evaluate(convert(anchor.left, anchor.dtype)).vector(1)
-        statements.append(block.take())
-        statements += [f"sum{i}_{j} = fma(({vector_type})({element}), {b}, sum{i}_{j});" for j, b in enumerate(columns)]
+        if left:
+            elements.append(f"left{i}[along]")
+        else:
+            place = batch | hooks.place(anchor.rows, index(f"row{i}", hooks.rows)) | depth_place
+            block = Block(writer, place)
+            elements.append(block.evaluate(convert(anchor.left, anchor.dtype)).vector(1))
+            statements.append(block.take())
 
     def epilogue(width: int) -> str:
         sums = Code(anchor.dtype, ("finished",), packed=width > 1)
         column = index("column", ceiling_divide(hooks.columns, width)) * width
         return hooks.epilogue(index("batch", hooks.batches), index("row", hooks.rows), column, sums, width)
 
+    def offset(integer: Integer, binding: dict[Symbol, Integer]) -> str:
+        return text(substitute(integer, binding))
+
     row_blocks = ceiling_divide(hooks.rows, block_rows)
+    first_column = bind(panel_axes(packed.shape)[1:], [0])
     kernel = writer.finish(
         "cpu_product",
         [hooks.group],
@@ -68,9 +134,22 @@ def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
         batches=text(hooks.batches),
         rows=text(hooks.rows),
         columns=text(hooks.columns),
-        loops=[(symbol.name, text(symbol.extent or 1)) for symbol in loops],
+        loops=[(loop.name, text(loop.extent or 1)) for loop in loops],
         part_steps=text(ceiling_divide(outermost, hooks.parts)),
-        multiply="\n".join(statements),
+        chunk_steps=max(_CHUNK_BYTES // step_bytes, 1),
+        left=left
+        and {
+            "buffer": left.buffer,
+            "start": offset(left.start, batch | hooks.place(anchor.rows, index("row", hooks.rows))),
+            "step": offset(left.step, depth_place),
+        },
+        right={
+            "buffer": right.buffer,
+            "start": offset(right.start, batch | first_column),
+            "step": offset(right.step, depth_place),
+        },
+        load_elements="\n".join(statements),
+        elements=elements,
         epilogue=epilogue(lanes),
         ragged_epilogue=epilogue(1) if exact_quotient(hooks.columns, lanes) is None else None,
     )

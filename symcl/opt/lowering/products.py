@@ -98,10 +98,11 @@ def contract(lowering: Lowering, problem: Problem, dtype: str, tiled: bool = Tru
 
 
 def _in_panels(lowering: Lowering, problem: Problem, dtype: str) -> Value:
-    """A CPU streams the right operand from panels that are two vectors wide, or one if that covers the columns."""
+    """A CPU streams the right operand from panels of up to three vectors, whichever wastes the least."""
     extents = [problem.shape[axis] for axis in problem.columns]
     lanes = max(lowering.target.vector_bytes // np.dtype(dtype).itemsize, 2)
-    width = lanes if lowering.estimate(product(extents)) <= lanes else 2 * lanes
+    vectors = -(-lowering.estimate(product(extents)) // lanes)
+    width = lanes * min((2, 3) if vectors > 1 else (1,), key=lambda count: -vectors % count)
     batch = [problem.shape[axis] for axis in problem.batch]
 
     def body(panel: Integer, *rest: Integer) -> Value:
