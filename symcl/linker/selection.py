@@ -11,6 +11,7 @@ from symcl.linker.driver import DeviceInfo
 _KINDS_BY_SPEED = ("gpu", "accelerator", "cpu")  # a simulator is used only when named
 _working: set[str] = set()
 _warned_of_fallback = False
+turn = 0  # which of several equally good devices comes first; under MPI, the process's rank on its host
 
 
 def _valid_strings() -> str:
@@ -36,7 +37,12 @@ def ranked(kinds: tuple[str, ...] = _KINDS_BY_SPEED) -> list[DeviceInfo]:
         gibibytes = 0 if info.kind == "cpu" else round(info.memory / 2**30)
         return kinds.index(info.kind), info.shares_host_memory, -gibibytes
 
-    return sorted((info for info in driver.list_devices() if info.kind in kinds), key=rank)
+    ordered = sorted((info for info in driver.list_devices() if info.kind in kinds), key=rank)
+    # Two platforms may list the same hardware, so only the devices of one take turns.
+    sorts = [(info.kind, info.shares_host_memory, info.name.partition(":")[0]) for info in ordered]
+    if peers := [position for position, sort in enumerate(sorts) if sort == sorts[0]]:
+        ordered.insert(0, ordered.pop(peers[turn % len(peers)]))
+    return ordered
 
 
 def _choose_automatically(needs_float64: bool) -> DeviceInfo | None:

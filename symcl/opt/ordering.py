@@ -72,6 +72,6 @@ def order_launches(graph: "nx.DiGraph[Group]", rank: Callable[[Group], int], set
     if not setting.excluding.isdisjoint({"fusion", "launch_packing"}):
         small = []
     first = [group for group in small if not graph.in_degree(group) and graph.out_degree(group)]
-    last = [group for group in small if not graph.out_degree(group)]
+    last = [group for group in small if not (graph.out_degree(group) or "late_packing" in setting.excluding)]
     packed = {*first, *last}
     return [*_packs(first, setting), *([group] for group in order if group not in packed), *_packs(last, setting)]
