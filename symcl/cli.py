@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from symcl.compat import running
 from symcl.configuration import config, parse_device
 from symcl.errors import DeviceError, SymclError
+from symcl.inspection import tune_command
 from symcl.linker import doctor, driver
 from symcl.linker.cache import disk_cache
 from symcl.linker.pool import format_bytes
@@ -88,6 +89,7 @@ COMMANDS = [
     Command(
         "run", "run an unchanged Theano program, with `theano` standing for symcl", running.run, running.add_arguments
     ),
+    Command("tune", "run a script, and store the fastest kernels for it", tune_command.run, tune_command.add_arguments),
 ]
 
 

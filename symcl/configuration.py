@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import difflib
+import logging
 import os
 import re
 import sys
@@ -18,6 +19,7 @@ from symcl.errors import ConfigError
 
 __all__ = ["change_flags", "config"]
 
+MODE_NAMES = ("FAST_RUN", "FAST_COMPILE", "DebugMode", "NanGuardMode")
 DEVICE_FORMS = "auto, gpu, cpu, numpy, openclP or openclP:D (platform P, device D)"
 
 
@@ -71,6 +73,12 @@ def _byte_count(value: Any) -> int:
     return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
 
 
+def _seconds(value: Any) -> float:
+    if not re.fullmatch(r"[0-9]+(\.[0-9]*)?(e[+-]?[0-9]{1,2})?", text := str(value).strip().lower().rstrip("s ")):
+        raise ValueError("expected a number of seconds.")
+    return float(text)
+
+
 def _names(value: Any) -> str:
     text = ":".join(map(str, value)) if isinstance(value, list | tuple | set | frozenset) else value
     if not isinstance(text, str):
@@ -111,13 +119,17 @@ FLAGS = (
     Flag("base_compiledir", _default_cache_folder(), _folder, "The folder of the program cache."),
     Flag("cache_size", "1GB", _byte_count, "The cap on the program cache."),
     Flag("optimizer_excluding", "", _names, "Passes to turn off, separated by colons."),
-    Flag("mode", "FAST_RUN", _choice("FAST_RUN", "FAST_COMPILE"), "The default mode of `function`."),
+    Flag("mode", "FAST_RUN", _choice(*MODE_NAMES), "The default mode of `function`."),
     Flag("warn_float64", "ignore", _choice("ignore", "warn", "raise"), "What to do when a float64 variable is made."),
     Flag("compute_test_value", "off", _choice("off", "ignore", "warn", "raise"), "Evaluate test values eagerly."),
     Flag("on_unused_input", "raise", _choice("raise", "warn", "ignore"), "What to do about an unused input."),
     Flag("matmul_precision", "float32", _choice("float32", "tf32", "bfloat16"), "The least precision of products."),
     Flag("vendor_kernels", True, _switch, "Whether kernels may use a vendor's own instructions."),
     Flag("winograd", True, _switch, "Whether large 3x3 convolutions may use Winograd's method."),
+    Flag("profile", False, _switch, "Whether every function keeps a profile."),
+    Flag("tune", False, _switch, "Whether functions time several schedules for each product, and store the best."),
+    Flag("tune_budget", 60, _seconds, "The seconds that each function may spend on tuning."),
+    Flag("verbose", False, _switch, "Whether passes, builds, cache hits and recompiles are logged to stderr."),
 )
 _FLAGS_BY_KEY = {flag.name.lower(): flag for flag in FLAGS}
 
@@ -212,6 +224,21 @@ class _UnknownFlagError(ConfigError, AttributeError):
     """Also an AttributeError, so that `hasattr(config, name)` works."""
 
 
+class _LogToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"{record.name}: {record.getMessage()}", file=sys.stderr)
+
+
+_LOG_HANDLER = _LogToStderr()
+
+
+def _show_log(shown: bool) -> None:
+    logger = logging.getLogger("symcl")
+    logger.setLevel(logging.INFO if shown else logging.NOTSET)
+    logger.propagate = not shown  # or a program with handlers of its own would show each line twice
+    (logger.addHandler if shown else logger.removeHandler)(_LOG_HANDLER)
+
+
 class Config:
     """The current flags, as attributes. Assignments are checked, and apply to the whole process."""
 
@@ -237,14 +264,19 @@ class Config:
 
     def _update(self, items: Mapping[str, Any], where: str = "") -> None:
         values = dict(_checked(name, value, where) for name, value in items.items())
-        vars(self).update(values)
+        self._store(values)
         self._chosen.update(values)
+
+    def _store(self, values: Mapping[str, Any]) -> None:
+        if values.get("verbose", self.verbose) != self.verbose:
+            _show_log(values["verbose"])
+        vars(self).update(values)
 
 
 def set_defaults(items: Mapping[str, Any], source: str) -> None:
     """Apply flags from a source of lower priority, such as THEANO_FLAGS: whatever the user has set stays."""
     values = dict(_checked(name, value, f" in {source}") for name, value in items.items())
-    vars(config).update({name: value for name, value in values.items() if name not in config._chosen})
+    config._store({name: value for name, value in values.items() if name not in config._chosen})
 
 
 @contextlib.contextmanager
@@ -257,7 +289,7 @@ def change_flags(flags: Mapping[str, Any] | None = None, /, **more: Any) -> Iter
         config._update(values)
         yield
     finally:
-        vars(config).update(previous)
+        config._store(previous)
         config._chosen.difference_update(newly_chosen)
 
 

@@ -17,10 +17,10 @@ from symcl.graph.ops.control import Control
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.products import Contraction
 from symcl.graph.ops.views import DimShuffle
-from symcl.graph.traversal import ancestors, toposort
+from symcl.graph.traversal import ancestors
 from symcl.tensor.conversion import as_tensor_variable
 
-__all__ = ["Print", "debugprint", "pp", "pprint", "pydotprint"]
+__all__ = ["Print", "debugprint", "pp", "pprint", "pydotprint", "to_networkx"]
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "true_div": "/", "int_div": "//", "mod": "%", "pow": "**"}
 _INFIX |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "and": "&", "or": "|", "xor": "^"}
@@ -78,7 +78,8 @@ def _roots(graph: Any) -> list[Variable]:
     return roots
 
 
-def _formula(x: Variable, operands: list[str]) -> str:
+def formula(x: Variable, operands: list[str], label: str | None = None) -> str:
+    """The operation that makes `x`, written around its operands. `label` names one that has no notation."""
     assert x.owner is not None
     op = x.owner.op
     name = op.scalar_op.name if isinstance(op, Elemwise) else None
@@ -94,7 +95,7 @@ def _formula(x: Variable, operands: list[str]) -> str:
             return f"{operands[0]}.T"
     if isinstance(op, Contraction) and op.left[-1:] == op.right[:1] and op.result == op.left[:-1] + op.right[1:]:
         name = "dot"
-    call = f"{name or op}({', '.join(operands)})"
+    call = f"{name or label or op}({', '.join(operands)})"
     return call if len(x.owner.outputs) == 1 else f"{call}[{x.index}]"
 
 
@@ -106,7 +107,7 @@ def pp(variable: Any) -> str:
     texts: dict[Variable, str] = {}
     lines: list[str] = []
     for x in order:
-        texts[x] = _formula(x, [texts[y] for y in x.owner.inputs]) if x.owner else str(x)
+        texts[x] = formula(x, [texts[y] for y in x.owner.inputs]) if x.owner else str(x)
         if uses[x] and len(texts[x]) > (_LONGEST_REPEATED if uses[x] > 1 else _LONGEST_INLINE):
             lines.append(f"t{len(lines) + 1} = {texts[x]}")
             texts[x] = f"t{len(lines)}"
@@ -163,32 +164,44 @@ def debugprint(
     return file
 
 
-def _dot_source(roots: list[Variable], simple_names: bool) -> str:
-    numbers: dict[Apply | Variable, int] = {}
-    lines = ["digraph {"]
+def to_networkx(graph: Any) -> Any:
+    """The graph of variables, or the optimised graph of a function, as a `networkx.MultiDiGraph`.
 
-    def declare(item: Apply | Variable, label: str, style: str) -> int:
-        if item not in numbers:
-            numbers[item] = len(numbers)
-            quoted = label.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;").replace("\n", "\\n")
-            lines.append(f'  n{numbers[item]} [label="{quoted}", {style}];')
-        return numbers[item]
+    Its nodes are numbers with the text attributes `label`, `kind` (input, shared, constant, operation or output),
+    `type`, `line` and `kernels`: the numbers of the kernels that compute the operation, once the function has been
+    called. An edge has its `position` among the inputs, or is `inner` if it leads from an inner graph to its node.
+    """
+    from symcl.inspection.graphs import export, kernel_numbers  # these bring in the code generator
+    from symcl.linker.program import CompiledProgram
 
-    def source(x: Variable) -> int:
-        label = str(x) if simple_names or not x.name else f"{x}: {x.type}"
-        return numbers[x.owner] if x.owner else declare(x, label, "shape=box")
+    if isinstance(graph, Function) and isinstance(program := graph._runner, CompiledProgram):
+        return export(program.inputs, program.outputs, kernel_numbers(program))
+    return export(graph.maker.fgraph.inputs if isinstance(graph, Function) else [], _roots(graph), {})
 
-    for node in toposort(roots):
-        number = declare(node, str(node.op), "shape=ellipse")
-        for position, x in enumerate(node.inputs):
-            start = source(x)
-            lines.append(f'  n{start} -> n{number} [label="{position if len(node.inputs) > 1 else ""}"];')
-    for x in roots:
-        start = source(x)
-        if x.owner:
-            end = declare(x, str(x.name or x.type), "shape=box, style=bold")
-            lines.append(f"  n{start} -> n{end};")
-    return "\n".join([*lines, "}\n"])
+
+class _Drawing(bytes):
+    """An SVG image, which a notebook shows."""
+
+    def _repr_svg_(self) -> str:
+        return self.decode()
+
+    def __repr__(self) -> str:
+        return "<symcl drawing: a notebook shows it, and pydotprint(..., outfile) saves it>"
+
+
+def _image(graph: Any, format: str, with_types: bool) -> bytes:
+    from symcl.inspection.drawing import dot_source, svg_source
+
+    if format in ("dot", "gv"):
+        return dot_source(graph, with_types).encode()
+    if not shutil.which("dot"):
+        if format == "svg":
+            return svg_source(graph, with_types).encode()
+        raise RuntimeError(f"Drawing a {format} needs Graphviz's `dot` program. Install it, or write an .svg file.")
+    drawn = subprocess.run(["dot", f"-T{format}"], input=dot_source(graph, with_types).encode(), capture_output=True)
+    if drawn.returncode:
+        raise RuntimeError(f"Graphviz could not draw a {format}: {drawn.stderr.decode(errors='replace')}")
+    return drawn.stdout
 
 
 def pydotprint(
@@ -201,22 +214,17 @@ def pydotprint(
     return_image: bool = False,
     **appearance: Any,
 ) -> bytes | None:
-    """Draw a graph into `outfile`, or return the image. Any format but "dot" needs Graphviz's `dot` program.
+    """Draw a graph into `outfile`, or return the image. With neither, it returns an SVG image that a notebook shows.
 
-    The file's suffix, if it has one, chooses the format. Theano's options for the appearance have no effect.
+    A function is drawn as optimised, and once it has been called, with each operation marked with its kernel.
+    The file's suffix, if it has one, chooses the format. Any but "svg" and "dot" needs Graphviz's `dot` program.
+    Theano's options for the appearance have no effect.
     """
     if outfile is None and not return_image:
-        raise ValueError("pydotprint needs outfile= or return_image=True.")
+        return _Drawing(_image(to_networkx(fct), "svg", with_types=False))
     path = None if outfile is None else Path(outfile)
     format = path.suffix[1:].lower() if path and path.suffix else format
-    image = _dot_source(_roots(fct), var_with_name_simple).encode()
-    if format not in ("dot", "gv"):
-        if not shutil.which("dot"):
-            raise RuntimeError(f"Drawing a {format} needs Graphviz's `dot` program. Install it, or write a .dot file.")
-        drawn = subprocess.run(["dot", f"-T{format}"], input=image, capture_output=True)
-        if drawn.returncode:
-            raise RuntimeError(f"Graphviz could not draw a {format}: {drawn.stderr.decode(errors='replace')}")
-        image = drawn.stdout
+    image = _image(to_networkx(fct), format, not var_with_name_simple)
     if path and not return_image:
         (path if path.suffix else path.with_suffix(f".{format}")).write_bytes(image)
     return image if return_image else None

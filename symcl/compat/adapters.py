@@ -27,12 +27,12 @@ FAST_RUN, FAST_COMPILE = Mode(optimizer="fast_run"), Mode(optimizer="fast_compil
 def get_mode(orig_string: Any) -> symcl.Mode:
     """The mode that a string names."""
     mode = symcl.compile.get_mode(orig_string)
-    return mode if mode is orig_string else Mode(optimizer=mode.optimizer)
+    return mode if mode is orig_string or type(mode) is not symcl.Mode else Mode(optimizer=mode.optimizer)
 
 
 def get_default_mode() -> symcl.Mode:
     """The mode of functions that name none."""
-    return Mode()
+    return get_mode(None)
 
 
 def Param(variable: symcl.Variable, default: Any = None, name: str | None = None, **options: Any) -> symcl.In:

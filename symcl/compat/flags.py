@@ -24,7 +24,6 @@ _inert: dict[str, Any] = {
     "openmp": False,
     "optimizer": "fast_run",
     "print_test_value": False,
-    "profile": False,
     "profile_memory": False,
     "warn.subtensor_merge_bug": False,
 }
@@ -40,8 +39,8 @@ def _translated(items: Mapping[str, Any]) -> dict[str, Any]:
         # Unless it is forced, Theano goes on without the GPU. Other numbers get an error that names the OpenCL device.
         forced = words.get("force_device", str(_inert["force_device"]).lower()) in ("true", "1")
         chosen["device"] = "gpu" if forced else "auto"
-    if words.get("mode") in ("mode", "debugmode", "debug_mode", "profilemode", "nanguardmode"):
-        chosen["mode"] = "FAST_RUN"
+    if words.get("mode") in ("mode", "debug_mode", "profilemode"):
+        chosen["mode"] = "DebugMode" if words["mode"] == "debug_mode" else "FAST_RUN"
     if "mode" not in chosen and "optimizer" in words:
         chosen["mode"] = "FAST_COMPILE" if words["optimizer"] in ("fast_compile", "none") else "FAST_RUN"
     if "optimizer_excluding" in chosen:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from itertools import repeat
 from operator import itemgetter, setitem
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +25,10 @@ from symcl.linker.array import DeviceArray
 from symcl.linker.devices import Device, get_device
 from symcl.opt.passes import excluded_passes
 from symcl.tensor.values import filter_value
+
+if TYPE_CHECKING:
+    from symcl.inspection.explanation import Explanation
+    from symcl.inspection.profile import Profile
 
 _MISSING: Any = object()
 _storage = itemgetter("storage")
@@ -55,21 +59,23 @@ def function(
 
     inputs: a list of variables or `In`s. Any variable but a constant or a shared one will do, even an intermediate.
     outputs: a variable or an `Out`, or a list or dict of them; the results come in the same form.
-    mode: a `Mode`, "FAST_RUN" or "FAST_COMPILE".
+    mode: a `Mode`, "FAST_RUN", "FAST_COMPILE", "DebugMode" or "NanGuardMode".
     updates: pairs of a shared variable and its next value. All are computed from the values before the call.
     givens: pairs of a variable and what replaces it. With `rebuild_strict=False`, that may have another type.
     no_default_updates: True, or a list of shared variables whose `default_update` is not applied.
     allow_input_downcast: whether arguments may lose precision to fit their inputs.
+    profile: whether the function's `profile` records the time of each kernel. None stands for `config.profile`.
     on_unused_input: "raise", "warn" or "ignore".
     device: where it runs. By default that is the device that its shared variables name, or else `config.device`.
 
-    `accept_inplace` and `profile` have no effect.
+    `accept_inplace` has no effect.
     """
     with without_test_values():
         definition = define(
             inputs, outputs, updates, givens, no_default_updates, rebuild_strict, allow_input_downcast, on_unused_input
         )
-    return Function(definition, get_mode(mode).excluding(*excluded_passes(config.optimizer_excluding)), name, device)
+    mode = get_mode(mode).excluding(*excluded_passes(config.optimizer_excluding))
+    return Function(definition, mode, name, device, profile)
 
 
 def _chosen_device(definition: Definition, mode: Mode, device: Device | str | None) -> Device:
@@ -86,8 +92,11 @@ class Function:
     """A compiled graph, made by `function`. A call applies all its updates or none, and threads may share one."""
 
     trust_input = False  # Theano's switch for skipping the checks of arguments; here they always run
+    profile: "Profile | None" = None
 
-    def __init__(self, definition: Definition, mode: Mode, name: str | None, device: Device | str | None) -> None:
+    def __init__(
+        self, definition: Definition, mode: Mode, name: str | None, device: Device | str | None, profile: Any = None
+    ) -> None:
         self.name = name
         self._definition, self._mode = definition, mode
         self._device = _chosen_device(definition, mode, device)
@@ -107,6 +116,10 @@ class Function:
         self._read = [vars(x) for x in definition.shared]
         self._written = [vars(x) for x in definition.updates]
         self._on_device = [output.on_device for output in definition.outputs]
+        if config.profile if profile is None else profile:
+            from symcl.inspection.recording import profiled  # which imports this module
+
+            self.profile, vars(self)["_run"] = profiled(f"{self._title} on {self._device}", self._runner, self._run)
 
     @property
     def device(self) -> Device:
@@ -166,6 +179,14 @@ class Function:
             deque(map(setitem, self._written, repeat("storage"), new), maxlen=0)
             del previous
         return results
+
+    def explain(self, *args: Any, **kwargs: Any) -> "Explanation":
+        """The kernels and host steps of a call with these arguments. It runs them, but applies no updates."""
+        from symcl.inspection.explanation import explain  # which imports this module
+
+        values = [self._filter(position, value) for position, value in enumerate(self._bind(args, kwargs))]
+        with without_test_values():
+            return explain(self, values + self._moved(list(map(_storage, self._read))))
 
     def _moved(self, state: list[Any]) -> list[DeviceArray]:
         """The shared values on this function's device, where they then stay."""
@@ -264,7 +285,7 @@ class Function:
     ) -> "Function":
         """A function like this one, with the shared variables in `swap` replaced, without updates, or elsewhere.
 
-        It shares the other shared variables with this function. `share_memory` and `profile` have no effect.
+        It shares the other shared variables with this function. `share_memory` has no effect.
         """
         old = self._definition
         swapped = dict(swap or {})
@@ -289,7 +310,7 @@ class Function:
         definition = Definition(inputs, outputs, dict(zip(targets, closed[len(outputs) :])), old.layout)
         if device is None and all(variable.device is None for variable in swapped.values()):
             device = self._device
-        return Function(definition, self._mode, self.name if name is None else name, device)
+        return Function(definition, self._mode, self.name if name is None else name, device, profile)
 
     __copy__ = copy
 

@@ -3,7 +3,7 @@
 import copy
 from typing import Any, Self
 
-from symcl.configuration import config, suggestion
+from symcl.configuration import MODE_NAMES, config, suggestion
 from symcl.graph.core import Variable
 from symcl.linker.devices import Device
 from symcl.linker.link import Runner, link
@@ -24,7 +24,8 @@ class Mode:
     def __init__(self, linker: str | None = None, optimizer: str | None = "default") -> None:
         if linker is not None and linker not in _LINKERS:
             raise ValueError(f"Unknown linker {linker!r}. Expected None or one of: {', '.join(_LINKERS)}.")
-        name = str(config.mode if optimizer == "default" else optimizer).lower()
+        default = "fast_compile" if config.mode == "FAST_COMPILE" else "fast_run"
+        name = default if optimizer == "default" else str(optimizer).lower()
         if name not in _OPTIMIZERS:
             raise ValueError(f"Unknown optimizer {optimizer!r}. Expected 'fast_run', 'fast_compile' or None.")
         self.linker, self.optimizer = linker, name
@@ -56,13 +57,18 @@ def get_mode(mode: Any = None) -> Mode:
     """The mode that a string names. None stands for `config.mode`."""
     if isinstance(mode, Mode):
         return mode
-    if mode is None or mode == "Mode":
+    if mode == "Mode":
         return Mode()
+    mode = config.mode if mode is None else mode
     if not isinstance(mode, str):
         raise TypeError(f"Expected a Mode or the name of one, but got {mode!r}.")
-    names = ("FAST_RUN", "FAST_COMPILE")
-    if mode.upper() not in names:
-        raise ValueError(f"Unknown mode {mode!r}.{suggestion(mode, names)} Expected {' or '.join(names)}, or a Mode.")
+    from symcl.compile.monitoring import DebugMode, NanGuardMode  # which derive from Mode
+
+    if kind := {"debugmode": DebugMode, "debug_mode": DebugMode, "nanguardmode": NanGuardMode}.get(mode.lower()):
+        return kind()
+    if mode.upper() not in MODE_NAMES:
+        expected = f"Expected {', '.join(MODE_NAMES)}, or a Mode."
+        raise ValueError(f"Unknown mode {mode!r}.{suggestion(mode, MODE_NAMES)} {expected}")
     return Mode(optimizer=mode)
 
 

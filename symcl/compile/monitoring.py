@@ -1,4 +1,4 @@
-"""Modes for debugging, which run node by node on the NumPy interpreter."""
+"""Modes for debugging, which use the NumPy interpreter."""
 
 import itertools
 from collections.abc import Callable
@@ -13,9 +13,24 @@ from symcl.graph.evaluation import evaluate_node
 from symcl.graph.origin import located
 from symcl.linker.devices import Device, get_device
 from symcl.linker.interpreter import Interpreter
-from symcl.linker.link import Runner, optimised
+from symcl.linker.link import Runner, link, optimised
 
 Callback: TypeAlias = Callable[[int, Apply, Any], Any]
+
+
+class DebugMode(Mode):
+    """Runs on the device, and raises AssertionError at the first kernel that disagrees with the NumPy interpreter."""
+
+    def _link(
+        self, inputs: list[Variable], outputs: list[Variable], device: Device, excluding: frozenset[str]
+    ) -> Runner:
+        from symcl.linker.checking import CheckedPlan  # these bring in the code generator
+        from symcl.linker.program import CompiledProgram
+
+        runner = link(inputs, outputs, device, excluding)
+        if isinstance(runner, CompiledProgram):
+            runner._session.make_plan = CheckedPlan
+        return runner
 
 
 class MonitorMode(Mode):
@@ -23,6 +38,8 @@ class MonitorMode(Mode):
 
     `fn.inputs[k][0]` and `fn.outputs[k][0]` are the node's values. The function computes on the host.
     """
+
+    _enters_inner_graphs = False
 
     def __init__(
         self,
@@ -47,7 +64,7 @@ class MonitorMode(Mode):
                 cells = SimpleNamespace(inputs=[[x] for x in arrays], outputs=[[None] for _ in node.outputs])
                 if self.pre_func:
                     self.pre_func(number, node, cells)
-                results = evaluate_node(node, arrays)
+                results = evaluate_node(node, arrays, step if self._enters_inner_graphs else None)
                 cells.outputs = [[result] for result in results]
                 if self.post_func:
                     self.post_func(number, node, cells)
@@ -60,6 +77,8 @@ class MonitorMode(Mode):
 
 class NanGuardMode(MonitorMode):
     """Raises AssertionError at the first node that reads or makes a NaN, an infinity or a float beyond 1e10."""
+
+    _enters_inner_graphs = True
 
     def __init__(
         self,

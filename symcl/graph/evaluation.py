@@ -17,14 +17,17 @@ from symcl.graph.traversal import toposort
 Evaluator: TypeAlias = Callable[[Apply, list[Array]], list[Array]]
 
 
-def evaluate_node(node: Apply, values: list[Array]) -> list[Array]:
-    """The values of a node's outputs. The inputs are not written to, but the results may be views of them."""
-    op = node.op
+def evaluate_node(node: Apply, values: list[Array], inner: Evaluator | None = None) -> list[Array]:
+    """The values of a node's outputs. The inputs are not written to, but the results may be views of them.
+
+    `inner` runs the nodes of a loop's body or of a branch.
+    """
+    op, inner = node.op, inner or evaluate_node
     if isinstance(op, Loop):
         with blame(node.origin):
-            return _run_loop(op, values)
+            return _run_loop(op, values, inner)
     if isinstance(op, Conditional):
-        return _run_subgraph(op.if_true if values[0] else op.if_false, values[1:])
+        return _run_subgraph(op.if_true if values[0] else op.if_false, values[1:], inner)
     if not isinstance(op, Primitive):
         return _perform(node, values)
     with blame(node.origin), np.errstate(all="ignore"):
@@ -107,20 +110,20 @@ def evaluate(
 _schedules: WeakKeyDictionary[Subgraph, _Schedule] = WeakKeyDictionary()
 
 
-def _run_subgraph(graph: Subgraph, values: Sequence[Array]) -> list[Array]:
+def _run_subgraph(graph: Subgraph, values: Sequence[Array], step: Evaluator) -> list[Array]:
     if graph not in _schedules:
         _schedules[graph] = _Schedule(graph.outputs, graph.inputs)
-    return _schedules[graph].run(dict(zip(graph.inputs, values, strict=True)))
+    return _schedules[graph].run(dict(zip(graph.inputs, values, strict=True)), step)
 
 
-def _run_loop(op: Loop, values: list[Array]) -> list[Array]:
+def _run_loop(op: Loop, values: list[Array], step: Evaluator) -> list[Array]:
     steps, (sequences, states, fixed) = int(values[0]), op.split_inputs(values[1:])
     check_steps(steps, [len(sequence) for sequence in sequences])
     if not steps:
         return states + empty_histories(op, values)
     history: list[list[Array]] = []
     for row in reversed(range(steps)) if op.backwards else range(steps):
-        results = _run_subgraph(op.body, [sequence[row, ...] for sequence in sequences] + states + fixed)
+        results = _run_subgraph(op.body, [sequence[row, ...] for sequence in sequences] + states + fixed, step)
         for before, after in zip(states + (history[0] if history else []), results, strict=False):
             if before.shape != after.shape:
                 raise changed_shape(before.shape, after.shape)

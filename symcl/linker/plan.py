@@ -34,7 +34,7 @@ class Plan:
     def __init__(self, specialisation: Specialisation, device: OpenCLDevice, choose: Chooser | None = None) -> None:
         self.device, self._cl = device, driver.pyopencl()
         self.kernels = generate(specialisation.launches, specialisation.setting, choose)
-        self.checks = specialisation.checks
+        self.checks, self.setting = specialisation.checks, specialisation.setting
         self._derived, self._guards_hold = specialisation.derived, tester(specialisation.guards)
         self._unproven: list[tuple[Program, list[int]]] = []  # programs that have not run yet, and their launches
         self._objects = self._build(specialisation)
@@ -64,6 +64,8 @@ class Plan:
         self._calculate = calculator(self._quantities())
         self._buffers: list[Any] = []
         self._capacities: list[int] = []
+        self._events: list[Any] = []  # of the latest launch
+        self._writers = {tensor: number for number, kernel in enumerate(self.kernels) for tensor in kernel.written}
 
     def _build(self, specialisation: Specialisation) -> list[Any]:
         by_options: dict[tuple[str, ...], dict[str, list[int]]] = {}
@@ -112,6 +114,7 @@ class Plan:
 
     def bind(self, values: dict[str, int], host_values: Mapping[Variable, Array]) -> None:
         """Set the sizes, and take enough scratch memory."""
+        self.symbols = values
         numbers = iter(self._calculate(values))
         needed = [max(next(numbers) for _ in tensors) for tensors in self._scratch]
         if len(self._buffers) < len(needed) or any(map(int.__gt__, needed, self._capacities)):
@@ -144,6 +147,11 @@ class Plan:
             else:
                 self._returns.append((places[holder], shape, np.dtype(holder.dtype)))
 
+    @property
+    def held_bytes(self) -> int:
+        """The size of the scratch memory and the constants."""
+        return sum(self._capacities) + sum(array.nbytes for array in self._constants.values())
+
     def release(self) -> None:
         """Give back the scratch memory until the next `bind`."""
         self._buffers, self._capacities = [], []
@@ -153,6 +161,12 @@ class Plan:
         holder = self._outputs[position][0]
         assert isinstance(holder, Tensor)
         return holder
+
+    def event_of(self, position: int) -> Any:
+        """The event after which an output of the latest `run` is complete, or None if that is not known."""
+        holder = self._outputs[position][0]
+        number = self._writers.get(holder) if isinstance(holder, Tensor) else None
+        return self._events[number] if number is not None and self._events else None
 
     def set_buffer(self, tensor: Tensor, buffer: Any) -> None:
         """Pass a buffer to each kernel that takes the tensor. The caller keeps it alive until they are launched."""
@@ -188,7 +202,7 @@ class Plan:
     def launch(self) -> None:
         """Queue every kernel."""
         try:
-            events = [launch() for launch in self._launches]
+            events = self._events = [launch() for launch in self._launches]
         except self._cl.Error as error:
             raise self.device.failure(error) from None
         while self._unproven:

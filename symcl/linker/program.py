@@ -9,12 +9,15 @@ from symcl.configuration import config
 from symcl.errors import DeviceError
 from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.evaluation import evaluate_node
+from symcl.graph.ops.collectives import Collective
 from symcl.graph.ops.control import Conditional, Loop, Subgraph
 from symcl.linker.array import DeviceArray
 from symcl.linker.devices import Device
+from symcl.linker.exchange import Exchange
 from symcl.linker.loops import LoopRunner
 from symcl.linker.opencl import OpenCLDevice
 from symcl.linker.stage import Session, StageRunner
+from symcl.linker.tuning import Tuner
 from symcl.opt.stages import Stage, split_into_stages
 
 Step = Callable[[list[Any]], list[Any]]
@@ -46,7 +49,9 @@ class GraphRunner:
 
     def __init__(self, graph: Subgraph, session: Session, arguments: Collection[Variable] = ()) -> None:
         parts = split_into_stages(graph.inputs, graph.outputs)
-        self.steps = [self._runner(part, session, arguments) for part in parts]
+        self.steps: list[Step] = []
+        for part in parts:
+            self.steps.append(self._runner(part, session, arguments))
         constants = dict.fromkeys(
             x for part in (*parts, graph) for x in (*part.inputs, *part.outputs) if isinstance(x, Constant)
         )
@@ -63,13 +68,20 @@ class GraphRunner:
             self._schedule.append((step, used[: len(part.inputs)], slice(start, start + len(part.outputs)), done))
             start += len(part.outputs)
 
-    @staticmethod
-    def _runner(part: Stage | Apply, session: Session, arguments: Collection[Variable]) -> Step:
+    def _runner(self, part: Stage | Apply, session: Session, arguments: Collection[Variable]) -> Step:
         if isinstance(part, Stage):
             return StageRunner(part, session, arguments)
         if isinstance(part.op, Loop):
             return LoopRunner(part, part.op, session, GraphRunner)
+        if isinstance(part.op, Collective):
+            return Exchange(part, part.op, session, self.steps)
         return _Choice(part, part.op, session) if isinstance(part.op, Conditional) else _HostStep(part, session)
+
+    def wrap_steps(self, wrap: Callable[[Step, Step], Step]) -> Callable[[], None]:
+        """Call `wrap(step, call)` in place of each step's present call. Returns a function that undoes this."""
+        plain = self._schedule
+        self._schedule = [(wrap(step, row[0]), *row[1:]) for step, row in zip(self.steps, plain, strict=True)]
+        return lambda: setattr(self, "_schedule", plain)
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         values = inputs + self._rest
@@ -95,6 +107,8 @@ class CompiledProgram:
                 )
         excluding |= frozenset() if config.winograd else {"winograd"}
         self._session = Session(device, excluding, {}, config.matmul_precision, config.vendor_kernels)
+        self.inputs, self.outputs = inputs, outputs
+        self._session.tuner = Tuner(device, config.tune_budget if config.tune else 0)
         self.graph = GraphRunner(Subgraph(tuple(inputs), tuple(outputs)), self._session, set(inputs))
         self._demoted = [(n, x) for n, x in enumerate(outputs) if x.dtype == "float64" and not device.target.float64]
         self._lock = threading.RLock()

@@ -106,6 +106,7 @@ class ProgramBuilder:
         with self._lock:
             if key in self._programs:
                 self._programs.move_to_end(key)
+                _logger.info("Found the program %.12s for %s in memory", key, self.info.name)
                 return self._programs[key]
         handle = self._load(key, flags) or self._compile(key, source, flags)  # several threads may build at once
         with self._lock:

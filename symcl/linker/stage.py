@@ -1,7 +1,9 @@
 """Finds or makes the plan for each call of a stage."""
 
+import logging
+import time
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from operator import attrgetter
@@ -21,10 +23,13 @@ from symcl.linker.array import DeviceArray
 from symcl.linker.atom_check import working_atom
 from symcl.linker.opencl import OpenCLDevice
 from symcl.linker.plan import Plan
+from symcl.linker.reporting import progress, recompile_reason
 from symcl.linker.sizes import SizeHistory, match
-from symcl.opt.specialise import Request, Rows, specialise
+from symcl.linker.tuning import Tuner
+from symcl.opt.specialise import Request, Rows, Specialisation, specialise
 from symcl.opt.stages import Stage
 
+_logger = logging.getLogger("symcl.plan")
 _MOST_PLANS = 16
 _shape = attrgetter("shape")
 
@@ -40,6 +45,9 @@ class Session:
     vendor_kernels: bool = False
     choose: Chooser | None = None
     warned: bool = False
+    tuner: Tuner | None = None  # chooses where `choose` is None
+    make_plan: Callable[[Stage, Specialisation, OpenCLDevice, Chooser | None], Plan] | None = None  # for watched plans
+    compiled: Callable[[float], None] | None = None  # is told when the making of each finished plan began
 
     def target(self, stage: Stage) -> Target:
         """The device's limits, with the matrix instructions that the stage's products may use."""
@@ -82,6 +90,7 @@ class StageRunner:
         self._free = [(n, x) for n, x in self._scalars if _is_integer(x) and x in arguments]
         self._sized = [(n, x) for n, x in self._needed if _is_integer(x) and x not in arguments]
         self._other = [(n, x) for n, x in self._needed if not _is_integer(x)]
+        self.excluding = session.excluding
         self._history = SizeHistory()
         self._entries: list[_Entry] = []  # the last one used comes first
         self._signature: Any = None
@@ -122,7 +131,13 @@ class StageRunner:
                 break
         else:
             pattern = self._history.pattern(sizes) + [_any_integer(f"argument{n}", v) for n, v in enumerate(free)]
-            entry = _Entry(self._new_plan(pattern, sizes + free, shapes, by_value, host_values), by_value, pattern)
+            start, count = time.perf_counter(), len(self.stage.nodes)
+            _logger.info("Compiling %d nodes: %s", count, self._reason(shapes, pattern, sizes + free))
+            with progress(f"compiling {count} nodes for {self._session.device}"):
+                entry = _Entry(self._new_plan(pattern, sizes + free, shapes, by_value, host_values), by_value, pattern)
+            _logger.info("Made a plan of %d kernels in %.2f s", len(entry.plan.kernels), time.perf_counter() - start)
+            if self._session.compiled:
+                self._session.compiled(start)
             symbols = match(pattern, sizes + free)
             accepted = symbols is not None and entry.plan.accepts(symbols, host_values)
             assert accepted and symbols is not None, "a plan must accept the call that it was made for"
@@ -130,6 +145,13 @@ class StageRunner:
             self._entries[0].plan.release()  # only one plan of a stage holds scratch memory
         self._entries = [entry, *self._entries[: _MOST_PLANS - 1]]
         entry.plan.bind(symbols, host_values)
+
+    def _reason(self, shapes: Sequence[Any], pattern: list[Integer], sizes: list[int]) -> str:
+        if not self._entries:
+            return "this is their first call"
+        names = [f"axis {axis} of {x}" for x, shape in zip(self.stage.inputs, shapes) for axis in range(len(shape))]
+        names += [str(x) for _, x in self._sized + self._free]
+        return recompile_reason(names, self._entries[0].pattern, pattern, sizes)
 
     def _new_plan(
         self, pattern: list[Integer], sizes: list[int], shapes: Sequence[Any], by_value: tuple[bool, ...], host: Any
@@ -148,12 +170,15 @@ class StageRunner:
             passed,
             self._arguments,
         )
-        specialisation = specialise(self.stage, request, session.target(self.stage), session.excluding, self._rows)
+        specialisation = specialise(self.stage, request, session.target(self.stage), self.excluding, self._rows)
         if specialisation.demoted and not session.warned:
             session.warned = True
             message = f"{session.device} has no float64, so float64 that comes from promotion is computed in float32."
             warnings.warn(located(message, specialisation.demoted.origin), SymclWarning, stacklevel=2)
-        return Plan(specialisation, session.device, session.choose)
+        choose = session.choose or (session.tuner.chooser(specialisation) if session.tuner else None)
+        if session.make_plan:
+            return session.make_plan(self.stage, specialisation, session.device, choose)
+        return Plan(specialisation, session.device, choose)
 
 
 def _is_integer(variable: Variable) -> bool:

@@ -1,7 +1,9 @@
 """The optimiser's passes by name, and the order in which the graph passes run."""
 
 import difflib
+import logging
 import re
+import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from types import UnionType
 from typing import NamedTuple
@@ -9,12 +11,15 @@ from typing import NamedTuple
 from symcl.errors import ConfigError
 from symcl.graph.branches import close_branches
 from symcl.graph.core import Apply, Constant, Variable
+from symcl.graph.ops.collectives import Collective
 from symcl.graph.ops.control import Control, IfElse, Loop, Subgraph
 from symcl.graph.rewriting import Rewriter, Rule, collector_paused
 from symcl.graph.stabilise import stabilise
 from symcl.graph.traversal import replace, toposort
-from symcl.opt.rewrites import arithmetic, folding, gemm, shapes, updates
+from symcl.opt.rewrites import arithmetic, collectives, folding, gemm, shapes, updates
 from symcl.opt.rewrites.loops import LOOP_PASSES
+
+_logger = logging.getLogger("symcl.passes")
 
 
 class Pass(NamedTuple):
@@ -58,6 +63,7 @@ INNER_GRAPHS = Pass(None)  # runs all the steps on the graphs inside loops and c
 CLEAN_UP = [INNER_GRAPHS, MERGE, CONSTANT_FOLDING, ALGEBRA]
 
 STEPS = [
+    Step([Pass(None, [collectives.drop_without_peers])], only_for=Collective),
     # Before folding, or log(softmax(constant)) would be folded to -inf.
     Step([Pass("stabilise", [stabilise])]),
     Step([Pass(None, transform=close_branches)], only_for=IfElse | Control),
@@ -116,6 +122,7 @@ class _Simplifier:
         for passes, only_for in self._steps:
             if only_for is not object and not any(issubclass(kind, only_for) for kind in kinds):
                 continue
+            before, start = outputs, time.perf_counter()
             for each in passes:
                 outputs = each.transform(outputs) if each.transform else outputs
             rules = [rule for each in passes for rule in each.rules]
@@ -123,6 +130,10 @@ class _Simplifier:
                 rules.insert(0, Rule(self._simplify_inside, (Control,)))
             if rules:
                 outputs = Rewriter(outputs, rules, merge=MERGE in passes).run()
+            names = ", ".join(dict.fromkeys(each.name for each in passes if each.name))
+            if names and _logger.isEnabledFor(logging.INFO):
+                taken, counts = time.perf_counter() - start, (len(toposort(graph)) for graph in (before, outputs))
+                _logger.info("%s: from %d to %d nodes in %.1f ms", names, *counts, taken * 1e3)
         return outputs
 
     def _simplify_inside(self, node: Apply, graph: Rewriter) -> list[Variable] | None:

@@ -52,6 +52,8 @@ class Specialisation:
     guards: list[tuple[Expression, str]]
     derived: list[tuple[Symbol, Recipe]] = field(default_factory=list)
     demoted: Apply | None = None
+    variables: Mapping[Variable, Tensor] = field(default_factory=dict)  # what each was lowered to
+    symbols: Mapping[Symbol, int] = field(default_factory=dict)  # their values at the call that asked for the plan
 
 
 def specialise(
@@ -91,9 +93,8 @@ def specialise(
     results = [holder for holder, _ in outputs if isinstance(holder, Tensor)]
     launches = fuse(results, list(lowering.checks.values()), lowering.setting)
     guards = list(lowering.facts.guards)
-    return Specialisation(
-        lowering.setting, sources, outputs, launches, list(lowering.checks), guards, host.derived, lowering.demoted
-    )
+    found = host.derived, lowering.demoted, lowering.tensors, lowering.facts.values
+    return Specialisation(lowering.setting, sources, outputs, launches, list(lowering.checks), guards, *found)
 
 
 def _row_major(tensor: Tensor) -> Map:

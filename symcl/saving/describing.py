@@ -20,7 +20,7 @@ from symcl.compile.aliases import SharedAlias
 from symcl.compile.function import Function
 from symcl.compile.io import In, Out
 from symcl.compile.mode import Mode
-from symcl.compile.monitoring import MonitorMode, NanGuardMode
+from symcl.compile.monitoring import DebugMode, MonitorMode, NanGuardMode
 from symcl.compile.ops import FromFunctionOp
 from symcl.graph.core import Apply, Constant, SharedVariable, Variable
 from symcl.graph.ops.control import Control, Subgraph
@@ -177,7 +177,7 @@ def _mode(mode: Mode) -> Reduced:
     elif isinstance(mode, MonitorMode):
         kind, names = "monitor", ("pre_func", "post_func")
     else:
-        kind, names = "plain", ("linker",)
+        kind, names = "debug" if isinstance(mode, DebugMode) else "plain", ("linker",)
     return _described(
         "mode", kind, {name: getattr(mode, name) for name in (*names, "optimizer")}, sorted(mode.excluded)
     )
@@ -212,7 +212,7 @@ def register() -> None:
         OrderedUpdates: lambda updates: _described("updates", list(updates.items())),
         In: _input,
         Out: lambda spec: _described("out", spec.variable, spec.on_device),
-        **dict.fromkeys((Mode, MonitorMode, NanGuardMode), _mode),
+        **dict.fromkeys((Mode, DebugMode, MonitorMode, NanGuardMode), _mode),
         Function: _function,
     }
     for kind, reducer in reducers.items():

@@ -12,7 +12,7 @@ from symcl.compile.definition import Definition
 from symcl.compile.function import Function
 from symcl.compile.io import In, Out
 from symcl.compile.mode import Mode
-from symcl.compile.monitoring import MonitorMode, NanGuardMode
+from symcl.compile.monitoring import DebugMode, MonitorMode, NanGuardMode
 from symcl.compile.ops import FromFunctionOp
 from symcl.graph.core import Apply, Array, Op, Variable
 from symcl.graph.ops.control import Subgraph
@@ -69,7 +69,8 @@ def _attributes(target: Any, tags: dict[str, Any], attributes: dict[str, Any]) -
 
 
 def _mode(kind: str, options: dict[str, Any], excluded: list[str]) -> Mode:
-    mode = _known({"plain": Mode, "monitor": MonitorMode, "nan_guard": NanGuardMode}, kind, "mode")(**options)
+    kinds = {"plain": Mode, "debug": DebugMode, "monitor": MonitorMode, "nan_guard": NanGuardMode}
+    mode = _known(kinds, kind, "mode")(**options)
     mode.excluded = ALL.intersection(excluded)  # a pass may have gone since
     return mode
 

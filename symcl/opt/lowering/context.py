@@ -8,6 +8,7 @@ from symcl.graph.integers import Integer, Shape, bounds, flatten, substitute, un
 from symcl.graph.ops.indexing import Gather, Scatter
 from symcl.graph.origin import blame
 from symcl.graph.target import Target
+from symcl.graph.traversal import postorder
 from symcl.opt.expansion import bind, moved
 from symcl.opt.host_values import HostValues
 from symcl.opt.tensors import Map, Setting, Source, Tensor, axes_of
@@ -155,7 +156,8 @@ class Lowering:
             results = self._lower(node, shape) if needs_values else self._zeros(node, shape)
         for output, tensor in zip(node.outputs, results, strict=True):
             tensor = converted(tensor, self.dtype(output.dtype))
-            tensor.node = tensor.node or node
+            for made in postorder([tensor], lambda t: () if t.node else t.sources):  # the rule's helpers too
+                made.node = made.node or node
             self.tensors.setdefault(output, tensor)
             if tensor.dtype != output.dtype and output not in self.host.known:
                 self.demoted = self.demoted or node

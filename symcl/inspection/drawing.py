@@ -1,0 +1,120 @@
+"""Draws an exported graph: as Graphviz source, or as SVG with a layout of our own for machines without Graphviz."""
+
+import itertools
+from html import escape
+from typing import Any
+
+import networkx as nx
+
+from symcl.inspection.layout import printable
+
+_KERNEL_COLOURS = ("#cfe3f7", "#fde0c2", "#d3edcf", "#f8d2d8", "#e0d7f3", "#f6efb8", "#c9ece9", "#e8dacd")
+_CHARACTER, _BOX_HEIGHT, _ROW_HEIGHT, _GAP = 7.3, 26, 58, 14  # pixels
+_SWEEPS = 8
+
+
+def _colour(node: dict[str, Any]) -> str:
+    """A node that several kernels compute takes the colour of the last."""
+    if node["kernels"]:
+        return _KERNEL_COLOURS[(int(node["kernels"].split()[-1]) - 1) % len(_KERNEL_COLOURS)]
+    return "#ffffff" if node["kind"] == "operation" else "#eeeeee"
+
+
+def _label(node: dict[str, Any], with_type: bool) -> str:
+    typed = with_type and node["kind"] in ("input", "shared", "output") and node["type"] not in node["label"]
+    return printable(node["label"]) + f": {node['type']}" * typed
+
+
+def _quoted(text: str) -> str:
+    return '"' + printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") + '"'
+
+
+def dot_source(graph: Any, with_types: bool) -> str:
+    """Graphviz source, in which each kernel is a cluster."""
+    lines = ["digraph {", 'graph [fontname="sans-serif", fontsize=11, ranksep=0.3]; edge [fontsize=9, arrowsize=0.7];']
+    lines.append('node [fontname="sans-serif", fontsize=11, height=0.3, style=filled, fillcolor="#eeeeee"];')
+    for number, node in graph.nodes(data=True):
+        *others, last = node["kernels"].split() or [""]
+        label = _label(node, with_types) + f" (also {', '.join(others)})" * bool(others)
+        style = f"ellipse, fillcolor=white, tooltip={_quoted(node['line'])}" if node["kind"] == "operation" else "box"
+        line = f"n{number} [label={_quoted(label)}, shape={style}];"
+        cluster = f'subgraph cluster_{last} {{ label="kernel {last}"; labeljust=l; bgcolor="{_colour(node)}"; {line} }}'
+        lines.append(cluster if last else line)
+    for start, end, edge in graph.edges(data=True):
+        label = edge.get("position", "") if graph.in_degree(end) > 1 else ""
+        lines.append(f'n{start} -> n{end} [label="{label}"{", style=dashed" * ("inner" in edge)}];')
+    return "\n  ".join(lines) + "\n}\n"
+
+
+def _layered(graph: Any) -> tuple[Any, list[list[Any]], list[tuple[list[Any], bool]]]:
+    """The graph with a point wherever an edge crosses a row, its rows, and each edge's path and dashing."""
+    levels = {node: -depth for depth, nodes in enumerate(nx.topological_generations(graph.reverse())) for node in nodes}
+    layered, paths = nx.DiGraph(), []
+    layered.add_nodes_from(graph)
+    for start, end, is_inner in dict.fromkeys(graph.edges(data="inner", default=False)):
+        bends = [(start, level) for level in range(levels[start] + 1, levels[end])]  # shared by a node's edges
+        levels.update((bend, bend[1]) for bend in bends)
+        paths.append(([start, *bends, end], is_inner))
+        nx.add_path(layered, paths[-1][0])
+    by_level = itertools.groupby(sorted(layered, key=levels.__getitem__), levels.__getitem__)
+    return layered, [list(row) for _, row in by_level], paths
+
+
+def _spread(wanted: list[float], widths: list[float]) -> list[float]:
+    """Centres in this order that do not overlap, near the wanted ones: the mean of pushing right and pushing left."""
+    gaps = [(left + right) / 2 + _GAP for left, right in itertools.pairwise(widths)]
+    right, left = list(wanted), list(wanted)
+    for number, gap in enumerate(gaps):
+        right[number + 1] = max(right[number + 1], right[number] + gap)
+    for number, gap in reversed(list(enumerate(gaps))):
+        left[number] = min(left[number], left[number + 1] - gap)
+    return [(one + other) / 2 for one, other in zip(left, right, strict=True)]
+
+
+def _centres(layered: Any, rows: list[list[Any]], widths: dict[Any, float]) -> dict[Any, float]:
+    """Each node moves toward its neighbours, in sweeps up and down."""
+    centres = dict.fromkeys(layered, 0.0)
+    for sweep in range(_SWEEPS + 1):
+        neighbours = layered.predecessors if sweep % 2 else layered.successors
+        for row in rows if sweep % 2 else reversed(rows):
+            near = {node: [centres[other] for other in neighbours(node)] or [centres[node]] for node in row}
+            wanted = {node: sum(places) / len(places) for node, places in near.items()}
+            row.sort(key=wanted.__getitem__)
+            centres.update(zip(row, _spread([wanted[n] for n in row], [widths[n] for n in row]), strict=True))
+    return centres
+
+
+def svg_source(graph: Any, with_types: bool) -> str:
+    """An SVG image, in which each kernel has a colour and its operations bear its number."""
+    layered, rows, paths = _layered(graph)
+    labels = {
+        number: _label(node, with_types) + f" [{node['kernels']}]" * bool(node["kernels"])
+        for number, node in graph.nodes(data=True)
+    }
+    widths = {node: len(labels[node]) * _CHARACTER + 18 if node in labels else 0.0 for node in layered}
+    centres = _centres(layered, rows, widths)
+    left = min((centres[node] - widths[node] / 2 for node in layered), default=0) - _GAP
+    xs = {node: round(centre - left) for node, centre in centres.items()}
+    ys = {node: _BOX_HEIGHT + number * _ROW_HEIGHT for number, row in enumerate(rows) for node in row}
+    width = round(max((xs[node] + widths[node] / 2 for node in layered), default=0)) + _GAP
+    height, half, parts = max(ys.values(), default=0) + _BOX_HEIGHT, _BOX_HEIGHT // 2, []
+    for path, is_inner in paths:
+        steps = f"M{xs[path[0]]},{ys[path[0]]}"
+        for above, below in itertools.pairwise(path):
+            middle, x, y = (ys[above] + ys[below]) // 2, xs[below], ys[below] - half
+            steps += f"V{ys[above] + half}C{xs[above]},{middle} {x},{middle} {x},{y}"
+        dashes = ' stroke-dasharray="4 3"' * is_inner
+        parts.append(f'<path d="{steps}" fill="none" stroke="#777"{dashes}/>')
+        parts.append(f'<path d="M{x},{y}l-3.5,-6h7z" fill="#777"/>')
+    for number, node in graph.nodes(data=True):
+        x, y, wide, radius = xs[number], ys[number], round(widths[number]), half if node["kind"] == "operation" else 2
+        parts.append(
+            f"<g><title>{escape(printable(node['type'] + ', ' + node['line']))}</title>"
+            f'<rect x="{x - wide // 2}" y="{y - half}" width="{wide}" height="{_BOX_HEIGHT}" rx="{radius}" '
+            f'fill="{_colour(node)}" stroke="#555"/><text x="{x}" y="{y + 4}">{escape(labels[number])}</text></g>'
+        )
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
+        f'font-family="monospace" font-size="12" text-anchor="middle">'
+        f'<rect width="100%" height="100%" fill="white"/>{"".join(parts)}</svg>\n'
+    )

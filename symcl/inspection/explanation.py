@@ -1,0 +1,184 @@
+"""`Function.explain`: the kernels and host steps of one call."""
+
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from html import escape
+from typing import Any
+
+from symcl.codegen.kernel import program_source
+from symcl.compile.function import Function
+from symcl.graph.core import Apply, Variable
+from symcl.graph.ops.control import Loop
+from symcl.graph.traversal import toposort
+from symcl.inspection.formulas import Names, call_text
+from symcl.inspection.kernels import KernelFacts, kernel_facts, names_for
+from symcl.inspection.layout import counted, html_lines, html_report, origin_text, printable
+from symcl.linker.array import DeviceArray
+from symcl.linker.plan import Plan
+from symcl.linker.pool import format_bytes
+from symcl.linker.program import CompiledProgram, Step
+from symcl.linker.sizes import calculator
+from symcl.linker.stage import StageRunner
+from symcl.linker.watching import graph_runners
+from symcl.opt.groups import Group
+
+_MOST_LINES = 8  # of expressions, and of the user's source, for one kernel in the text
+
+
+@dataclass
+class _Item:
+    """A kernel, which has a number and a source, or a step of the host."""
+
+    level: int
+    title: str
+    expressions: list[str] = field(default_factory=list)
+    origins: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    number: int | None = None
+    source: str = ""
+
+
+def _shortened(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _MOST_LINES + 1 else [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more"]
+
+
+class Explanation:
+    """What one call of a function runs. It prints as text, and shows as HTML in a notebook.
+
+    `source` is the OpenCL C of its kernels, and `peak_bytes` about the most device memory that the call holds.
+    """
+
+    def __init__(self, heading: str, items: list[_Item], source: str = "", peak_bytes: int = 0) -> None:
+        self._heading, self._items, self.source, self.peak_bytes = heading, items, source, peak_bytes
+
+    def __repr__(self) -> str:
+        lines = [self._heading]
+        for item in self._items:
+            indent, label = "     " * item.level, "" if item.number is None else f"{item.number}."
+            details = _shortened(item.expressions) + _shortened([f"from {line}" for line in item.origins]) + item.notes
+            lines += ["", f"{indent}{label:>4} {item.title}", *(f"{indent}       {line}" for line in details)]
+        return "\n".join(map(printable, lines))
+
+    def _repr_html_(self) -> str:
+        rows = []
+        for item in self._items:
+            body = f"<div><b>{escape(item.title)}</b></div>{html_lines(item.expressions, item.origins + item.notes)}"
+            if item.source:
+                body += f"<details><summary>OpenCL source</summary><pre>{escape(item.source)}</pre></details>"
+            indent = f"padding-left: {8 + 28 * item.level}px"
+            rows.append(f'<td class="number">{item.number or ""}</td><td style="{indent}">{body}</td>')
+        return html_report([self._heading], rows)
+
+
+class _Run:
+    """Watches one call, for the steps that it takes and the arrays that are alive together."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[Step] = Counter()
+        self.most_array_bytes = 0
+        self._arrays: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
+
+    def note(self, values: list[Any]) -> None:
+        self._arrays.update({id(x): x for x in values if type(x) is DeviceArray})
+        by_buffer = {id(x._data): x.nbytes for x in self._arrays.values()}
+        self.most_array_bytes = max(self.most_array_bytes, sum(by_buffer.values()))
+
+    def take(self, step: Step, call: Step, values: list[Any]) -> list[Any]:
+        self.counts[step] += 1
+        results = call(values)
+        self.note(values + results)
+        return results
+
+
+def _space(group: Group, plan: Plan) -> str:
+    depth = getattr(group.anchor, "depth", group.depth)
+    shape, depth = (" x ".join(map(str, calculator(s)(plan.symbols))) for s in (group.shape, depth))
+    return (shape or "a scalar") + (f", each over {depth}" if depth else "")
+
+
+class _Explainer:
+    def __init__(self, program: CompiledProgram, run: _Run) -> None:
+        self.items: list[_Item] = []
+        self.plans: list[Plan] = []
+        self.host_steps = 0
+        self._names, self._run, self._kernels = names_for(program), run, 0
+        self._add_steps(program.graph.steps, 0)
+
+    def _add_steps(self, steps: Sequence[Any], level: int) -> None:
+        for step in steps:
+            if isinstance(step, StageRunner):
+                self._add_stage(step, level)
+            elif not hasattr(step, "inner"):
+                self.host_steps += 1
+                self._add_node(step.node, level, "on the host, with copies from and to the device")
+            elif isinstance(step.node.op, Loop):
+                replays = isinstance(step.inner[0], StageRunner)
+                self._add_node(step.node, level, f"loop, {'queued without waiting' if replays else 'led by the host'}")
+                self._add_steps(step.inner if replays else step.inner[0].steps, level + 1)
+            else:
+                self._add_node(step.node, level, "choice, for which the host reads the condition")
+                for word, branch in zip(("true", "false"), step.inner, strict=True):
+                    skipped = bool(branch.steps) and not self._run.counts[branch.steps[0]]
+                    self.items.append(_Item(level + 1, f"if {word}{': not taken in this call' * skipped}"))
+                    self._add_steps([] if skipped else branch.steps, level + 1)
+
+    def _add_node(self, node: Apply, level: int, title: str) -> None:
+        origins = [origin_text(node.origin)] if node.origin else []
+        self.items.append(_Item(level, title, [call_text(node, self._names)], origins))
+
+    def _add_stage(self, runner: StageRunner, level: int) -> None:
+        if runner.plan is None:  # in a loop of no steps
+            return
+        self.plans.append(runner.plan)
+        if needed := [self._names(x) for x in runner.stage.inputs if x in runner.stage.needed_on_host]:
+            self.items.append(_Item(level, f"the host reads {', '.join(needed)}, to work out shapes or positions"))
+        for facts in kernel_facts(runner.stage, runner.plan, self._names):
+            self._add_kernel(facts, runner.plan, level)
+
+    def _add_kernel(self, facts: KernelFacts, plan: Plan, level: int) -> None:
+        kernel, (moved, flops) = facts.kernel, facts.work(plan.symbols)
+        self._kernels += 1
+        spaces = "; ".join(_space(group, plan) for group in kernel.groups[:3]) + "; ..." * (len(kernel.groups) > 3)
+        title = f"{kernel.name}: {spaces} ({format_bytes(moved)}, {counted(flops, 'FLOP')})"
+        item = _Item(level, title, facts.expressions, number=self._kernels, source=kernel.text)
+        if facts.is_first:
+            item.origins = list(map(origin_text, facts.origins))
+            refusals = dict.fromkeys(refusal for group in kernel.groups for refusal in group.refusals)
+            shown = 1 if kernel.groups[0].anchor else None  # the first reason explains any product
+            item.notes = [f"not fused with what it reads: {refusal}" for refusal in list(refusals)[:shown]]
+        self.items.append(item)
+
+
+def _explain_program(title: str, program: CompiledProgram, values: list[Any]) -> Explanation:
+    """Run the program on the values, drop its results, and say what it did."""
+    run = _Run()
+    with program._lock, ExitStack() as stack:
+        for graph in graph_runners(program.graph):
+            stack.callback(graph.wrap_steps(lambda step, call: partial(run.take, step, call)))
+        run.note(values)
+        program(values)
+        found = _Explainer(program, run)
+        peak = run.most_array_bytes + sum(plan.held_bytes for plan in found.plans)
+    kernels = [kernel for plan in found.plans for kernel in plan.kernels]
+    counts = f"{counted(len(kernels), 'kernel')}, {counted(found.host_steps, 'host step')}"
+    source = program_source(kernels, found.plans[0].setting) if kernels else ""
+    return Explanation(f"{title}: {counts}, {format_bytes(peak)} of device memory at most", found.items, source, peak)
+
+
+def _explain_graph(title: str, inputs: list[Variable], outputs: list[Variable]) -> Explanation:
+    """The steps of a function that the interpreter runs."""
+    names, nodes = Names(), toposort(outputs, inputs)
+    items = [_Item(0, "on the host", [call_text(n, names)], [origin_text(n.origin)] if n.origin else []) for n in nodes]
+    return Explanation(f"{title}: no kernels, {counted(len(nodes), 'step')} of the NumPy interpreter", items)
+
+
+def explain(function: Function, values: list[Any]) -> Explanation:
+    """Explain a call, given the values of the inputs and then those of the shared variables."""
+    title = f"T{function._title[1:]} on {function.device}"
+    if isinstance(function._runner, CompiledProgram):
+        return _explain_program(title, function._runner, values)
+    return _explain_graph(title, function.maker.fgraph.inputs, function.maker.fgraph.outputs)

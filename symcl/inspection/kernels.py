@@ -1,0 +1,135 @@
+"""What each kernel of a plan computes, where that came from, and how much work it is."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from symcl.codegen.kernel import Kernel
+from symcl.graph.core import Apply, Variable
+from symcl.graph.integers import Integer, product, symbols_of
+from symcl.graph.ops.products import Contraction, Convolution
+from symcl.graph.origin import Origin
+from symcl.graph.traversal import postorder
+from symcl.graph.types import is_float
+from symcl.inspection.formulas import Names, operation_name, statements
+from symcl.linker.plan import Plan
+from symcl.linker.program import CompiledProgram
+from symcl.linker.sizes import calculator
+from symcl.linker.watching import graph_runners
+from symcl.opt.groups import Group
+from symcl.opt.stages import Stage
+from symcl.opt.tensors import Map, Source, Tensor, address_of
+from symcl.opt.values import Call, reads
+
+
+@dataclass(eq=False)
+class KernelFacts:
+    """One launch, in the terms of the graph."""
+
+    kernel: Kernel
+    nodes: list[Apply]
+    expressions: list[str]
+    is_first: bool  # the first of the kernels that share its groups, when a sum is cut into parts
+
+    @cached_property
+    def origins(self) -> list[Origin]:
+        """The user's lines."""
+        return sorted({node.origin for node in self.nodes if node.origin})
+
+    def work(self, symbols: Mapping[str, int]) -> tuple[int, int]:
+        """The least bytes that it must move, and its floating-point operations, at these sizes."""
+        numbers = iter(self._calculate(symbols))
+        moved = sum(min(next(numbers), next(numbers)) for _ in self._arrays)
+        return moved, next(numbers)
+
+    @cached_property
+    def _arrays(self) -> list[Tensor]:
+        tensors = (x for x in self.kernel.arguments if isinstance(x, Tensor))
+        return [x for x in tensors if not (isinstance(x, Source) and x.by_value)]
+
+    @cached_property
+    def _calculate(self) -> Callable[[Mapping[str, int]], list[int]]:
+        touched = _elements_read(self.kernel.groups)  # a slice or a look-up touches only a part of its source
+        sizes = [(x.nbytes, touched.get(x, x.size) * np.dtype(x.dtype).itemsize) for x in self._arrays]
+        flops = self.kernel.flops + sum(map(_elementwise_flops, self.kernel.groups if self.is_first else ()))
+        return calculator([*(size for pair in sizes for size in pair), flops])
+
+
+def _elements_read(groups: Iterable[Group]) -> dict[Tensor, Integer]:
+    counts: dict[Tensor, Integer] = {}
+    for group in groups:
+        bodies = [member.body for member in group.members if member.body]
+        for read in reads([*bodies, *(group.anchor.bodies if group.anchor else ())]):
+            extents = [symbol.extent for symbol in symbols_of(address_of(read)) if symbol.extent is not None]
+            count = product(group.shape + group.depth if read.lookups else extents)
+            counts[read.tensor] = counts.get(read.tensor, 0) + count
+        for tensor in group.tensors:
+            counts.pop(tensor, None)
+    return counts
+
+
+def _elementwise_flops(group: Group) -> Integer:
+    """Each scalar function on floats counts as one operation."""
+    counts: dict[Call, Integer] = {}
+    for member in group.members:
+        is_deep = member.reducer is not None or group.varies_with_depth(member)
+        count = product(group.shape + (group.depth if is_deep else ()))
+        counts |= {value: count for value in member.values if isinstance(value, Call) and is_float(value.dtype)}
+    return sum(counts.values())
+
+
+def _rearranges(tensor: Tensor) -> bool:
+    """Whether it is a copy in the layout that a product wants or gives."""
+    return isinstance(tensor, Map) and tensor.node is not None and isinstance(tensor.node.op, Contraction | Convolution)
+
+
+def _inlined(starts: Iterable[Tensor], roots: Collection[Tensor]) -> list[Tensor]:
+    """The tensors, and those that are written into their formulas."""
+    return postorder(starts, lambda t: [s for s in t.sources if s not in roots and not isinstance(s, Source)])
+
+
+def _results(tensor: Tensor, roots: Collection[Tensor]) -> list[Variable]:
+    """The values of the graph that a stored tensor holds."""
+    if not _rearranges(tensor):
+        return [tensor.node.outputs[getattr(tensor, "result", 0) % len(tensor.node.outputs)]] if tensor.node else []
+    others = [t for t in _inlined([tensor], roots) if not _rearranges(t)]
+    return _results(others[-1], roots) if others else []
+
+
+def kernel_facts(stage: Stage, plan: Plan, names: Names) -> list[KernelFacts]:
+    """The facts of each of the plan's kernels."""
+    groups = [group for kernel in plan.kernels for group in kernel.groups]
+    roots = {tensor for group in groups for tensor in group.tensors}
+    results = {t: _results(t, roots) for group in groups for t in group.tensors if t in group.stored}
+    stored = {*stage.inputs, *(x for variables in results.values() for x in variables)}
+    results |= {source: [x] for source, x in zip(plan.sources, stage.inputs, strict=True)}
+    facts: list[KernelFacts] = []
+    for kernel in plan.kernels:
+        if facts and list(kernel.groups) == list(facts[-1].kernel.groups):
+            facts.append(KernelFacts(kernel, facts[-1].nodes, ["finishes the work of the kernel before it"], False))
+            continue
+        tensors = [tensor for group in kernel.groups for tensor in group.tensors]
+        nodes = dict.fromkeys(tensor.node for tensor in _inlined(tensors, roots) if tensor.node)
+        targets = [x for tensor in tensors for x in results.get(tensor, ()) if x not in stage.inputs]
+        lines = statements(targets, stored, names)
+        for tensor in tensors:
+            if tensor.node and tensor in results and _rearranges(tensor):
+                held = results[tensor] or [x for t in tensor.sources for x in results.get(t, ())]
+                what = names(held[0]) if held and held[0].owner is not tensor.node else "data"
+                lines.append(f"lays out {what} for {operation_name(tensor.node.op)}")
+        facts.append(
+            KernelFacts(kernel, list(nodes), list(dict.fromkeys(lines)) or ["copies a value, or checks indices"], True)
+        )
+    return facts
+
+
+def names_for(program: CompiledProgram) -> Names:
+    """Names for the values of a program, in which inner graphs follow the outer one."""
+    names = Names()
+    for graph in graph_runners(program.graph):
+        for step in graph.steps:
+            if hasattr(step, "inner"):
+                names.enter(step.node)
+    return names

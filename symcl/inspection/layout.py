@@ -1,0 +1,61 @@
+"""Pieces of text and HTML that the reports share."""
+
+import os
+from collections.abc import Sequence
+from html import escape
+
+from symcl.graph.origin import Origin
+
+# Colours are translucent greys, so that a notebook's light and dark themes both work.
+_STYLE = """<style>
+.symcl table {border-collapse: collapse; font-size: 13px; margin: 4px 0; table-layout: auto}
+.symcl td, .symcl th {padding: 4px 8px; text-align: left; vertical-align: top; border-top: 1px solid #8884}
+.symcl .number {text-align: right; white-space: nowrap}
+.symcl code, .symcl pre {font: 12px monospace; background: none; white-space: pre-wrap; overflow-wrap: anywhere}
+.symcl pre {background: #8881; padding: 6px; margin: 4px 0}
+.symcl .note, .symcl summary {opacity: 0.7; font-size: 12px}
+.symcl summary {cursor: pointer; display: list-item}
+</style>"""
+
+
+def counted(number: int, noun: str) -> str:
+    """A number with its noun."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def duration(seconds: float) -> str:
+    """A time as people read it."""
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * scale:.{1 if seconds * scale >= 10 else 2}f} {unit}"
+
+
+def origin_text(origin: Origin) -> str:
+    """The user's line, without the file's folder. A notebook's cells are files with meaningless names."""
+    folder, name = os.path.split(origin.filename)
+    place = "cell" if os.path.basename(folder).startswith("ipykernel_") else name
+    return place + str(origin).removeprefix(origin.filename)
+
+
+def aligned(rows: Sequence[Sequence[str]], numbers: int = 0) -> list[str]:
+    """The lines of a table whose first `numbers` columns are set to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    justify = [str.rjust if position < numbers else str.ljust for position in range(len(widths))]
+    return ["  ".join(pad(cell, width) for pad, cell, width in zip(justify, row, widths)).rstrip() for row in rows]
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, since a name may hold any."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def html_lines(code: Sequence[str], notes: Sequence[str]) -> str:
+    """Lines of code, then fainter notes. All text is escaped here."""
+    lines = [f"<div><code>{escape(printable(line))}</code></div>" for line in code]
+    return "".join(lines + [f'<div class="note">{escape(printable(note))}</div>' for note in notes])
+
+
+def html_report(heading: Sequence[str], rows: Sequence[str]) -> str:
+    """A table under lines of plain text."""
+    title, *rest = (escape(printable(line)) for line in heading)
+    lines = "".join(f"<div>{line}</div>" for line in (f"<b>{title}</b>", *rest))
+    return f'{_STYLE}<div class="symcl">{lines}<table>{"".join(f"<tr>{row}</tr>" for row in rows)}</table></div>'

@@ -1,0 +1,173 @@
+"""The times of a function's kernels and host steps, as a table and as a trace."""
+
+import atexit
+import json
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from html import escape
+from typing import Any, NamedTuple
+
+from symcl.errors import SymclError
+from symcl.inspection.layout import aligned, counted, duration, html_lines, html_report, printable
+
+_MOST_SPANS = 200_000
+_ROWS_SHOWN = 30
+_COLUMNS = ("total", "share", "runs", "each", "GB/s", "GFLOP/s", "of limit")
+Limits = Callable[[], tuple[float, float]]  # measures the most bytes and operations in a second
+
+
+class Row(NamedTuple):
+    """One kernel or host step. `seconds`, `bytes` and `flops` are totals over its `runs`."""
+
+    name: str
+    on_device: bool
+    expressions: tuple[str, ...]
+    lines: tuple[str, ...]
+    runs: int
+    seconds: float
+    bytes: int
+    flops: int
+    share_of_limit: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """Something that takes time. A kernel has `limits`; what only holds other work is not `listed` in the table."""
+
+    name: str
+    expressions: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()
+    limits: Limits | None = None
+    listed: bool = True
+
+
+CALL, COMPILE = Subject("call", listed=False), Subject("compile", listed=False)
+_unread: dict["Profile", None] = {}
+
+
+class Profile:
+    """What the calls of a function have cost so far. It prints as a table, and shows as HTML in a notebook."""
+
+    def __init__(self, title: str) -> None:
+        self._title, self._lock = title, threading.RLock()
+        self._totals: dict[Subject, list[Any]] = {}
+        self._spans: deque[tuple[Subject, float, float, int, int]] = deque(maxlen=_MOST_SPANS)
+        self._was_read = False
+
+    def _add(self, subject: Subject, start: float, seconds: float, moved: int = 0, flops: int = 0) -> None:
+        with self._lock:
+            totals = self._totals.setdefault(subject, [0, 0.0, 0, 0])
+            totals[:] = [total + more for total, more in zip(totals, (1, seconds, moved, flops), strict=True)]
+            self._spans.append((subject, start, seconds, moved, flops))
+            if not self._was_read:
+                _unread[self] = None
+
+    def _mark_read(self) -> None:
+        self._was_read = True
+        _unread.pop(self, None)
+
+    def reset(self) -> None:
+        """Forget the calls so far, such as a first one that compiled."""
+        with self._lock:
+            self._totals.clear()
+            self._spans.clear()
+
+    @property
+    def rows(self) -> list[Row]:
+        """Each kernel and host step, the most costly first."""
+        self._mark_read()
+        with self._lock:
+            totals = [(subject, tuple(numbers)) for subject, numbers in self._totals.items() if subject.listed]
+        rows = []
+        for subject, (runs, seconds, moved, flops) in totals:
+            share = None
+            if subject.limits and seconds:
+                bandwidth, rate = subject.limits()
+                share = max(moved / bandwidth, flops / rate) / seconds
+            described = subject.name, subject.limits is not None, subject.expressions, subject.lines
+            rows.append(Row(*described, runs, seconds, moved, flops, share))
+        return sorted(rows, key=lambda row: -row.seconds)
+
+    def _heading(self, rows: list[Row]) -> list[str]:
+        (calls, seconds, *_), (_, compiling, *_) = (self._totals.get(subject, (0, 0.0)) for subject in (CALL, COMPILE))
+        lines = [f"Profile of {self._title}: {counted(calls, 'call')} in {duration(seconds)}"]
+        kernels, host = (sum(row.seconds for row in rows if row.on_device == side) for side in (True, False))
+        parts = {"kernels": kernels, "host steps": host, "compiling": compiling}
+        parts["copies, launching and waiting"] = max(seconds - sum(parts.values()), 0)
+        lines += [", ".join(f"{name} {duration(part)}" for name, part in parts.items() if part).capitalize()] * bool(
+            calls
+        )
+        if limits := {subject.limits() for subject in list(self._totals) if subject.limits}:
+            rates = " or ".join(f"{rate / 1e9:,.0f}" for rate in sorted({rate for _, rate in limits}))
+            lines.append(f"Measured limits: {max(limits)[0] / 1e9:,.0f} GB/s, {rates} GFLOP/s")
+        return lines
+
+    def _table(self) -> tuple[list[str], list[tuple[list[str], Row]]]:
+        """The heading, and the figures of the rows that are shown."""
+        rows = self.rows
+        whole, table, heading = sum(row.seconds for row in rows) or 1, [], self._heading(rows)
+        for row in rows[:_ROWS_SHOWN]:
+            figures = [duration(row.seconds), f"{row.seconds / whole:.1%}", str(row.runs)]
+            figures.append(duration(row.seconds / row.runs))
+            if row.share_of_limit is not None:
+                figures += [f"{n / row.seconds / 1e9:,.1f}" for n in (row.bytes, row.flops)]
+                figures.append(f"{row.share_of_limit:.0%}")
+            table.append((figures + [""] * (len(_COLUMNS) - len(figures)), row))
+        if rest := rows[_ROWS_SHOWN:]:
+            heading.append(f"Not shown: {counted(len(rest), 'row')}, with {sum(r.seconds for r in rest) / whole:.1%}")
+        return heading, table
+
+    def __repr__(self) -> str:
+        heading, table = self._table()
+        cells = [[*_COLUMNS, ""]] if table else []
+        for figures, row in table:
+            text = "; ".join(row.expressions)
+            cells.append([*figures, f"{row.name}  {text if len(text) <= 90 else text[:87] + '...'}"])
+            cells += [[""] * len(_COLUMNS) + [f"  {line}"] for line in row.lines[:2]]
+        return "\n".join(map(printable, heading + aligned(cells, len(_COLUMNS))))
+
+    def _repr_html_(self) -> str:
+        heading, table = self._table()
+        rows = ["".join(f'<th class="number">{name}</th>' for name in _COLUMNS) + "<th></th>"]
+        for figures, row in table:
+            text = f"<div><b>{escape(printable(row.name))}</b></div>{html_lines(row.expressions, row.lines)}"
+            rows.append("".join(f'<td class="number">{figure}</td>' for figure in figures) + f"<td>{text}</td>")
+        return html_report(heading, rows)
+
+    def summary(self, file: Any = None) -> None:
+        """Print the table, by default to stderr."""
+        print(self, file=file or sys.stderr)
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write the latest 200,000 events as a Chrome trace, which Perfetto and chrome://tracing open."""
+        self._mark_read()
+        with self._lock:
+            spans = sorted(self._spans, key=lambda span: (span[1], -span[2]))
+        labels = [("process_name", 1, self._title), ("thread_name", 1, "host"), ("thread_name", 2, "device")]
+        events = [{"ph": "M", "name": kind, "pid": 1, "tid": tid, "args": {"name": name}} for kind, tid, name in labels]
+        for subject, start, seconds, moved, flops in spans:
+            details: dict[str, Any] = {"expressions": subject.expressions, "lines": subject.lines}
+            details |= {"bytes": moved, "flops": flops} if subject.limits else {}
+            times = {"ts": round((start - spans[0][1]) * 1e6, 3), "dur": round(seconds * 1e6, 3)}
+            place = {"pid": 1, "tid": 2 if subject.limits else 1}
+            events.append({"ph": "X", "name": subject.name, **place, **times, "args": details})
+        with open(path, "w", encoding="utf-8") as file:
+            json.dump({"traceEvents": events, "displayTimeUnit": "ms"}, file)
+
+
+@atexit.register
+def _print_unread() -> None:
+    """Theano's programs count on this."""
+    for profile in list(_unread):
+        try:
+            profile.summary()
+        except SymclError as error:
+            print(f"symcl cannot print a profile: {error}", file=sys.stderr)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unread.clear)

@@ -1,0 +1,145 @@
+"""Fills a `Profile` while a function runs."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from symcl.codegen.generate import Chooser
+from symcl.codegen.kernel import Kernel
+from symcl.compile.function import function
+from symcl.compile.io import Out
+from symcl.configuration import change_flags
+from symcl.graph.core import Apply, Array
+from symcl.graph.evaluation import evaluate_node
+from symcl.graph.types import TensorType
+from symcl.inspection.formulas import Names, call_text, operation_name
+from symcl.inspection.kernels import KernelFacts, kernel_facts, names_for
+from symcl.inspection.layout import origin_text
+from symcl.inspection.profile import CALL, COMPILE, Profile, Subject
+from symcl.linker import limits
+from symcl.linker.interpreter import Interpreter
+from symcl.linker.opencl import OpenCLDevice
+from symcl.linker.plan import Plan
+from symcl.linker.program import CompiledProgram, Step
+from symcl.linker.watching import TimedPlan, graph_runners
+from symcl.opt.specialise import Specialisation
+from symcl.opt.stages import Stage
+from symcl.opt.tensors import Product
+
+
+@cache
+def _product_rate(device: OpenCLDevice, dtype: str, precision: str) -> float:
+    """Matrix instructions outrun multiply-adds. Their limit is taken to be the rate of a large square product."""
+    size = 256
+    while size < 4096 and 2 * size**3 < 2e-3 * limits.flops_per_second(device, "float32"):
+        size *= 2
+    with change_flags(matmul_precision=precision, vendor_kernels=True, tune=False, compute_test_value="off"):
+        x = TensorType(dtype, [False, False])()
+        square = function([x], Out(x @ x.T, on_device=True), mode="FAST_RUN", profile=True, device=device)
+    array = device.upload(np.random.default_rng(0).standard_normal((size, size), "float32").astype(dtype))
+    for _ in range(5):
+        square(array)
+    assert square.profile is not None
+    square.profile._mark_read()
+    return max(flops / seconds for _, _, seconds, _, flops in square.profile._spans if flops and seconds)
+
+
+def _limits(device: OpenCLDevice, dtype: str, product: tuple[str, str] | None) -> tuple[float, float]:
+    rate = max(limits.flops_per_second(device, dtype), _product_rate(device, *product) if product else 0)
+    return limits.bytes_per_second(device), rate
+
+
+def _kernel_subject(facts: KernelFacts, plan: Plan) -> Subject:
+    kernel, target = facts.kernel, plan.setting.target
+    is_double = any(tensor.dtype == "float64" for group in kernel.groups for tensor in group.tensors)
+    product, anchor = None, kernel.groups[0].anchor
+    if target.matrix_atom and isinstance(anchor, Product) and not is_double:
+        is_half = all(tensor.dtype == "float16" for tensor in anchor.sources)
+        product = "float16" if is_half else "float32", target.matmul_precision
+    measure = partial(_limits, plan.device, "float64" if is_double else "float32", product)
+    return Subject(kernel.name, tuple(facts.expressions), tuple(map(origin_text, facts.origins)), measure)
+
+
+class _Recorder:
+    """Events are read only when the call is over, so that the device never waits for the reading."""
+
+    def __init__(self, profile: Profile, runner: Any) -> None:
+        self._profile, self._lock = profile, threading.RLock()
+        self._pending: list[tuple[Subject, KernelFacts, dict[str, int], Any, float]] = []
+        self._nodes: dict[Apply, Subject] = {}
+        self._names, self._device = Names(), None
+        if isinstance(runner, Interpreter):
+            runner.step = self._evaluate
+        elif isinstance(runner, CompiledProgram):
+            session, self._names = runner._session, names_for(runner)
+            self._device = session.device
+            session.make_plan = session.make_plan or self._make_plan
+            session.compiled = partial(self._add_since, COMPILE)
+            for graph in graph_runners(runner.graph):
+                graph.wrap_steps(lambda step, call: partial(self._take, step, call) if hasattr(step, "node") else call)
+
+    def _add_since(self, subject: Subject, start: float) -> None:
+        self._profile._add(subject, start, time.perf_counter() - start)
+
+    def _make_plan(
+        self, stage: Stage, specialised: Specialisation, device: OpenCLDevice, choose: Chooser | None
+    ) -> Plan:
+        plan = TimedPlan(specialised, device, choose)
+        described = {f.kernel: (_kernel_subject(f, plan), f) for f in kernel_facts(stage, plan, self._names)}
+
+        def record(plan: Plan, kernel: Kernel, event: Any) -> None:
+            self._pending.append((*described[kernel], plan.symbols, event, time.perf_counter()))
+
+        plan.record = record
+        return plan
+
+    def _subject(self, node: Apply, listed: bool) -> Subject:
+        if node not in self._nodes:
+            lines = (origin_text(node.origin),) if node.origin else ()
+            self._nodes[node] = Subject(operation_name(node.op), (call_text(node, self._names),), lines, None, listed)
+        return self._nodes[node]
+
+    def _evaluate(self, node: Apply, values: list[Array]) -> list[Array]:
+        subject, start = self._subject(node, True), time.perf_counter()
+        results = evaluate_node(node, values)
+        self._add_since(subject, start)
+        return results
+
+    def _take(self, step: Any, call: Step, values: list[Any]) -> list[Any]:
+        subject = self._subject(step.node, listed=not hasattr(step, "inner"))
+        if subject.listed and self._device:
+            self._device.synchronize()  # or the step would be charged for the kernels that it waits for
+        start = time.perf_counter()
+        results = call(values)
+        self._add_since(subject, start)
+        return results
+
+    def _read_events(self) -> None:
+        # The device has its own clock. Each event was queued just before the host noted the time.
+        offset = min((noted - event.profile.queued * 1e-9 for *_, event, noted in self._pending), default=0)
+        for subject, facts, symbols, event, _ in self._pending:
+            start, end = event.profile.start, event.profile.end
+            self._profile._add(subject, start * 1e-9 + offset, (end - start) * 1e-9, *facts.work(symbols))
+
+    def call(self, run: Callable[..., list[Any]], *arguments: Any) -> list[Any]:
+        """Run one call, and wait for the device."""
+        with self._lock:
+            self._pending.clear()
+            start = time.perf_counter()
+            results = run(*arguments)
+            if self._device:
+                self._device.synchronize()
+            self._add_since(CALL, start)
+            self._read_events()
+            self._pending.clear()
+            return results
+
+
+def profiled(title: str, runner: Any, run: Callable[..., list[Any]]) -> tuple[Profile, Callable[..., list[Any]]]:
+    """An empty profile, and a version of `run` that adds to it. `run` makes one call of the runner."""
+    profile = Profile(title)
+    return profile, partial(_Recorder(profile, runner).call, run)

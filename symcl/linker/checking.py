@@ -1,0 +1,155 @@
+"""A plan that compares what each kernel stores with the NumPy interpreter."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from symcl.codegen.generate import Chooser
+from symcl.codegen.kernel import Kernel
+from symcl.graph.core import Apply, Array, Variable
+from symcl.graph.evaluation import evaluate, evaluate_node
+from symcl.graph.integers import Integer, symbol_of
+from symcl.graph.ops.products import Contraction, Convolution
+from symcl.graph.origin import located
+from symcl.linker.array import DeviceArray
+from symcl.linker.opencl import OpenCLDevice
+from symcl.linker.sizes import calculator
+from symcl.linker.watching import WatchedPlan
+from symcl.opt.specialise import ROW, Specialisation
+from symcl.opt.stages import Stage
+from symcl.opt.tensors import Map, Source, Tensor, address_of
+from symcl.opt.values import Read
+
+# The relative error that one operation may add.
+_ROUNDING = {"float64": 1e-13, "float32": 1e-5, "float16": 2e-3, "tf32": 2e-3, "bfloat16": 1e-2}
+_SLACK = 8
+
+
+def _same(left: Array, right: Array) -> Array:
+    return (left == right) | ((left != left) & (right != right))
+
+
+def _distance(left: Array, right: Array) -> Array:
+    """Infinite where only one of them is NaN."""
+    gap = np.abs(left.astype("float64") - right.astype("float64"))
+    gap = np.maximum(gap, 1) if left.dtype.kind != "f" else np.where(np.isnan(gap), np.inf, gap)
+    return np.where(_same(left, right), 0, gap)
+
+
+class CheckedPlan(WatchedPlan):
+    """The interpreter continues from the device's values, so that errors do not build up from kernel to kernel."""
+
+    def __init__(self, stage: Stage, specialisation: Specialisation, device: OpenCLDevice, choose: Chooser | None):
+        super().__init__(specialisation, device, choose)
+        self._stage, self._row = stage, 0
+        self._held: dict[Tensor, Any] = {}  # each tensor's buffer
+        self._given: dict[Variable, Array] = {}
+        self._replaced: set[Tensor] = set()  # the states of a loop, which move on from the values given
+        for tensor, setters in self._setters.items():
+            if isinstance(tensor, Tensor) and not isinstance(tensor, Source):
+                setters.append(partial(self._held.__setitem__, tensor))
+        # For each tensor, a variable whose values it holds, with the shape and the address of its elements.
+        self._views: dict[Tensor, tuple[Variable, Tensor, Integer]] = {}
+        for variable in (x for node in stage.nodes for x in node.outputs):
+            tensor = specialisation.variables[variable]
+            self._views.setdefault(tensor, (variable, tensor, tensor.address(tensor.axes)))
+            if isinstance(tensor, Map) and isinstance(read := tensor.body, Read) and not (read.mask or read.lookups):
+                self._views.setdefault(read.tensor, (variable, tensor, address_of(read)))
+        for variable, (holder, shape) in zip(stage.outputs, specialisation.outputs, strict=True):
+            if isinstance(holder, Tensor):
+                rows = Tensor(shape, holder.dtype)
+                self._views.setdefault(holder, (variable, rows, rows.address(rows.axes)))
+
+    def set_inputs(self, values: list[Any]) -> None:
+        """Pass the inputs to the kernels, and keep copies for the interpreter."""
+        arrays = [value.get() if type(value) is DeviceArray else value for value in values]
+        self._given = dict(zip(self._stage.inputs, arrays, strict=True))
+        self._replaced.clear()
+        super().set_inputs(values)
+
+    def set_buffer(self, tensor: Tensor, buffer: Any) -> None:
+        """Pass a buffer to each kernel that takes the tensor."""
+        super().set_buffer(tensor, buffer)
+        if tensor in self.sources:
+            self._held[tensor] = buffer
+            self._replaced.add(tensor)
+
+    def set_row(self, row: int) -> None:
+        """Move a loop's body to another row."""
+        super().set_row(row)
+        self._row = row
+
+    def launch(self, *args: Any) -> None:
+        """Run the kernels one by one. Raises AssertionError after the first that disagrees."""
+        self._known: dict[Variable, Array] = {}
+        for (variable, value), source in zip(self._given.items(), self.sources, strict=True):
+            if source in self._replaced:
+                value = self._fetch(source, source, source.address(source.axes))
+            elif source.offset != 0:
+                value = value[self._row, ...]
+            self._known[variable] = value.astype(variable.dtype, copy=False)
+        super().launch(*args)
+
+    def launch_one(self, kernel: Kernel, launch: "partial[Any]") -> Any:
+        """Run one kernel, and check each value of the graph that it stores."""
+        event = launch()
+        for tensor in kernel.written:
+            if tensor in self._views:
+                variable, view, address = self._views[tensor]
+                got = self._fetch(tensor, view, address)
+                self._compare(kernel, variable, got)
+                self._known[variable] = got.astype(variable.dtype)
+        return event
+
+    def _fetch(self, tensor: Tensor, view: Tensor, address: Integer) -> Array:
+        values: dict[str, Any] = {**self.symbols, symbol_of(ROW).name: self._row}
+        size, offset, *shape = calculator([tensor.size, tensor.offset, *view.shape])(values)
+        data = np.empty(size, tensor.dtype)
+        self._cl.enqueue_copy(self.device.queue, data, self._held[tensor], src_offset=offset * data.itemsize)
+        grids = np.indices(shape, sparse=True)
+        values |= {symbol_of(axis).name: grid for axis, grid in zip(view.axes, grids, strict=True) if axis != 0}
+        return np.asarray(data[np.broadcast_to(calculator([address])(values)[0], shape)])
+
+    def _rounding(self, dtype: str) -> float:
+        return _ROUNDING.get("float32" if dtype == "float64" and not self.setting.target.float64 else dtype, 0)
+
+    def _disturbed(self, variable: Variable) -> Iterator[Array]:
+        """The variable's value with every operand a little off, in random directions and then the opposite ones."""
+        target = self.setting.target
+
+        def step(random: np.random.Generator, sign: int, node: Apply, values: list[Array]) -> list[Array]:
+            is_product = bool(target.matrix_atom) and isinstance(node.op, Contraction | Convolution)
+            for position, value in enumerate(values):
+                if size := self._rounding(value.dtype.name):
+                    size = max(size, _ROUNDING[target.matmul_precision]) if is_product else size
+                    factor = 1 + sign * size * random.uniform(-1, 1, value.shape)
+                    values[position] = np.asarray(value * factor).astype(value.dtype)
+            return evaluate_node(node, values)
+
+        for seed, sign in np.ndindex(4, 2):
+            with suppress(ValueError, IndexError):  # a size or an index came from a float
+                yield evaluate([variable], self._known, partial(step, np.random.default_rng(seed), 2 * sign - 1))[0]
+
+    def _compare(self, kernel: Kernel, variable: Variable, got: Array) -> None:
+        (wanted,) = evaluate([variable], self._known)
+        with np.errstate(all="ignore"):
+            error, size = _distance(got, wanted), np.abs(np.where(np.isfinite(wanted), wanted, 0).astype("float64"))
+            allowed = _SLACK * self._rounding(variable.dtype) * (size + size.mean())
+            allowed += float(np.finfo(got.dtype).tiny) if got.dtype.kind == "f" else 0  # devices may flush subnormals
+            # Where terms cancel or a comparison is close, rounding alone moves a result far. Find out how far.
+            others = self._disturbed(variable)
+            while (wrong := error > allowed).any() and (other := next(others, None)) is not None:
+                if other.shape == wanted.shape:
+                    allowed = np.maximum(allowed, _SLACK * _distance(other, wanted))
+        if wrong.any():
+            place = tuple(map(int, np.unravel_index(np.argmax(np.where(wrong, error, -1)), error.shape)))
+            assert variable.owner is not None
+            message = (
+                f"The kernel {kernel.name} on {self.device} disagrees with NumPy on {wrong.sum()} of {wrong.size} "
+                f"elements of {variable.name or variable.owner.op}. At {place} it gave {got[place]!s}, but NumPy gives "
+                f"{wanted[place]!s}. The function's `explain` shows the kernel's source."
+            )
+            raise AssertionError(located(message, variable.origin))
