@@ -16,7 +16,7 @@ kernel void copy(global const float16 *restrict from, global float16 *restrict t
 }
 """
 _CHAINS = 12  # enough independent sums to cover an instruction's latency, few enough for 16 registers
-_ENOUGH_SECONDS = 2e-3
+_ENOUGH_SECONDS = 5e-4  # short runs, so that some escape a busy machine's interruptions
 
 
 def _seconds(device: OpenCLDevice, kernel: Any, items: int, runs: int) -> float:
@@ -54,10 +54,11 @@ def flops_per_second(device: OpenCLDevice, dtype: str) -> float:
     vector, chains = scalar + str(lanes) * is_cpu, range(_CHAINS)
     source = [
         "#pragma OPENCL EXTENSION cl_khr_fp64 : enable" * (dtype == "float64"),
+        "#pragma OPENCL FP_CONTRACT ON",  # some CPU drivers make a real call of fma()
         f"kernel void peak(global {vector} *out, const {scalar} a, const int steps) {{",
         *(f"{vector} s{i} = a * (get_global_id(0) % 7 + {i});" for i in chains),
         "for (int step = 0; step < steps; step++) {",
-        *(f"s{i} = fma(s{i}, ({vector})(a), ({vector})(a));" for _ in range(16) for i in chains),
+        *(f"s{i} = s{i} * a + a;" for _ in range(16) for i in chains),
         f"}} out[get_global_id(0)] = {' + '.join(f's{i}' for i in chains)}; }}",
     ]
     kernel = device.build("\n".join(source), ("-w",)).kernel("peak")
@@ -67,6 +68,6 @@ def flops_per_second(device: OpenCLDevice, dtype: str) -> float:
     kernel.set_arg(1, np.dtype(dtype).type(0.5))
     while True:
         kernel.set_arg(2, np.int32(steps))
-        if _seconds(device, kernel, items, 2) > _ENOUGH_SECONDS / 2 or steps >= 2**20:
-            return 2 * 16 * _CHAINS * lanes * items * steps / _seconds(device, kernel, items, 8)
-        steps *= 4
+        if _seconds(device, kernel, items, 3) > _ENOUGH_SECONDS or steps >= 2**20:
+            return 2 * 16 * _CHAINS * lanes * items * steps / _seconds(device, kernel, items, 30)
+        steps *= 2

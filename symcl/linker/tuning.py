@@ -2,11 +2,11 @@
 
 import logging
 import math
-import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
+from time import perf_counter
 
 from symcl.codegen.generate import Chooser
 from symcl.codegen.products import ProductWriter
@@ -121,12 +121,12 @@ class Tuner:
             return None
         winners = load_winners(self._device.info)
         if self._budget > 0:
-            start = time.perf_counter()
+            start = perf_counter()
             try:
                 products = [ProductWriter(without_epilogue(group), specialisation.setting) for group in groups]
                 self._tune(products, specialisation, winners, start + self._budget)
             finally:
-                self._budget -= time.perf_counter() - start
+                self._budget -= perf_counter() - start
         return partial(_choose, winners) if winners else None
 
     def _tune(
@@ -146,7 +146,7 @@ class Tuner:
             return
         with progress("tuning", sum(len(contest.challengers) for contest, _ in pending)) as bar:
             for number, (contest, weight) in enumerate(pending):
-                now, first = time.perf_counter(), bar.n if bar is not None else 0
+                now, first = perf_counter(), bar.n if bar is not None else 0
                 if now >= deadline:
                     _logger.info("The tuning budget is spent, with %d products left", len(pending) - number)
                     break
@@ -192,7 +192,7 @@ def _compete(contest: _Contest, trial: Trial, deadline: float, advance: Callable
         if schedule in contest.challengers:
             if advance:
                 advance()
-            if time.perf_counter() >= deadline:
+            if perf_counter() >= deadline:
                 break
     winner = Winner(contest.problem, describe_schedule(best), best_seconds, default_seconds, list(tried.values()))
     times = default_seconds * 1e6, best_seconds * 1e6
