@@ -35,12 +35,15 @@ def _earliest(nodes: list[Apply], inputs: set[Variable]) -> dict[Apply, int]:
     numbers: dict[Apply, int] = {}
     ready: dict[Variable, int] = {}
     on_host: dict[Variable, float] = {}
+    last_effect = 0
 
     def host_ready(x: Variable) -> float:
         return on_host.get(x, 0 if is_small_constant(x) or x.ndim == 0 else math.inf)
 
     for node in nodes:
         waits = [ready.get(x, 0) for x in node.inputs] + [int(host_ready(x)) for x in shape_operands(node)]
+        if node.op.has_effects:  # these keep their order, which is also the interpreter's
+            waits.append(last_effect := max([*waits, last_effect]))
         number = numbers[node] = max(waits, default=0)
         for output in node.outputs:
             if output in inputs:

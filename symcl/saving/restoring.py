@@ -80,6 +80,12 @@ def _function(parts: dict[str, Any]) -> Function:
     return Function(definition, parts["mode"], parts["name"], parts["device"])
 
 
+def _all_reduce(label: str) -> Any:
+    from symcl.distributed._all_reduce import AllReduce  # importing it joins the MPI job, if there is one
+
+    return AllReduce(label)
+
+
 _KINDS: dict[str, Callable[..., Any]] = {
     "nothing": lambda: None,
     "type": TensorType,
@@ -95,6 +101,7 @@ _KINDS: dict[str, Callable[..., Any]] = {
     "scalar_function": lambda name: _known(FUNCTIONS, name, "scalar function"),
     "subgraph": lambda inputs, outputs: Subgraph(tuple(inputs), tuple(outputs)),
     "print": Print,
+    "all_reduce": _all_reduce,
     "python_op": FromFunctionOp,
     "global": lambda module, name: getattr(importlib.import_module(module), name),
     "streams": lambda name: object.__new__(_known(STREAMS, name, "kind of random stream")),

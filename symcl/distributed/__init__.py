@@ -1,0 +1,67 @@
+"""Data-parallel training over MPI. Start the script with `mpiexec -n 4 python train.py`; see docs/mpi.md.
+
+Importing this module joins the job, so import it before any device is used. Without a launcher the script is the only
+rank, and mpi4py is not even imported.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from symcl.distributed import _job
+from symcl.distributed._all_reduce import all_reduce
+from symcl.graph.core import Variable
+from symcl.tensor.sharedvar import TensorSharedVariable
+
+__all__ = ["all_reduce", "broadcast", "rank", "shard", "size"]
+
+
+def rank() -> int:
+    """This process's number, from 0 to `size() - 1`."""
+    return _job.JOB.rank
+
+
+def size() -> int:
+    """The number of ranks."""
+    return _job.JOB.size
+
+
+def broadcast(shared_variables: TensorSharedVariable | Iterable[TensorSharedVariable] | Mapping[Any, Any]) -> None:
+    """Give shared variables the values that they have in rank 0. Every rank must call it, with the same shapes.
+
+    It takes one variable, several, the `updates` of an optimiser, or a dictionary from names to variables.
+    """
+    variables: list[Any]
+    if isinstance(shared_variables, Mapping):
+        variables = [value if isinstance(key, str) else key for key, value in shared_variables.items()]
+    else:
+        is_one = isinstance(shared_variables, Variable | np.ndarray) or not isinstance(shared_variables, Iterable)
+        variables = [shared_variables] if is_one else list(shared_variables)  # type: ignore[arg-type]
+    for variable in variables:
+        if not isinstance(variable, TensorSharedVariable):
+            raise TypeError(f"broadcast takes shared variables, as from symcl.shared, but got {variable!r:.80}.")
+    job = _job.JOB
+    if job.size == 1:
+        return
+    job.agree(["broadcast", *(f"{x.name or 'unnamed'}: {x.dtype} of shape {x.storage.shape}" for x in variables)])
+    for variable in variables:
+        shape = variable.storage.shape
+        value = np.array(variable.get_value(), order="C") if job.rank == 0 else np.empty(shape, variable.dtype)
+        job.broadcast(value.reshape(-1).view("uint8"))
+        if job.rank != 0:
+            variable.set_value(value)
+
+
+def shard(data: Any) -> Any:
+    """This rank's rows of an array, or of anything else that has a length and can be sliced: every `size()`th one.
+
+    All ranks get equally many, so that they take equally many steps; up to `size() - 1` rows at the end are left out.
+    Batch `i` of `n` rows, over all ranks, is batch `i` of `n * size()` rows of the whole.
+    """
+    if isinstance(data, Variable):
+        raise TypeError(f"shard takes the data itself, not the variable {data}. Use symcl.shared(shard(array)).")
+    rows, ranks = len(data), size()
+    if 0 < rows < ranks:
+        raise ValueError(f"Cannot shard {rows} rows over {ranks} ranks. Pass one array at a time, with a row for each.")
+    return data if ranks == 1 else data[rank() : rows - rows % ranks : ranks]
