@@ -14,7 +14,7 @@ from symcl.codegen.block import Block, Code, lane_index
 from symcl.codegen.kernel import Kernel
 from symcl.codegen.products import ProductWriter
 from symcl.graph.integers import ceiling_divide, exact_quotient, index
-from symcl.opt.values import Read, reads
+from symcl.opt.values import literal, reads
 
 FORMATS = {"float32": "tf32", "float16": "f16", "uint16": "bf16"}  # by the dtype that the operands are stored in
 
@@ -63,13 +63,11 @@ class CopiedTiling:
             row, within = piece // 8, piece % 8 * width + lane
             # Across the depth, a tile is blocks of 64 lines, each with one row for each place in depth.
             line, depth = (row, within) if along_depth else (row // 64 * 64 + within, row % 64)
-            (read, *others) = [
-                *reads([hooks.operand(is_left, index("batch", hooks.batches), first + line, step + depth)]),
-                None,
-            ]
-            source = (
-                block.piece(read) if isinstance(read, Read) and others == [None] and read.dtype == self.dtype else None
-            )
+            value = hooks.operand(is_left, index("batch", hooks.batches), first + line, step + depth)
+            found = list(reads([value]))
+            source = block.piece(found[0]) if len(found) == 1 else None
+            if value is literal(0, value.dtype):  # the piece lies wholly past an edge
+                source = hooks.writer.zeros(self.dtype), "0", "0"
             if source is None:
                 return None
             place = f"{text(row * ROW_BYTES)} + (({text(piece % 8)} ^ {text(row % 8)}) << 4)"

@@ -78,7 +78,7 @@ def _atom_tilings(hooks: ProductWriter, atom: Atom) -> Iterator[FragmentTiling |
         return
     for teams, columns in ((2, 128), (3, 64), (2, 64), (1, 128), (1, 64), (2, 32), (1, 32)):
         yield FragmentTiling(atom, teams, columns, splits)
-    if target.copies_operands and not splits and len(stored) == 1 and stored <= set(FORMATS):
+    if not splits and len(stored) == 1 and stored <= set(FORMATS):
         shapes = ((2, 256, 4), (2, 128, 3), (2, 64, 4), (1, 64, 4), (1, 64, 2))
         tilings = [CopiedTiling(atom, *shape, dtype) for shape in shapes for dtype in stored]
         trial = ProductWriter(hooks.group, hooks.setting)

@@ -22,8 +22,3 @@ class Target:
     nvidia_capability: tuple[int, int] | None = None
     matrix_atom: str = ""  # the matrix instructions that passed their check on the device, if any may be used
     matmul_precision: str = "float32"
-
-    @property
-    def copies_operands(self) -> bool:
-        """Whether the matrix instructions take both operands from local memory, in the format that they are stored in."""
-        return self.matrix_atom in ("wgmma", "stand_in")

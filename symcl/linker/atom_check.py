@@ -45,11 +45,11 @@ def _multiplies_exactly(device: OpenCLDevice, atom: Atom, kind: type, precision:
 def working_atom(device: OpenCLDevice, precision: str) -> str:
     """The name of the best matrix instructions that give right results on the device, or ""."""
     for atom in atoms_for(device.target):
-        trials = [(FragmentTiling, precision)]
-        if replace(device.target, matrix_atom=atom.name).copies_operands:
-            trials.append((CopiedTiling, "tf32" if precision == "float32" else precision))
-        if precision == "float32" and not atom.splits_float32(device.target):
-            trials[0] = FragmentTiling, "tf32"  # float16 tensors can still use them
+        rounding = "tf32" if precision == "float32" else precision  # float16 tensors take these paths in any case
+        trials = [
+            (FragmentTiling, precision if atom.splits_float32(device.target) else rounding),
+            (CopiedTiling, rounding),
+        ]
         try:
             if all(_multiplies_exactly(device, atom, *trial) for trial in trials):
                 return atom.name

@@ -44,7 +44,10 @@ class Plan:
         for kernel, target in zip(self.kernels, self._objects, strict=True):
             for position, argument in enumerate(kernel.arguments):
                 key = argument if isinstance(argument, Tensor | Status) else (argument, kernel.index_dtype)
-                self._setters.setdefault(key, []).append(partial(target.set_arg, position))
+                is_number = isinstance(key, tuple) or (isinstance(key, Source) and key.by_value)
+                # Given bytes, set_arg first tries them as a buffer object, which takes longer than a launch.
+                setter = getattr(target, "_set_arg_buf", target.set_arg) if is_number else target.set_arg
+                self._setters.setdefault(key, []).append(partial(setter, position))
         self._row_setters = [(d, self._setters.pop((ROW, d))) for d in ("int32", "int64") if (ROW, d) in self._setters]
         self._integers = [key for key in self._setters if isinstance(key, tuple)]
 

@@ -56,7 +56,7 @@ def arranged(lowering: Lowering, x: Tensor, order: Sequence[int]) -> Tensor:
 def in_product_format(lowering: Lowering, x: Tensor) -> Tensor:
     """The operand as the matrix instructions take it. bfloat16 is kept as its bits."""
     target = lowering.target
-    if not (target.copies_operands and target.matmul_precision == "bfloat16" and x.dtype == "float32"):
+    if not (target.matrix_atom and target.matmul_precision == "bfloat16" and x.dtype == "float32"):
         return x
     key = (in_product_format, read(x, x.axes), x.shape)
     if key not in lowering.shared:
@@ -66,7 +66,7 @@ def in_product_format(lowering: Lowering, x: Tensor) -> Tensor:
 
 def wants_depth_innermost(lowering: Lowering, x: Tensor) -> bool:
     """Whether the operand could be copied straight to the matrix instructions if it ran along the depth."""
-    return lowering.target.copies_operands and lowering.target.matmul_precision == "tf32" and x.dtype == "float32"
+    return bool(lowering.target.matrix_atom) and lowering.target.matmul_precision == "tf32" and x.dtype == "float32"
 
 
 def _decoded(value: Value, dtype: str) -> Value:
