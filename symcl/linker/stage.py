@@ -53,7 +53,7 @@ class Session:
         """The device's limits, with the matrix instructions that the stage's products may use."""
         target = self.device.target
         if not (self.vendor_kernels and any(isinstance(node.op, Contraction | Convolution) for node in stage.nodes)):
-            return target
+            return replace(target, matrix_atom="")
         atom = target.matrix_atom or working_atom(self.device, self.precision)
         return replace(target, matrix_atom=atom, matmul_precision=self.precision)
 
@@ -131,9 +131,9 @@ class StageRunner:
                 break
         else:
             pattern = self._history.pattern(sizes) + [_any_integer(f"argument{n}", v) for n, v in enumerate(free)]
-            start, count = time.perf_counter(), len(self.stage.nodes)
-            _logger.info("Compiling %d nodes: %s", count, self._reason(shapes, pattern, sizes + free))
-            with progress(f"compiling {count} nodes for {self._session.device}"):
+            start = time.perf_counter()
+            _logger.info("Compiling %d nodes: %s", len(self.stage.nodes), self._reason(shapes, pattern, sizes + free))
+            with progress(f"compiling for {self._session.device}"):
                 entry = _Entry(self._new_plan(pattern, sizes + free, shapes, by_value, host_values), by_value, pattern)
             _logger.info("Made a plan of %d kernels in %.2f s", len(entry.plan.kernels), time.perf_counter() - start)
             if self._session.compiled:
