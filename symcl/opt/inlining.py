@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from symcl.graph.integers import extreme, product
+from symcl.opt.expansion import moved
 from symcl.opt.tensors import Map, Product, Reduction, Setting, Source, Tensor
-from symcl.opt.values import MOST_DIVISION_DEPTH, Call, Read, Value, division_depth, walk
+from symcl.opt.values import MOST_DIVISION_DEPTH, Call, Choose, Read, Value, division_depth, walk
 
 _MOST_OPERATIONS = 192  # in one root, to bound compile time and registers
 _CHEAP_OPERATIONS = 16  # worth doing again in another kernel to save a trip through memory
@@ -42,9 +43,15 @@ def _repeats(reader: Tensor, read: Read, setting: Setting) -> bool:
     return 2 * setting.estimate(visits) > 3 * setting.estimate(reached)
 
 
+def _masked_values(tensor: Tensor) -> list[Value]:
+    """Its values as expansion will see them: an element that is read under two masks is expanded twice."""
+    values = walk(tensor.bodies)
+    return walk(moved(body, None) for body in tensor.bodies) if any(isinstance(v, Choose) for v in values) else values
+
+
 def choose_roots(tensors: Sequence[Tensor], setting: Setting) -> tuple[list[Tensor], dict[Tensor, str]]:
     """The roots among tensors given in order, and why each elementwise one is not inlined."""
-    values = {tensor: walk(tensor.bodies) for tensor in tensors}
+    values = {tensor: _masked_values(tensor) for tensor in tensors}
     uses: Counter[Tensor] = Counter()
     repeated: set[Tensor] = set()
     for tensor in tensors:

@@ -146,3 +146,22 @@ def test_constants_are_exact_under_any_print_options():
     x, third = T.fvector(), np.float32(1 / 3)
     with np.printoptions(legacy="1.13", precision=2):
         assert symcl.function([x], x + third)([0])[0] == third
+
+
+@pytest.mark.parametrize("kind", ["gradient", "set"])
+def test_a_chain_of_writes_to_single_elements_stays_linear(kind):
+    y = x = T.fmatrix()
+    if kind == "gradient":
+        y = symcl.grad(sum(T.sin(x[n, 1]) for n in range(40)), x)
+    else:
+        labels = T.cast(x[:, 0] > 0, "int32")
+        for n in range(20):
+            y = T.set_subtensor(y[T.arange(30), labels[n : n + 30]], n)
+    function = checked_function([x], [y], [numbers(50, 2)], device_for("real"))
+    assert sum(len(kernel.text) for kernel in function._runner.kernels()) < 400_000
+
+
+def test_an_increment_keeps_the_sign_of_other_zeros():
+    x = T.fvector()
+    results = symcl.function([x], [T.inc_subtensor(x[0], 1), T.inc_subtensor(x[:1], 1)])(f32(-0.0, -0.0))
+    assert np.signbit(results).tolist() == [[False, True]] * 2

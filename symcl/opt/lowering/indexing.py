@@ -18,7 +18,7 @@ from symcl.opt.lowering.context import (
     transposed,
     widened,
 )
-from symcl.opt.lowering.views import with_unit_axes, written
+from symcl.opt.lowering.views import neutral, with_unit_axes, written
 from symcl.opt.tensors import Map, Routine, Tensor, axes_of
 from symcl.opt.values import (
     ALWAYS,
@@ -131,16 +131,15 @@ def _scatter(lowering: Lowering, op: Scatter, node: Apply, shape: Shape) -> Tens
         write = [0 if axis is None else i[axis] for axis in counters]
         inside = [extent - 1 - j for j, extent in zip(write, region, strict=False)]
         old = read(x, i)
-        new = written(
-            old, read_broadcast(values, [*write, *(j for a, j in enumerate(i) if a not in positions)]), op.add
-        )
+        new = read_broadcast(values, [*write, *(j for a, j in enumerate(i) if a not in positions)])
+        otherwise = neutral(old) if op.add else old
         for axis, index in positions.items():
             place = read_broadcast(index, write)
             if (formula := integer_of(place)) is None:
-                new = call("switch", call("eq", place, index_value(i[axis], place.dtype)), new, old)
+                new = call("switch", call("eq", place, index_value(i[axis], place.dtype)), new, otherwise)
             elif symbols_of(formula - i[axis]) or formula != i[axis]:
                 inside += [formula - i[axis], i[axis] - formula]
-        return choose(inside, new, old)
+        return written(old, choose(inside, new, otherwise), op.add)
 
     return define(shape, body)
 

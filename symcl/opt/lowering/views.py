@@ -87,6 +87,11 @@ def written(old: Value, new: Value, add: bool) -> Value:
     return convert(call("add", convert(old, widened(old.dtype)), convert(new, widened(old.dtype))), old.dtype)
 
 
+def neutral(old: Value) -> Value:
+    """What to add where nothing is written. That reads `old` once, so a chain of increments stays linear."""
+    return old if old is literal(0, old.dtype) else literal(-0.0, old.dtype)  # adding 0.0 would lose a zero's sign
+
+
 def with_unit_axes(lowering: Lowering, tensor: Tensor, region: Shape) -> Tensor:
     """The tensor with a plain 1 for each changing extent that broadcasts to the region at this call."""
     shape = [n if lowering.facts.equal(n, length) else 1 for n, length in zip(tensor.shape, region, strict=True)]
@@ -107,8 +112,7 @@ def _set_slice(lowering: Lowering, op: SetSlice, node: Apply, shape: Shape) -> T
             inside += [*within(distance, (length - 1) * abs(step) + 1), -(distance % abs(step))]
             position.append(distance // abs(step))
         old, new = read(x, i), read_broadcast(values, position)
-        # Adding zero outside reads the old value once, so that a chain of increments stays linear.
-        return written(old, choose(inside, new), True) if op.add else choose(inside, new, old)
+        return written(old, choose(inside, new, neutral(old)), True) if op.add else choose(inside, new, old)
 
     return define(shape, body)
 
