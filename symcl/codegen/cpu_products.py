@@ -23,7 +23,8 @@ from symcl.opt.expansion import bind
 from symcl.opt.tensors import address_of, depth_axes, panel_axes
 from symcl.opt.values import Read, convert
 
-_CHUNK_BYTES = 2**14  # of a panel: it stays in the first-level cache while every row of a block meets it
+_CACHE_BYTES = 2**18  # about half of a core's second-level cache
+_CHUNK_BYTES = 2**15  # of a panel: it stays close while every row of a block meets it
 _LEAST_PART_BYTES = 2**16  # of a panel, for a part of the sum to be worth a work-group
 _MOST_TILES = 16  # in a block of rows
 _GROUPS_FOR_EACH_CORE = 8  # so that no core waits long for the last one
@@ -88,11 +89,14 @@ def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
     outermost = loops[0].extent or 1
     wanted_groups, tiles = _GROUPS_FOR_EACH_CORE * setting.target.compute_units, -(-rows // height)
     panel_bytes = depth * panel_width * itemsize
+    # A block's rows should stay in the cache from panel to panel. Windows overlap, and so take less room.
+    fitting = _MOST_TILES if len(loops) > 1 else _CACHE_BYTES // (height * depth * itemsize)
+    row_groups = -(-tiles // min(max(fitting, _MOST_TILES // 2), _MOST_TILES))
     # A long sum with few results can only be shared out by cutting it.
-    whole_groups = batches * -(-tiles // _MOST_TILES) * setting.estimate(panels)
+    whole_groups = batches * row_groups * setting.estimate(panels)
     hooks.cut_depth(min(wanted_groups // whole_groups, panel_bytes // _LEAST_PART_BYTES, setting.estimate(outermost)))
     step_bytes = setting.estimate(product(loop.extent or 1 for loop in loops[1:])) * panel_width * itemsize
-    block_rows = height * -(-tiles // -(-tiles // _MOST_TILES))
+    block_rows = height * -(-tiles // row_groups)
     blocks = batches * hooks.parts * -(-rows // block_rows)
     panel_sets = min(-(-wanted_groups // blocks), setting.estimate(panels))
 

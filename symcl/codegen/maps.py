@@ -9,7 +9,7 @@ from symcl.codegen.space import Space, integers_of
 from symcl.graph.integers import Integer, ceiling_divide, product
 from symcl.opt.groups import Group
 from symcl.opt.tensors import Routine, Setting, Transform, axes_of, integers_in
-from symcl.opt.values import walk
+from symcl.opt.values import Call, walk
 
 _CPU_BATCH = 8192  # elements that make a work-group's start negligible
 
@@ -32,11 +32,20 @@ def _sweeps(writer: KernelWriter, groups: Sequence[Group], sweeps: Sequence[tupl
     return writer.finish("map", groups, end, 1 if setting.target.is_cpu else size, parts=parts)
 
 
+def _lanes(group: Group, writer: KernelWriter) -> int:
+    """A polynomial is a chain of dependent steps, so a CPU gets two vectors to work on, if the map is worth it."""
+    setting = writer.setting
+    if not setting.target.is_cpu or setting.estimate(product(group.shape)) < 2**18:
+        return writer.lanes
+    is_costly = any(isinstance(v, Call) and v.function.costly for member in group.members for v in member.values)
+    return min(2 * writer.lanes, 16) if is_costly else writer.lanes
+
+
 def map_kernel(groups: Sequence[Group], setting: Setting) -> Kernel:
     """One kernel for independent groups."""
     writer, sweeps = KernelWriter(setting), []
     for group in groups:
-        space = Space(writer, "step", group.memory_order(setting), integers_of(group.members), writer.lanes)
+        space = Space(writer, "step", group.memory_order(setting), integers_of(group.members), _lanes(group, writer))
         if not setting.target.is_cpu:
             for tensor, address in dict.fromkeys(group.accesses()):
                 if tensor.size == product(group.shape):

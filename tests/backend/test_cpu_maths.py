@@ -5,7 +5,10 @@ import pytest
 
 import symcl
 import symcl.tensor as T
-from tests.backend.targets import device_for
+from symcl.linker.opencl import OpenCLDevice
+from tests.backend.targets import TARGETS
+
+pytestmark = pytest.mark.pocl  # they need a real CPU: a GPU's division is less exact
 
 FUNCTIONS = {
     "exp": (T.exp, np.exp),
@@ -27,7 +30,8 @@ def edges():
 
 
 def compiled(target, x):
-    return symcl.function([x], [ours(x) for ours, _ in FUNCTIONS.values()], device=device_for(target))
+    device = OpenCLDevice(symcl.get_device("cpu").info, TARGETS[target])
+    return symcl.function([x], [ours(x) for ours, _ in FUNCTIONS.values()], device=device)
 
 
 def assert_within_four_ulp(values, results):
