@@ -14,9 +14,9 @@ _SWEEPS = 8
 
 
 def _colour(node: dict[str, Any]) -> str:
-    """A node that several kernels compute takes the colour of the last."""
+    """A node that several kernels compute takes the colour of the first."""
     if node["kernels"]:
-        return _KERNEL_COLOURS[(int(node["kernels"].split()[-1]) - 1) % len(_KERNEL_COLOURS)]
+        return _KERNEL_COLOURS[(int(node["kernels"].split()[0]) - 1) % len(_KERNEL_COLOURS)]
     return "#ffffff" if node["kind"] == "operation" else "#eeeeee"
 
 
@@ -31,15 +31,15 @@ def _quoted(text: str) -> str:
 
 def dot_source(graph: Any, with_types: bool) -> str:
     """Graphviz source, in which each kernel is a cluster."""
-    lines = ["digraph {", 'graph [fontname="sans-serif", fontsize=11, ranksep=0.3]; edge [fontsize=9, arrowsize=0.7];']
+    lines = ["digraph {", 'graph [fontname="sans-serif", fontsize=11, labeljust=l]; edge [fontsize=9, arrowsize=0.7];']
     lines.append('node [fontname="sans-serif", fontsize=11, height=0.3, style=filled, fillcolor="#eeeeee"];')
     for number, node in graph.nodes(data=True):
-        *others, last = node["kernels"].split() or [""]
+        first, *others = node["kernels"].split() or [""]
         label = _label(node, with_types) + f" (also {', '.join(others)})" * bool(others)
         style = f"ellipse, fillcolor=white, tooltip={_quoted(node['line'])}" if node["kind"] == "operation" else "box"
         line = f"n{number} [label={_quoted(label)}, shape={style}];"
-        cluster = f'subgraph cluster_{last} {{ label="kernel {last}"; labeljust=l; bgcolor="{_colour(node)}"; {line} }}'
-        lines.append(cluster if last else line)
+        cluster = f'subgraph cluster_{first} {{ label="kernel {first}"; bgcolor="{_colour(node)}"; {line} }}'
+        lines.append(cluster if first else line)
     for start, end, edge in graph.edges(data=True):
         label = edge.get("position", "") if graph.in_degree(end) > 1 else ""
         lines.append(f'n{start} -> n{end} [label="{label}"{", style=dashed" * ("inner" in edge)}];')

@@ -66,8 +66,8 @@ class _Export:
         for node in pending:  # grows as inner graphs are met
             assert isinstance(node.op, Control)
             for inner in node.op.subgraphs:
-                for x, outer in zip(inner.inputs, node.inputs[1:], strict=True):
-                    label = f"{operation_name(node.op)}: {x.name or outer.name or x.type}"
+                for position, (x, outer) in enumerate(zip(inner.inputs, node.inputs[1:], strict=True), start=1):
+                    label = f"{operation_name(node.op)}: {x.name or outer.name or f'input {position}'}"
                     self._numbers[x] = self._numbers[x] if x in self._numbers else self._add(label, "input", x)
                 pending += self.add_nodes(inner.inputs, inner.outputs)
                 self.graph.add_edges_from((self.source(x), self._numbers[node], {"inner": True}) for x in inner.outputs)

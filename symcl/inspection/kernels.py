@@ -8,7 +8,7 @@ import numpy as np
 
 from symcl.codegen.kernel import Kernel
 from symcl.graph.core import Apply, Variable
-from symcl.graph.integers import Integer, product, symbols_of
+from symcl.graph.integers import Integer, product, symbols_of, total
 from symcl.graph.ops.products import Contraction, Convolution
 from symcl.graph.origin import Origin
 from symcl.graph.traversal import postorder
@@ -20,8 +20,8 @@ from symcl.linker.sizes import calculator
 from symcl.linker.watching import graph_runners
 from symcl.opt.groups import Group
 from symcl.opt.stages import Stage
-from symcl.opt.tensors import Map, Source, Tensor, address_of
-from symcl.opt.values import Call, reads
+from symcl.opt.tensors import Map, Source, Tensor, Transform, address_of
+from symcl.opt.values import Call, Value, reads, walk
 
 
 @dataclass(eq=False)
@@ -29,14 +29,10 @@ class KernelFacts:
     """One launch, in the terms of the graph."""
 
     kernel: Kernel
-    nodes: list[Apply]
+    nodes: list[Apply]  # those that it computes
+    origins: list[Origin]  # the user's lines, also of the products that it lays out data for
     expressions: list[str]
     is_first: bool  # the first of the kernels that share its groups, when a sum is cut into parts
-
-    @cached_property
-    def origins(self) -> list[Origin]:
-        """The user's lines."""
-        return sorted({node.origin for node in self.nodes if node.origin})
 
     def work(self, symbols: Mapping[str, int]) -> tuple[int, int]:
         """The least bytes that it must move, and its floating-point operations, at these sizes."""
@@ -72,17 +68,20 @@ def _elements_read(groups: Iterable[Group]) -> dict[Tensor, Integer]:
 
 def _elementwise_flops(group: Group) -> Integer:
     """Each scalar function on floats counts as one operation."""
-    counts: dict[Call, Integer] = {}
+    counts: dict[Value, Integer] = {}
+    if isinstance(group.anchor, Transform):
+        counts = dict.fromkeys(walk(group.anchor.bodies), product(group.anchor.space))
     for member in group.members:
         is_deep = member.reducer is not None or group.varies_with_depth(member)
         count = product(group.shape + (group.depth if is_deep else ()))
-        counts |= {value: count for value in member.values if isinstance(value, Call) and is_float(value.dtype)}
-    return sum(counts.values())
+        counts |= dict.fromkeys(member.values, count)
+    return total(count for value, count in counts.items() if isinstance(value, Call) and is_float(value.dtype))
 
 
 def _rearranges(tensor: Tensor) -> bool:
     """Whether it is a copy in the layout that a product wants or gives."""
-    return isinstance(tensor, Map) and tensor.node is not None and isinstance(tensor.node.op, Contraction | Convolution)
+    serves_product = tensor.node is not None and isinstance(tensor.node.op, Contraction | Convolution)
+    return serves_product and isinstance(tensor, Map | Transform)
 
 
 def _inlined(starts: Iterable[Tensor], roots: Collection[Tensor]) -> list[Tensor]:
@@ -107,12 +106,15 @@ def kernel_facts(stage: Stage, plan: Plan, names: Names) -> list[KernelFacts]:
     results |= {source: [x] for source, x in zip(plan.sources, stage.inputs, strict=True)}
     facts: list[KernelFacts] = []
     for kernel in plan.kernels:
-        if facts and list(kernel.groups) == list(facts[-1].kernel.groups):
-            facts.append(KernelFacts(kernel, facts[-1].nodes, ["finishes the work of the kernel before it"], False))
-            continue
         tensors = [tensor for group in kernel.groups for tensor in group.tensors]
-        nodes = dict.fromkeys(tensor.node for tensor in _inlined(tensors, roots) if tensor.node)
         targets = [x for tensor in tensors for x in results.get(tensor, ()) if x not in stage.inputs]
+        if facts and list(kernel.groups) == list(facts[-1].kernel.groups):
+            text = f"adds up the parts of {', '.join(dict.fromkeys(map(names, targets))) or 'a sum'}"
+            facts.append(KernelFacts(kernel, [], facts[-1].origins, [text], False))
+            continue
+        inlined = _inlined(tensors, roots)
+        nodes = dict.fromkeys(tensor.node for tensor in inlined if tensor.node and not _rearranges(tensor))
+        origins = sorted({tensor.node.origin for tensor in inlined if tensor.node and tensor.node.origin})
         lines = statements(targets, stored, names)
         for tensor in tensors:
             if tensor.node and tensor in results and _rearranges(tensor):
@@ -120,7 +122,9 @@ def kernel_facts(stage: Stage, plan: Plan, names: Names) -> list[KernelFacts]:
                 what = names(held[0]) if held and held[0].owner is not tensor.node else "data"
                 lines.append(f"lays out {what} for {operation_name(tensor.node.op)}")
         facts.append(
-            KernelFacts(kernel, list(nodes), list(dict.fromkeys(lines)) or ["copies a value, or checks indices"], True)
+            KernelFacts(
+                kernel, list(nodes), origins, list(dict.fromkeys(lines)) or ["copies a value, or checks indices"], True
+            )
         )
     return facts
 

@@ -55,7 +55,7 @@ def _limits(device: OpenCLDevice, dtype: str, product: tuple[str, str] | None) -
 
 def _kernel_subject(facts: KernelFacts, plan: Plan) -> Subject:
     kernel, target = facts.kernel, plan.setting.target
-    is_double = any(tensor.dtype == "float64" for group in kernel.groups for tensor in group.tensors)
+    is_double = any(tensor.dtype == "float64" for group in kernel.groups for tensor in group.stored)
     product, anchor = None, kernel.groups[0].anchor
     if target.matrix_atom and isinstance(anchor, Product) and not is_double:
         is_half = all(tensor.dtype == "float16" for tensor in anchor.sources)
@@ -70,6 +70,7 @@ class _Recorder:
     def __init__(self, profile: Profile, runner: Any) -> None:
         self._profile, self._lock = profile, threading.RLock()
         self._pending: list[tuple[Subject, KernelFacts, dict[str, int], Any, float]] = []
+        self._spans: list[tuple[Subject, float, float]] = []  # the host's; a call that fails adds none to the profile
         self._nodes: dict[Apply, Subject] = {}
         self._names, self._device = Names(), None
         if isinstance(runner, Interpreter):
@@ -83,7 +84,7 @@ class _Recorder:
                 graph.wrap_steps(lambda step, call: partial(self._take, step, call) if hasattr(step, "node") else call)
 
     def _add_since(self, subject: Subject, start: float) -> None:
-        self._profile._add(subject, start, time.perf_counter() - start)
+        self._spans.append((subject, start, time.perf_counter() - start))
 
     def _make_plan(
         self, stage: Stage, specialised: Specialisation, device: OpenCLDevice, choose: Chooser | None
@@ -119,8 +120,9 @@ class _Recorder:
         return results
 
     def _read_events(self) -> None:
-        # The device has its own clock. Each event was queued just before the host noted the time.
-        offset = min((noted - event.profile.queued * 1e-9 for *_, event, noted in self._pending), default=0)
+        # The device has its own clock. Each event was queued just before the host noted the time, and is over now.
+        offsets = [noted - event.profile.queued * 1e-9 for *_, event, noted in self._pending]
+        offset = min(*offsets, time.perf_counter() - self._pending[-1][3].profile.end * 1e-9) if offsets else 0
         for subject, facts, symbols, event, _ in self._pending:
             start, end = event.profile.start, event.profile.end
             self._profile._add(subject, start * 1e-9 + offset, (end - start) * 1e-9, *facts.work(symbols))
@@ -128,14 +130,16 @@ class _Recorder:
     def call(self, run: Callable[..., list[Any]], *arguments: Any) -> list[Any]:
         """Run one call, and wait for the device."""
         with self._lock:
-            self._pending.clear()
+            self._pending, self._spans = [], []
             start = time.perf_counter()
             results = run(*arguments)
             if self._device:
                 self._device.synchronize()
             self._add_since(CALL, start)
             self._read_events()
-            self._pending.clear()
+            for span in self._spans:
+                self._profile._add(*span)
+            self._pending, self._spans = [], []
             return results
 
 

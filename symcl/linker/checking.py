@@ -108,7 +108,8 @@ class CheckedPlan(WatchedPlan):
         values: dict[str, Any] = {**self.symbols, symbol_of(ROW).name: self._row}
         size, offset, *shape = calculator([tensor.size, tensor.offset, *view.shape])(values)
         data = np.empty(size, tensor.dtype)
-        self._cl.enqueue_copy(self.device.queue, data, self._held[tensor], src_offset=offset * data.itemsize)
+        if size:
+            self._cl.enqueue_copy(self.device.queue, data, self._held[tensor], src_offset=offset * data.itemsize)
         grids = np.indices(shape, sparse=True)
         values |= {symbol_of(axis).name: grid for axis, grid in zip(view.axes, grids, strict=True) if axis != 0}
         return np.asarray(data[np.broadcast_to(calculator([address])(values)[0], shape)])

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from symcl.configuration import config
 from symcl.graph.integers import Expression, Integer, symbol_of
 
 QUIET_SECONDS = 2.0  # work that is over sooner shows no progress
@@ -20,16 +21,19 @@ def _on_terminal() -> bool:
 
 
 @contextlib.contextmanager
-def progress(description: str, total: int | None = None) -> Iterator[Any]:
-    """A tqdm bar, or a clock if there is no total. It is None unless stderr is a terminal, and is erased at the end."""
-    if not _on_terminal():
+def progress(description: str, total: int | None = None, is_long: bool = False) -> Iterator[Any]:
+    """A tqdm bar, or a clock if there is no total. It is None unless stderr is a terminal, and is erased at the end.
+
+    Work that `is_long` shows at once: PoCL's code generation holds up all of Python's threads, the clock's too.
+    """
+    if config.verbose or not _on_terminal():  # the log would tear through the bar
         yield None
         return
     from tqdm import tqdm
 
     layout = "{desc} [{elapsed}]" if total is None else "{desc} |{bar}| {n_fmt}/{total_fmt} [{elapsed}]"
-    done = threading.Event()
-    with tqdm(desc=f"symcl: {description}", total=total, bar_format=layout, leave=False, delay=QUIET_SECONDS) as bar:
+    done, delay = threading.Event(), 0 if is_long else QUIET_SECONDS
+    with tqdm(desc=f"symcl: {description}", total=total, bar_format=layout, leave=False, delay=delay) as bar:
         bar.miniters = 0
 
         def tick() -> None:  # the caller spends its time in the driver, where it cannot move the clock
@@ -37,12 +41,14 @@ def progress(description: str, total: int | None = None) -> Iterator[Any]:
                 bar.update(0)
 
         ticker = threading.Thread(target=tick, name="symcl-progress")
-        ticker.start()
+        with contextlib.suppress(RuntimeError):  # no thread can start at exit
+            ticker.start()
         try:
             yield bar
         finally:
             done.set()
-            ticker.join()
+            if ticker.is_alive():
+                ticker.join()
 
 
 def recompile_reason(names: Sequence[str], old: Sequence[Integer], new: Sequence[Integer], sizes: Sequence[int]) -> str:

@@ -133,7 +133,7 @@ class StageRunner:
             pattern = self._history.pattern(sizes) + [_any_integer(f"argument{n}", v) for n, v in enumerate(free)]
             start = time.perf_counter()
             _logger.info("Compiling %d nodes: %s", len(self.stage.nodes), self._reason(shapes, pattern, sizes + free))
-            with progress(f"compiling for {self._session.device}"):
+            with progress(f"compiling for {self._session.device}", is_long=len(self.stage.nodes) > 100):
                 entry = _Entry(self._new_plan(pattern, sizes + free, shapes, by_value, host_values), by_value, pattern)
             _logger.info("Made a plan of %d kernels in %.2f s", len(entry.plan.kernels), time.perf_counter() - start)
             if self._session.compiled:

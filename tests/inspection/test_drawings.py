@@ -41,7 +41,7 @@ def test_a_called_function_is_drawn_with_its_kernels(without_graphviz):
     assert {"log", "exp"} <= labelled(to_networkx(y)).keys() and labelled(to_networkx(f))["softplus"]["kernels"] == ""
     f(numbers(16, 8))
     nodes, last = labelled(to_networkx(f)), str(len(f._runner.kernels()))
-    assert nodes["tanh"]["kernels"] == last == nodes["dot"]["kernels"].split()[-1]
+    assert nodes["tanh"]["kernels"] == last == nodes["dot"]["kernels"]
     assert nodes["softplus"]["kernels"] == "1"
     assert pydotprint(f, format="dot", return_image=True).decode().count(f'label="kernel {last}"') == 2
     assert f"tanh [{last}]" in pydotprint(f)._repr_svg_()

@@ -48,5 +48,5 @@ def test_a_long_compile_shows_progress_only_on_a_terminal(monkeypatch):
     for stream in (terminal, pipe):
         monkeypatch.setattr(sys, "stderr", stream)
         assert symcl.function([v], -v)([1]) == -1
-    assert f"symcl: compiling 1 nodes for {symcl.get_device()} [00:0" in terminal.getvalue()
+    assert f"symcl: compiling for {symcl.get_device()} [00:0" in terminal.getvalue()
     assert terminal.getvalue().endswith(" \r") and pipe.getvalue() == ""
