@@ -13,6 +13,7 @@ from backend.targets import TARGETS, assert_close, device_for, launches, numbers
 from symcl.codegen.schedules import Schedule
 from symcl.linker import sizes
 from symcl.linker.pool import BufferPool
+from symcl.opt.lowering import winograd
 from symcl.tensor.signal.pool import pool_2d
 
 used = set()
@@ -82,6 +83,13 @@ def convolutions(device):
     ]:
         outputs += with_gradients(T.nnet.conv2d(x, w, **options), x, w)
     check(outputs, device)
+
+
+def winograd_convolutions(device):
+    winograd.pays = lambda *_: True  # it otherwise takes sizes that a simulator is too slow for
+    x, w = shared(1, 5, 7, 6), shared(3, 5, 3, 3)
+    outputs = [with_gradients(T.nnet.conv2d(x, w, border_mode=mode), x, w) for mode in ("half", (0, 3))]
+    check(outputs[0] + outputs[1], device, tolerance=1e-4)
 
 
 def products(device):

@@ -24,6 +24,8 @@ SUITES = {
     ("products", "small"): {"product", "reduction"},
     ("convolutions", "cpu"): {"cpu_product"},
     ("convolutions", "gpu"): {"product"},
+    ("winograd_convolutions", "cpu"): {"cpu_product"},
+    ("winograd_convolutions", "gpu"): {"product"},
     ("tilings", "gpu"): {"product", "reduction"},
     ("tilings", "stand_in"): {"fragment_product"},
     ("tf32_tilings", "stand_in"): {"fragment_product", "copied_product"},

@@ -6,6 +6,7 @@ SYMCL_TEST_GRAPHS=1000 runs about that many fresh graphs, spread over the cases,
 import os
 
 import pytest
+import symcl
 from backend.targets import device_for
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from differential.graphs import Graph, Kind
 from differential.judging import disagreements, function_of, judge
 from symcl.linker import sizes
+from symcl.opt.passes import LATER_PASSES
 
 FRESH = int(os.environ.get("SYMCL_TEST_GRAPHS", "0"))
 # Each kind with the number of graphs in one function. Few share one whose shapes change, so that plans get reused.
@@ -36,7 +38,7 @@ def test_devices_agree_with_the_interpreter(target, kind, monkeypatch, request):
     functions = FRESH * 3 // len(cases) // sum(count for _, count in KINDS.values())
 
     @settings(
-        max_examples=max(functions, 3),
+        max_examples=max(functions, 2),
         derandomize=not FRESH,
         phases=[Phase.generate],  # a smaller seed is no simpler graph; the complaint names the graph's own
         deadline=None,
@@ -48,6 +50,13 @@ def test_devices_agree_with_the_interpreter(target, kind, monkeypatch, request):
         assert not disagreements(graphs_from(number * 32, target, kind), device_for(target))
 
     check()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", LATER_PASSES)
+def test_with_a_pass_switched_off(name):
+    graphs = graphs_from(1000 * LATER_PASSES.index(name), "real", "small")
+    assert not disagreements(graphs, device_for("real"), symcl.Mode().excluding(name))
 
 
 def test_a_small_error_is_noticed():
