@@ -88,7 +88,7 @@ class Exchange:
         for bucket, events in zip(self._buckets, downloads, strict=True):
             for event in reversed(events):
                 session.device.wait(event)
-            if bucket is self._buckets[-1]:  # reading the checks waits for the whole stage
+            if bucket is self._buckets[-1]:  # the checks may be anywhere in the stage
                 try:
                     session.raise_failed_checks()
                 except IndexError:

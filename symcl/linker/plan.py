@@ -64,6 +64,7 @@ class Plan:
         for constant, array in self._constants.items():
             self.set_buffer(constant, array._data)
         self._status: DeviceArray | None = None
+        self._last_check = max((n for n, k in enumerate(self.kernels) if Status() in k.arguments), default=0)
         self._calculate = calculator(self._quantities())
         self._buffers: list[Any] = []
         self._capacities: list[int] = []
@@ -235,10 +236,10 @@ class Plan:
         return outputs
 
     def raise_failed_check(self) -> None:
-        """Wait for the launches, and raise IndexError if a kernel met an index out of range."""
+        """Wait for the launches that check indices, and raise IndexError if a kernel met an index out of range."""
         status, self._status = self._status, None  # it is trusted again only once it is seen to be clear
-        if status is not None:
-            words = status.get()
+        if status is not None and self._events:
+            words = self.device.download_after(self._events[self._last_check], status)
             for check, extent, word in zip(self.checks, self._check_extents, words.tolist(), strict=True):
                 if word:
                     position = word if -(2**31) < word < 2**31 - 1 else None
