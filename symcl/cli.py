@@ -1,4 +1,4 @@
-"""The `symcl` command."""
+"""The `symcl` command. This module is private."""
 
 import argparse
 import sys
@@ -36,7 +36,7 @@ def _doctor(arguments: argparse.Namespace) -> int:
 
 
 def _cache_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
+    parser.add_argument("action", nargs="?", choices=["show", "clear"], default="show", help="default: show")
     parser.add_argument("device", nargs="?", help="only this device's programs, as openclP:D")
 
 

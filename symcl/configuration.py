@@ -1,4 +1,7 @@
-"""The flags: their table, their sources, and the `config` object that holds their values."""
+"""The flags: their table, their sources, and the `config` object that holds their values.
+
+This module is private: `symcl` exports `config` and `change_flags`.
+"""
 
 import codecs
 import contextlib
@@ -16,8 +19,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symcl.errors import ConfigError
-
-__all__ = ["change_flags", "config"]
 
 MODE_NAMES = ("FAST_RUN", "FAST_COMPILE", "DebugMode", "NanGuardMode")
 DEVICE_FORMS = "auto, gpu, cpu, numpy, openclP or openclP:D (platform P, device D)"

@@ -1,4 +1,4 @@
-"""Checking symbolic gradients against finite differences. `symcl.gradient` exports it."""
+"""Checking symbolic gradients against finite differences. This module is private: `symcl.gradient` exports it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

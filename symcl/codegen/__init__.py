@@ -1,1 +1,1 @@
-"""Code generation: each fused group becomes OpenCL C. Python makes the decisions and Jinja2 holds the skeletons."""
+"""Each fused group becomes OpenCL C: Python decides, and Jinja2 holds the skeletons. This package is private."""

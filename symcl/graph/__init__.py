@@ -1,1 +1,1 @@
-"""The graph: types, variables, primitive operations and walks over them. Nothing here is public."""
+"""The graph: types, variables, primitive operations and walks over them. This package is private."""

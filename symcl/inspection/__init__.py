@@ -1,1 +1,1 @@
-"""Tools that show what the compiler did. They are reached through `Function` and `symcl.printing`."""
+"""What the compiler did. This package is private: its tools are reached through `Function` and `symcl.printing`."""

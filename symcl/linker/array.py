@@ -9,8 +9,6 @@ from numpy.typing import ArrayLike, DTypeLike
 if TYPE_CHECKING:
     from symcl.linker.devices import Device
 
-__all__ = ["DeviceArray"]
-
 
 class DeviceArray:
     """An immutable, C-contiguous array on a device. It may still be being computed; `get` waits for it.

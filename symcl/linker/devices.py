@@ -11,8 +11,6 @@ from symcl.configuration import config
 from symcl.linker import driver, selection
 from symcl.linker.array import DeviceArray
 
-__all__ = ["Device", "NumpyDevice", "get_device"]
-
 
 def storable_dtype(dtype: np.dtype) -> np.dtype:
     """The dtype that an array has once it is on a device."""

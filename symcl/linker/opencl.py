@@ -14,8 +14,6 @@ from symcl.linker.pool import BufferPool
 from symcl.linker.programs import Program, ProgramBuilder
 from symcl.linker.transfers import PinnedTransfers, Transfers
 
-__all__ = ["OpenCLDevice", "Program"]
-
 
 class OpenCLDevice(Device):
     """Use `get_device` to get one. Tests construct their own with a `target` that simulates smaller limits."""

@@ -1,0 +1,1 @@
+"""Graph rewrites, stages, lowering, layout and fusion. This package is private."""
