@@ -53,7 +53,7 @@ def test_buckets_are_few_and_of_one_dtype():
     layout = [((2**17,), "float32")] * 40
     layout[3] = ((), "int64")
     buckets = buckets_of(layout)
-    assert len(buckets) == 5 and buckets[0] == [3]
+    assert list(map(len, buckets)) == [1, 10, 10, 10, 7, 2] and buckets[0] == [3]
     assert [position for bucket in buckets[1:] for position in bucket] == [0, 1, 2, *range(4, 40)]
 
 

@@ -54,7 +54,7 @@ def buckets_of(layout: Layout) -> list[list[int]]:
     Every process must come to the same answer, so nothing else may decide it.
     """
     sizes = [math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layout]
-    enough = min(max(sum(sizes) // 4, 2**20), 2**25)
+    total = to_come = sum(sizes)
     buckets: list[list[int]] = []
     filling: dict[str, tuple[list[int], int]] = {}
     for position, ((_, dtype), size) in enumerate(zip(layout, sizes, strict=True)):
@@ -62,6 +62,8 @@ def buckets_of(layout: Layout) -> list[list[int]]:
         if not members:
             buckets.append(members)
         members.append(position)
-        if filled + size < enough:
+        to_come -= size
+        # Buckets shrink toward the end, since no work is left to hide the last one behind.
+        if filled + size < max(min(total // 4, 3 * to_come, 2**25), 2**20):
             filling[dtype] = members, filled + size
     return sorted(buckets, key=max)
