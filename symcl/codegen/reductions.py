@@ -24,6 +24,7 @@ from symcl.opt.values import ALWAYS, Read, Register, Value, choose, walk
 
 _MOST_UNROLLED = 4  # steps of a sweep that are written out, so that later sweeps find the row in registers
 _CPU_CACHE_BYTES = 2**17
+_LONGEST_RUN = 2048  # steps added one after the other on a CPU; rounding errors grow with it
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,8 @@ class _Reduction:
         if target.is_cpu:
             if self.along_depth or not may_split:
                 span = steps_for_one_core(rows, steps * self.width, self.setting)
-                return _Schedule(span, 1, max(4 * target.compute_units // rows, 1) if may_split else 1)
+                parts = max(4 * target.compute_units // rows, steps // _LONGEST_RUN, 1)
+                return _Schedule(span, 1, parts if may_split else 1)
             # Going down the columns, a work-item keeps to a block of the array that stays in its cache.
             span = min(rows, 64)
             return _Schedule(span, 1, max(steps * span * self.width * 4 // _CPU_CACHE_BYTES, 1))

@@ -93,3 +93,9 @@ def test_a_product_past_two_to_the_31_elements():
     product = symcl.function([x, y], symcl.Out(x @ y, on_device=True))(a, b)
     wanted = a[[0, 2**15, 2**16]].astype("float32") @ b
     assert_close([symcl.function([x], x[:: 2**15])(product)], [wanted], 2e-3)
+
+
+def test_a_long_float32_sum_does_not_drift():
+    x, values = T.fvector(), np.full(2**24, 0.1, "float32")
+    results = symcl.function([x], [x.sum(acc_dtype="float32"), x @ x])(values)
+    np.testing.assert_allclose(results, [2**24 * 0.1, 2**24 * 0.01], 1e-4)

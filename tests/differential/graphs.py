@@ -135,6 +135,8 @@ class Graph:
 
     def evaluate(self, x):
         known = [{y: values[call] for y, values in self.values.items()} for call in range(self.kind.calls)]
+        if evaluate([x.size], known[0])[0] > 10**6:  # a shape costs nothing to work out
+            raise Unsuitable
         return [evaluate([x], values)[0] for values in known]
 
     def _fits(self, value):
