@@ -11,6 +11,7 @@ from symcl.opt.groups import Group
 from symcl.opt.tensors import Routine, Setting, Transform, axes_of, integers_in
 from symcl.opt.values import Call, walk
 
+_CPU_LARGE = 2**17  # elements that no longer fit a core's caches
 _CPU_BATCH = 8192  # elements that make a work-group's start negligible
 
 
@@ -46,10 +47,12 @@ def map_kernel(groups: Sequence[Group], setting: Setting) -> Kernel:
     writer, sweeps = KernelWriter(setting), []
     for group in groups:
         space = Space(writer, "step", group.memory_order(setting), integers_of(group.members), _lanes(group, writer))
-        if not setting.target.is_cpu:
-            for tensor, address in dict.fromkeys(group.accesses()):
-                if tensor.size == product(group.shape):
-                    space.walk_in_patches(address, setting)
+        for tensor, address in dict.fromkeys(group.accesses()):
+            if setting.target.is_cpu:
+                if 2 * setting.estimate(tensor.size) > setting.estimate(product(group.shape)) >= _CPU_LARGE:
+                    space.walk_in_strips(address, setting)
+            elif tensor.size == product(group.shape):
+                space.walk_in_patches(address, setting)
         start, binding, _ = space.enter()
         block = Block(writer, binding, space.width, group.members)
         block.store_members(member for member in group.members if member.tensor in group.stored)

@@ -23,6 +23,7 @@ from symcl.opt.layout import stride_estimate
 from symcl.opt.tensors import Setting, integers_in
 
 _PATCH_STRIDE = 16  # elements apart, from which neighbouring work-items no longer share cache lines
+_CPU_LINE = 48  # elements in a stretch too short to be prefetched, such as a row of the widest panel
 
 
 def integers_of(members: Iterable[Member]) -> set[Integer]:
@@ -61,6 +62,7 @@ class Space:
         self.steps = product(self._counts)
         self.step = index(name, self.steps)
         self._patch: tuple[int, int, int] | None = None
+        self._strip: tuple[int, int, int] | None = None
         writer.covers(self.steps * width)
 
     def walk_in_patches(self, address: Integer, setting: Setting) -> None:
@@ -76,7 +78,25 @@ class Space:
             )
             self._patch = (run, tall, wide) if tall and wide else None
 
+    def walk_in_strips(self, address: Integer, setting: Setting) -> None:
+        """If neighbouring steps jump through memory, follow a few lines side by side, as a CPU's prefetcher can."""
+        strides = [stride_estimate(address, from_atom(symbol), setting) for symbol in self._runs]
+        is_short = strides and strides[-1] == 1 and setting.estimate(self._inner) <= _CPU_LINE
+        far = len(strides) - (2 if is_short else 1)
+        near = next((run for run in range(far) if 0 < strides[run] <= _CPU_LINE), None)
+        if near is not None and strides[far] > 4 * _CPU_LINE:
+            choices = (16, 8, 4) if is_short else (max(16 // self.width, 1), 1)
+            lines = next((n for n in choices if exact_quotient(self._counts[far], n) is not None), None)
+            self._strip = (near, far, lines) if lines else None
+
     def _counters(self, step: Integer) -> Sequence[Integer]:
+        if self._strip is not None:
+            (near, far, lines), counts = self._strip, list(self._counts)
+            strips, counts[far] = counts[far] // lines, lines
+            places = list(unflatten(step, (*counts[:near], strips, *counts[near:])))
+            strip = places.pop(near)
+            places[far] += strip * lines
+            return places
         if self._patch is None:
             return unflatten(step, self._counts)
         (run, tall, wide), counts = self._patch, list(self._counts)

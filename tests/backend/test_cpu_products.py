@@ -33,3 +33,10 @@ def test_a_convolution_whose_taps_and_channels_are_one_loop(target):
     y = T.nnet.conv2d(x, w, border_mode=(1, 2))
     outputs = [y, *symcl.grad((y * y).sum(), [x, w])]
     checked_function([x, w], outputs, [numbers(3, 37, 9, 11), numbers(20, 37, 3, 4)], device_for(target))
+
+
+@pytest.mark.parametrize("target", CPUS)
+def test_large_transpositions_and_packings_reach_every_element(target):
+    x, y, a, b = T.fmatrix(), T.ftensor3(), T.fmatrix(), T.fmatrix()
+    arrays = [numbers(403, 331), numbers(48, 50, 70), numbers(3, 516), numbers(516, 320)]
+    checked_function([x, y, a, b], [x.T + 1, y.dimshuffle(2, 1, 0), a @ b], arrays, device_for(target))
