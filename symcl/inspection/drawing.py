@@ -46,18 +46,22 @@ def dot_source(graph: Any, with_types: bool) -> str:
     return "\n  ".join(lines) + "\n}\n"
 
 
-def _layered(graph: Any) -> tuple[Any, list[list[Any]], list[tuple[list[Any], bool]]]:
-    """The graph with a point wherever an edge crosses a row, its rows, and each edge's path and dashing."""
+def _layered(graph: Any) -> tuple[Any, list[list[Any]]]:
+    """The graph with a bend wherever edges from one node cross a row, and its rows."""
     levels = {node: -depth for depth, nodes in enumerate(nx.topological_generations(graph.reverse())) for node in nodes}
-    layered, paths = nx.DiGraph(), []
+    layered = nx.DiGraph()
     layered.add_nodes_from(graph)
-    for start, end, is_inner in dict.fromkeys(graph.edges(data="inner", default=False)):
-        bends = [(start, level) for level in range(levels[start] + 1, levels[end])]  # shared by a node's edges
-        levels.update((bend, bend[1]) for bend in bends)
-        paths.append(([start, *bends, end], is_inner))
-        nx.add_path(layered, paths[-1][0])
+    for start, end, is_inner in graph.edges(data="inner", default=False):
+        below = end
+        for level in range(levels[end] - 1, levels[start] - 1, -1):
+            above = (start, is_inner, level) if level > levels[start] else start
+            is_known = above in layered
+            layered.add_edge(above, below, inner=is_inner)
+            levels[above], below = level, above
+            if is_known:
+                break
     by_level = itertools.groupby(sorted(layered, key=levels.__getitem__), levels.__getitem__)
-    return layered, [list(row) for _, row in by_level], paths
+    return layered, [list(row) for _, row in by_level]
 
 
 def _spread(wanted: list[float], widths: list[float]) -> list[float]:
@@ -86,7 +90,7 @@ def _centres(layered: Any, rows: list[list[Any]], widths: dict[Any, float]) -> d
 
 def svg_source(graph: Any, with_types: bool) -> str:
     """An SVG image, in which each kernel has a colour and its operations bear its number."""
-    layered, rows, paths = _layered(graph)
+    layered, rows = _layered(graph)
     labels = {
         number: _label(node, with_types) + f" [{node['kernels']}]" * bool(node["kernels"])
         for number, node in graph.nodes(data=True)
@@ -98,14 +102,12 @@ def svg_source(graph: Any, with_types: bool) -> str:
     ys = {node: _BOX_HEIGHT + number * _ROW_HEIGHT for number, row in enumerate(rows) for node in row}
     width = round(max((xs[node] + widths[node] / 2 for node in layered), default=0)) + _GAP
     height, half, parts = max(ys.values(), default=0) + _BOX_HEIGHT, _BOX_HEIGHT // 2, []
-    for path, is_inner in paths:
-        steps = f"M{xs[path[0]]},{ys[path[0]]}"
-        for above, below in itertools.pairwise(path):
-            middle, x, y = (ys[above] + ys[below]) // 2, xs[below], ys[below] - half
-            steps += f"V{ys[above] + half}C{xs[above]},{middle} {x},{middle} {x},{y}"
+    for above, below, is_inner in layered.edges(data="inner"):
+        start, middle, x, y = xs[above], (ys[above] + ys[below]) // 2, xs[below], ys[below] - half
+        steps = f"M{start},{ys[above] - half}V{ys[above] + half}C{start},{middle} {x},{middle} {x},{y}"
         dashes = ' stroke-dasharray="4 3"' * is_inner
         parts.append(f'<path d="{steps}" fill="none" stroke="#777"{dashes}/>')
-        parts.append(f'<path d="M{x},{y}l-3.5,-6h7z" fill="#777"/>')
+        parts += [f'<path d="M{x},{y}l-3.5,-6h7z" fill="#777"/>'] * (below in labels)
     for number, node in graph.nodes(data=True):
         x, y, wide, radius = xs[number], ys[number], round(widths[number]), half if node["kind"] == "operation" else 2
         parts.append(

@@ -55,3 +55,10 @@ def test_our_own_layout_keeps_boxes_apart_and_names_as_text(without_graphviz, tm
     boxes = [[int(r.get(key)) for key in ("x", "y", "width")] for r in image.iterfind(f"{SVG}g/{SVG}rect")]
     assert len(boxes) > 15 and all(0 <= left <= int(image.get("width")) - width for left, _, width in boxes)
     assert all(a[1] != b[1] or a[0] + a[2] <= b[0] or b[0] + b[2] <= a[0] for a, b in combinations(boxes, 2))
+
+
+def test_a_drawing_grows_linearly_with_a_deep_graph(without_graphviz):
+    y = v
+    for _ in range(600):
+        y = y * y + v
+    assert len(pydotprint(y)) < 1200 * 1000

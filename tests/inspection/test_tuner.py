@@ -3,6 +3,7 @@
 Where the outcome must not depend on real times, the trials still run, but a table says how long they took.
 """
 
+import json
 import logging
 import shutil
 from dataclasses import replace
@@ -17,9 +18,15 @@ import symcl.tensor as T
 from symcl.cli import main
 from symcl.codegen import schedules
 from symcl.codegen.gpu_products import TILINGS, Tiling
+from symcl.codegen.products import ProductWriter
 from symcl.errors import ConfigError
-from symcl.linker import winners
+from symcl.graph.target import Target
+from symcl.graph.traversal import toposort
+from symcl.linker import tuning, winners
 from symcl.linker.trials import Trial
+from symcl.opt.specialise import Request, specialise
+from symcl.opt.stages import Stage
+from symcl.opt.tensors import Product
 
 FIXTURE = Path(__file__).parent / "fixtures" / "tuning-1.jsonl"
 TINY = min(TILINGS, key=lambda tiling: tiling.rows)
@@ -150,3 +157,19 @@ def test_the_command_tunes_a_script_with_real_times_then_lists_and_clears(store,
     assert "expected a number of seconds" in capsys.readouterr().err
     with pytest.raises(ConfigError, match="seconds"):
         symcl.config.tune_budget = -1
+
+
+@pytest.mark.parametrize("atom", ["", "stand_in"])
+@pytest.mark.parametrize("precision", ["float32", "tf32"])
+def test_each_real_candidate_has_a_description_of_its_own_that_survives_storing(atom, precision):
+    y, target = T.dot(a, b.T), Target(local_memory=2**18, matrix_atom=atom, matmul_precision=precision)
+    inputs, request = [a, b], Request([(256, 4096), (256, 4096)], {}, {}, {}, (), ())
+    specialised = specialise(Stage(toposort([y]), inputs, [y], set()), request, target, frozenset())
+    (group,) = (group for group, *_ in specialised.launches if isinstance(group.anchor, Product))
+    hooks = ProductWriter(group, specialised.setting)
+    ranked = schedules.ranked_schedules(hooks)
+    offered = tuning.candidates(hooks, ranked)
+    assert offered[0] == ranked[0] and len(offered) > 10
+    for schedule in offered:
+        description = json.loads(json.dumps(tuning.describe_schedule(schedule)))
+        assert tuning._matching(winners.Winner({}, description, 1, 1, []), hooks, ranked) == schedule
