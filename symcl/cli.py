@@ -9,15 +9,14 @@ from symcl.compat import running
 from symcl.configuration import config, parse_device
 from symcl.errors import DeviceError, SymclError
 from symcl.inspection import tune_command
+from symcl.inspection.layout import aligned
 from symcl.linker import doctor, driver
 from symcl.linker.cache import disk_cache
 from symcl.linker.pool import format_bytes
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
+    print(*aligned(rows), sep="\n")
 
 
 def _devices(arguments: argparse.Namespace) -> int:

@@ -1,41 +1,11 @@
 """Whether two graphs have the same structure."""
 
-import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from symcl.graph.core import Constant, Op, Variable
-from symcl.graph.ops.control import Control, Subgraph
-from symcl.graph.traversal import ancestors, replace
-
-
-class _Numbering:
-    """Gives equal numbers to variables that are built in the same way from the same leaves."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[Hashable, int] = {}
-
-    def of(self, outputs: Sequence[Variable], inputs: Sequence[Variable] = ()) -> tuple[int, ...]:
-        """The outputs' numbers. Each of `inputs` counts only by its position and type."""
-        found = {x: self._number(("input", position, x.type)) for position, x in enumerate(inputs)}
-        for x in ancestors(outputs, inputs):
-            if x in found:
-                continue
-            key: Hashable = x
-            if x.owner:
-                key = (self._op_key(x.owner.op), tuple(found[y] for y in x.owner.inputs), x.index, x.type)
-            elif isinstance(x, Constant):
-                key = (x.type, x.data.shape, x.data.tobytes())
-            found[x] = self._number(key)
-        return tuple(found[x] for x in outputs)
-
-    def _number(self, key: Hashable) -> int:
-        return self._numbers.setdefault(key, len(self._numbers))
-
-    def _op_key(self, op: Op) -> Hashable:
-        if not (isinstance(op, Control) and dataclasses.is_dataclass(op)):
-            return op
-        values = (getattr(op, field.name) for field in dataclasses.fields(op))
-        return type(op), *(self.of(v.outputs, v.inputs) if isinstance(v, Subgraph) else v for v in values)
+from symcl.graph.core import Variable
+from symcl.graph.numbering import Numbering
+from symcl.graph.ops.control import Subgraph
+from symcl.graph.traversal import replace
 
 
 def equal_computations(
@@ -55,8 +25,9 @@ def equal_computations(
     for x in (*xs, *ys, *in_xs, *in_ys):
         if not isinstance(x, Variable):
             raise TypeError(f"equal_computations compares symbolic variables, but got {x!r:.80}.")
-    numbering = _Numbering()
-    return numbering.of(xs, in_xs) == numbering.of(ys, in_ys)
+    numbering = Numbering(trusts_equality=True)
+    left, right = Subgraph(tuple(in_xs), tuple(xs)), Subgraph(tuple(in_ys), tuple(ys))
+    return numbering.of_graph(left) == numbering.of_graph(right)
 
 
 def is_same_graph(

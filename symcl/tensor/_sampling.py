@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 
 from symcl.graph import random  # noqa: F401 (it adds its rows to the scalar table)
-from symcl.graph.constants import as_size, constant
+from symcl.graph.constants import constant
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.indexing import pad_right
 from symcl.graph.ops.reductions import ArgSort, Cumulative, Reduce
 from symcl.graph.ops.slicing import shift
-from symcl.graph.ops.views import Iota, reshape, restore_axes
+from symcl.graph.ops.views import Iota, element_count, reshape, restore_axes
 
 _FRACTION_BITS = {"float16": 10, "float32": 23, "float64": 52}
 _EXACT_VARIANCE = 4096  # beyond it, a corrected normal is within 1e-5 of a count's distribution function
@@ -18,7 +18,7 @@ _EXACT_VARIANCE = 4096  # beyond it, a corrected normal is within 1e-5 of a coun
 
 def random_bits(state: Variable, shape: Sequence[Variable], half: str = "low") -> Variable:
     """64 bits for each position. `state` holds the key and the number of calls so far."""
-    positions = reshape(Iota()(math.prod(shape, start=as_size(1))), shape)
+    positions = reshape(Iota()(element_count(shape)), shape)
     return elementwise(f"philox_{half}", positions, state[1], state[0])
 
 

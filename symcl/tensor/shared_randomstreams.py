@@ -19,7 +19,7 @@ from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.indexing import take_along_axis
 from symcl.graph.ops.modifiers import GradientRule
 from symcl.graph.ops.reductions import ArgSort, Cumulative, SearchSorted
-from symcl.graph.ops.views import extents, pad_left, rebroadcast, reshape
+from symcl.graph.ops.views import element_count, extents, pad_left, rebroadcast, reshape
 from symcl.graph.random import philox
 from symcl.graph.types import dtype_name, is_float, upcast
 from symcl.tensor import _sampling
@@ -247,7 +247,7 @@ class RandomStreams(_Streams):
         if pool.ndim > 1 or (p is not None and as_tensor_variable(p).ndim != 1):
             raise TypeError("choice needs an integer or a vector for a, and a vector for p.")
         shape, state = _shape(size, ndim), self._new_state()
-        count, wanted = extents(pool)[0] if pool.ndim else as_integer(pool, "a"), math.prod(shape, start=as_size(1))
+        count, wanted = extents(pool)[0] if pool.ndim else as_integer(pool, "a"), element_count(shape)
         if p is not None:
             weights = _chance(_parameter(p, "p", 0))
             weights = checked(weights, "p must have one entry for each element of a.", same(extents(weights)[0], count))

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from symcl.graph.constants import as_size
 from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.reductions import ArgReduce, Reduce
-from symcl.graph.ops.views import Iota, extents, reshape, restore_axes
+from symcl.graph.ops.views import Iota, element_count, extents, reshape, restore_axes
 
 
 @dataclass(frozen=True)
@@ -19,10 +18,8 @@ class FirstMaximum(Reduce):
     position_dtype: str = "int64"
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        x, count = node.inputs[0], as_size(1)
+        x = node.inputs[0]
         window = extents(x)[self.axes[0] :]
-        for extent in window:
-            count = count * extent
-        positions = cast(reshape(Iota()(count), window), self.position_dtype)
+        positions = cast(reshape(Iota()(element_count(window)), window), self.position_dtype)
         first = restore_axes(ArgReduce(self.axes, "max", self.position_dtype)(x), self.axes)
         return [elementwise("switch", elementwise("eq", positions, first), restore_axes(given[0], self.axes), 0)]

@@ -12,7 +12,8 @@ from symcl.graph.core import Apply, Array, Primitive, Variable
 from symcl.graph.facts import Facts
 from symcl.graph.integers import Shape
 from symcl.graph.ops.elementwise import cast, elementwise
-from symcl.graph.ops.views import broadcast, extents, restore_axes
+from symcl.graph.ops.slicing import shift
+from symcl.graph.ops.views import broadcast, element_count, extents, restore_axes
 from symcl.graph.types import TensorType, upcast
 
 
@@ -80,18 +81,11 @@ class Reduce(_AlongAxes):
 
 
 def _products_before(x: Variable, axis: int) -> Variable:
-    return Recurrence(axis)(_shifted(x, axis, 0), _first_only(x, axis))
-
-
-def _shifted(x: Variable, axis: int, fill: int) -> Variable:
-    """`x` moved one place up the axis."""
-    from symcl.graph.ops.slicing import shift
-
-    return shift(x, axis, fill)
+    return Recurrence(axis)(shift(x, axis, 0), _first_only(x, axis))
 
 
 def _first_only(x: Variable, axis: int) -> Variable:
-    return _shifted(broadcast(cast(as_size(0), x.dtype), extents(x)), axis, 1)
+    return shift(broadcast(cast(as_size(0), x.dtype), extents(x)), axis, 1)
 
 
 def plain_sum(x: Variable, axes: Sequence[int], keepdims: bool = False) -> Variable:
@@ -144,10 +138,8 @@ class Moments(_AlongAxes):
         return [mean.reshape(shapes[0]), np.square(x - mean).sum(self.axes) / count]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        x, count = node.inputs[0], as_size(1)
-        for axis in self.axes:
-            count = count * extents(x)[axis]
-        count = cast(count, upcast(x.dtype, "float32"))
+        x = node.inputs[0]
+        count = cast(element_count(extents(x)[axis] for axis in self.axes), upcast(x.dtype, "float32"))
         of_mean, of_variance = (restore_axes(g, self.axes) for g in (given[0] / count, given[1] * 2 / count))
         return [(x - restore_axes(node.outputs[0], self.axes)) * of_variance + of_mean]
 
@@ -201,8 +193,8 @@ class Cumulative(_AlongAxis):
         x, backwards = node.inputs[0], self._mirrored(given[0])
         if self.kind == "sum":
             return [self._mirrored(self(backwards))]
-        carried = Recurrence(self.axis)(_shifted(self._mirrored(x), self.axis, 0), backwards)
-        return [self._mirrored(carried) * _shifted(node.outputs[0], self.axis, 1)]
+        carried = Recurrence(self.axis)(shift(self._mirrored(x), self.axis, 0), backwards)
+        return [self._mirrored(carried) * shift(node.outputs[0], self.axis, 1)]
 
 
 @dataclass(frozen=True)
@@ -219,9 +211,9 @@ class Recurrence(_AlongAxis):
         return [np.moveaxis(result, 0, self.axis)]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        scale = _shifted(self._mirrored(node.inputs[0]), self.axis, 0)
+        scale = shift(self._mirrored(node.inputs[0]), self.axis, 0)
         carried = self._mirrored(self(scale, self._mirrored(given[0])))
-        return [carried * _shifted(node.outputs[0], self.axis, 0), carried]
+        return [carried * shift(node.outputs[0], self.axis, 0), carried]
 
 
 @dataclass(frozen=True)

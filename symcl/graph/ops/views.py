@@ -1,6 +1,7 @@
 """Operations that rearrange elements or tell shapes."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,11 @@ class Extent(Primitive):
 def extents(x: Variable) -> list[Variable]:
     """The length of each axis, as int64 scalars."""
     return [as_size(1) if flag else Extent(axis)(x) for axis, flag in enumerate(x.broadcastable)]
+
+
+def element_count(shape: Iterable[Variable]) -> Variable:
+    """The product of extents."""
+    return math.prod(shape, start=as_size(1))
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from symcl.graph.constants import as_size
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.modifiers import GradientRule
 from symcl.graph.ops.reductions import Moments
-from symcl.graph.ops.views import dimshuffle, extents, rebroadcast, restore_axes
+from symcl.graph.ops.views import dimshuffle, element_count, extents, rebroadcast, restore_axes
 from symcl.tensor.conversion import as_axes, as_tensor_variable
 from symcl.tensor.nnet._arguments import as_floats, setting, widened
 
@@ -89,9 +88,7 @@ def batch_normalization_train(
 
     results = [_as_stored(output, stored), *(shaped_like(s, as_tensor_variable(gamma)) for s in (mean, inverse))]
     if running_mean is not None:
-        count = as_size(1)
-        for axis in axes:
-            count = count * extents(x)[axis]
+        count = element_count(extents(x)[axis] for axis in axes)
         unbiased = variance * (cast(count, x.dtype) / cast(elementwise("maximum", count - 1, 1), x.dtype))
         factor = setting(running_average_factor, x)
         for name, value, batch in (("running_mean", running_mean, mean), ("running_var", running_var, unbiased)):

@@ -2,7 +2,6 @@
 
 from symcl.graph.core import Apply, Variable
 from symcl.graph.loop_parts import LoopParts
-from symcl.graph.needs import value_inputs
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Gather
 from symcl.graph.ops.slicing import SetSlice, Slice
@@ -16,7 +15,6 @@ from symcl.graph.ops.views import (
     Rebroadcast,
     Reshape,
 )
-from symcl.graph.traversal import postorder
 from symcl.graph.types import is_float
 from symcl.opt.rewrites.loops.batching import Batcher
 from symcl.opt.rewrites.loops.steps import StepFacts
@@ -25,16 +23,6 @@ from symcl.opt.rewrites.loops.sweeping import Readers
 # These cost nothing inside a kernel, but would have to be stored if they were hoisted.
 VIEWS = (Broadcast, DimShuffle, Extent, Iota, MakeVector, Rebroadcast, Reshape, Slice)
 _FUSIBLE = (*VIEWS, Concatenate, Elemwise, Gather, SetSlice)
-
-
-def _last_of(facts: StepFacts, chosen: set[Variable]) -> list[Variable]:
-    """The chosen variables whose values the outputs would still need if all of those came from outside."""
-
-    def operands(x: Variable) -> list[Variable]:
-        node = facts.producer(x)
-        return [] if node is None or x in chosen else value_inputs(node)
-
-    return [x for x in postorder(facts.loop.outputs, operands) if x in chosen]
 
 
 def _is_work(node: Apply) -> bool:
@@ -49,7 +37,7 @@ def hoist_invariants(loop: LoopParts, readers: Readers) -> list[Variable] | None
     """Compute once what is the same at each step."""
     facts, new = StepFacts(loop), loop.copy()
     chosen = {x for node in facts.nodes if _is_work(node) for x in node.outputs if facts.is_movable(x)}
-    new.fixed |= {x: facts.outside(x) for x in _last_of(facts, chosen)}
+    new.fixed |= {x: facts.outside(x) for x in facts.last_of(chosen, loop.outputs)}
     return new.results() if len(new.fixed) > len(loop.fixed) else None
 
 
@@ -65,7 +53,7 @@ def hoist_sequence_work(loop: LoopParts, readers: Readers) -> list[Variable] | N
     whole = {x: batcher.rows(x) for x in loop.collected if batcher.is_available(x)}
     new.collected = [x for x in loop.collected if x not in whole]
     launches = {x for node in facts.nodes if not isinstance(node.op, _FUSIBLE) for x in node.outputs}
-    hoisted = _last_of(StepFacts(new), launches & batcher.batchable)
+    hoisted = StepFacts(new).last_of(launches & batcher.batchable, new.outputs)
     if not whole and not hoisted:
         return None
     new.sequences |= {x: batcher.rows(x) for x in hoisted}

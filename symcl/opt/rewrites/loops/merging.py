@@ -1,60 +1,15 @@
 """Runs loops of the same length as one, and then computes once what they had in common."""
 
-import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable
 
-from symcl.graph.core import Apply, Constant, Primitive, Variable
+from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.loop_parts import LoopParts, State
-from symcl.graph.ops.control import Control, Loop, Subgraph
+from symcl.graph.numbering import Numbering
+from symcl.graph.ops.control import Loop
 from symcl.graph.origin import made_by
 from symcl.graph.rewriting import Rewriter
 from symcl.graph.traversal import toposort
 from symcl.opt.rewrites.loops.sweeping import Readers, is_plain_loop, repeat, sweep
-
-
-class Numbering:
-    """Gives variables the same number if they are computed in the same way from inputs with the same labels."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[Hashable, int] = {}
-        self._graphs: dict[Subgraph, tuple[int, ...]] = {}
-
-    def _number(self, *key: Hashable) -> int:
-        return self._numbers.setdefault(key, len(self._numbers))
-
-    def of(
-        self, outputs: Sequence[Variable], labels: Mapping[Variable, Hashable], known: dict[Variable, int] | None = None
-    ) -> dict[Variable, int]:
-        """The numbers of the labelled inputs, unless they are `known`, and of all between them and the outputs."""
-        numbers = {x: self._number("input", label, x.type) for x, label in labels.items()} | (known or {})
-
-        def number(x: Variable) -> int:
-            if x not in numbers:
-                content = (x.data.shape, x.data.tobytes()) if isinstance(x, Constant) else x
-                numbers[x] = self._number("leaf", content, x.type)
-            return numbers[x]
-
-        for node in toposort(outputs, labels):
-            whole = self._number(self._operation(node), *map(number, node.inputs))
-            for position, x in enumerate(node.outputs):
-                numbers.setdefault(x, self._number("output", whole, position, x.type))
-        for x in outputs:
-            number(x)
-        return numbers
-
-    def of_graph(self, graph: Subgraph) -> tuple[int, ...]:
-        """The numbers of an inner graph's outputs."""
-        if graph not in self._graphs:
-            numbers = self.of(graph.outputs, {x: position for position, x in enumerate(graph.inputs)})
-            self._graphs[graph] = tuple(numbers[x] for x in graph.outputs)
-        return self._graphs[graph]
-
-    def _operation(self, node: Apply) -> Hashable:
-        op = node.op
-        if isinstance(op, Control) and dataclasses.is_dataclass(op):
-            fields = (getattr(op, field.name) for field in dataclasses.fields(op))
-            return type(op), *(self.of_graph(value) if isinstance(value, Subgraph) else value for value in fields)
-        return op if isinstance(op, Primitive) else id(op)
 
 
 def input_labels(loop: LoopParts) -> dict[Variable, Hashable]:

@@ -2,11 +2,10 @@
 
 from symcl.graph.core import Apply, Variable
 from symcl.graph.loop_parts import LoopParts
-from symcl.graph.needs import value_inputs
+from symcl.graph.numbering import Numbering
 from symcl.graph.ops.products import Contraction, Convolution
 from symcl.graph.patterns import function_name
-from symcl.graph.traversal import postorder
-from symcl.opt.rewrites.loops.merging import Numbering, input_labels
+from symcl.opt.rewrites.loops.merging import input_labels
 from symcl.opt.rewrites.loops.steps import StepFacts
 from symcl.opt.rewrites.loops.sweeping import Readers, is_plain_loop, sweep
 
@@ -47,12 +46,7 @@ def _recorded_values(loop: LoopParts, source: Apply) -> dict[Variable, Variable]
             while len(facts.readers[x]) == 1 and _is_sum(facts.readers[x][0], x, twins):
                 x = facts.readers[x][0].outputs[0]
             worthwhile.add(x)
-
-    def operands(x: Variable) -> list[Variable]:
-        node = facts.producer(x)
-        return [] if node is None or x in worthwhile else value_inputs(node)
-
-    chosen = [x for x in postorder(loop.outputs, operands) if x in worthwhile]
+    chosen = facts.last_of(worthwhile, loop.outputs)
     if not chosen:
         return {}
     forward.collected = [twins[x] for x in chosen]

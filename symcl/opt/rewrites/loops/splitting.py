@@ -6,7 +6,6 @@ loop adds a product to each weight's gradient. In a loop of their own, these rea
 
 from symcl.graph.core import Apply, Variable
 from symcl.graph.loop_parts import LoopParts
-from symcl.graph.needs import value_inputs
 from symcl.graph.ops.control import stacked_type
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.products import Contraction, Convolution
@@ -65,12 +64,7 @@ def _separate(
     carried = [state.following for x, state in first.states.items() if x not in totals]
     computed = facts.needed_for(carried + first.collected) | first.states.keys()
     handed = {x for x in computed & facts.stateful if not (x.owner and isinstance(x.owner.op, VIEWS))}
-
-    def operands(x: Variable) -> list[Variable]:
-        node = facts.producer(x)
-        return [] if node is None or x in handed else value_inputs(node)
-
-    cut = [x for x in postorder(second.outputs, operands) if x in handed]
+    cut = facts.last_of(handed, second.outputs)
     second.fixed = {x: value for x, value in second.fixed.items() if x not in cut}
     return first, second, cut
 

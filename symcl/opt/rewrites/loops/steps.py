@@ -13,7 +13,7 @@ from symcl.graph.ops.reductions import ArgReduce, Reduce
 from symcl.graph.ops.slicing import write_slices
 from symcl.graph.ops.views import Check, broadcast, extents, rebroadcast
 from symcl.graph.origin import made_by
-from symcl.graph.traversal import toposort
+from symcl.graph.traversal import postorder, toposort
 
 
 class StepFacts:
@@ -70,6 +70,15 @@ class StepFacts:
     def needed_for(self, outputs: Iterable[Variable]) -> set[Variable]:
         """The variables whose values one step needs for these."""
         return set(value_ancestors(outputs, self.inputs))
+
+    def last_of(self, chosen: set[Variable], outputs: Iterable[Variable]) -> list[Variable]:
+        """The chosen variables whose values the outputs would still need if all of those came from outside."""
+
+        def operands(x: Variable) -> list[Variable]:
+            node = self.producer(x)
+            return [] if node is None or x in chosen else value_inputs(node)
+
+        return [x for x in postorder(outputs, operands) if x in chosen]
 
     def is_movable(self, x: Variable) -> bool:
         """Whether `x` is invariant and may be computed before the loop."""
