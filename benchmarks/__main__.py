@@ -15,10 +15,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 import symcl
-from benchmarks import kernels, networks
+from benchmarks import kernels, networks, torch_routes
 from benchmarks.harness import HEADER, PEERS, Absent, Bench, Case, Row
 
-CASES: dict[str, Case] = dict(sorted((kernels.CASES | networks.CASES).items(), key=lambda item: not item[1].first))
+_ALL = kernels.CASES | networks.CASES | torch_routes.CASES
+CASES: dict[str, Case] = dict(sorted(_ALL.items(), key=lambda item: not item[1].first))
 
 
 def _arguments(argv: list[str] | None) -> argparse.Namespace:

@@ -4,6 +4,7 @@
 that SYMCL_TEST_CACHE names, so a second run is quicker than the first.
 """
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -30,6 +31,16 @@ def _has_pocl():
     return any(info.is_pocl for info in driver.list_devices())
 
 
+def _has_modules(*names):
+    return all(map(importlib.util.find_spec, names))
+
+
+def _has_torchvision_and_gpu():
+    from symcl.linker import driver
+
+    return _has_modules("torchvision") and any(info.kind == "gpu" for info in driver.list_devices())
+
+
 def _can_mount():
     command = ["unshare", "--map-root-user", "--mount", "mount", "-t", "tmpfs", "none", str(ROOT / "tests")]
     return bool(shutil.which("unshare")) and subprocess.run(command, capture_output=True).returncode == 0
@@ -45,6 +56,7 @@ def _has_large_memory():
 def pytest_collection_modifyitems(config, items):
     conditions = {"full": lambda: config.getoption("--full"), "pocl": _has_pocl, "mounts": _can_mount}
     conditions |= {"large_memory": _has_large_memory, "oclgrind": lambda: shutil.which("oclgrind")}
+    conditions |= {"torchvision": _has_torchvision_and_gpu, "pretrained": lambda: _has_modules("transformers")}
     for marker, is_met in conditions.items():
         marked = [item for item in items if item.get_closest_marker(marker)]
         if marked and not is_met():

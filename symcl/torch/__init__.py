@@ -1,0 +1,15 @@
+"""PyTorch on OpenCL. Importing this module adds the device `ocl` and the module `torch.ocl`."""
+
+try:
+    import torch  # noqa: F401
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise ModuleNotFoundError('symcl.torch needs PyTorch. Run: pip install "symcl[torch]"', name="torch") from None
+
+from symcl.torch import _kernels
+from symcl.torch._missing import host_fallback
+
+__all__ = ["host_fallback"]
+
+_kernels.register()

@@ -1,0 +1,72 @@
+"""The `torch.compile` back end. Each ATen graph becomes one step on the `ocl` device's tape."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from symcl.torch import _memory, _private
+from symcl.torch._layouts import Layout
+from symcl.torch._queues import Queue, lock, queue_for
+from symcl.torch._recorders import TraceRecorder
+from symcl.torch._tape import Buffer
+
+aten = torch.ops.aten
+# The graph was captured with another device's strides, under which a view may be possible that is not here.
+_REPLACEMENTS = {aten.view.default: aten.reshape.default, aten._unsafe_view.default: aten.reshape.default}
+
+
+def _moved(queue: Queue, x: Any) -> Any:
+    return _memory.upload(queue, x) if isinstance(x, torch.Tensor) and x.device != queue.place else x
+
+
+class _OnDevice(torch.fx.Interpreter):
+    """Runs a graph with all its tensors on one `ocl` device."""
+
+    def __init__(self, module: torch.fx.GraphModule, queue: Queue) -> None:
+        super().__init__(module)
+        self.extra_traceback, self._queue = False, queue
+
+    def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
+        return _moved(self._queue, super().get_attr(target, args, kwargs))
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if kwargs.get("device") is not None:
+            kwargs = {**kwargs, "device": self._queue.place}
+        return _REPLACEMENTS.get(target, target)(*args, **kwargs)
+
+
+class _CompiledGraph:
+    """Results return to the devices where PyTorch expects them. Those saved for the backward pass stay on ours."""
+
+    def __init__(self, module: torch.fx.GraphModule, visible: int | None) -> None:
+        results: Any = module.graph.output_node().args[0]
+        examples = [getattr(node, "meta", {}).get("val") for node in results[:visible]]
+        self._places = [x.device if isinstance(x, torch.Tensor) else None for x in examples]
+        self._recorder = TraceRecorder("a compiled graph", self._run, writes=False, fresh=False)
+        self._module = module
+
+    def _run(self, *inputs: Any, device: torch.device) -> Any:
+        return _OnDevice(self._module, queue_for(device.index)).run(*inputs)
+
+    def __call__(self, inputs: list[Any]) -> list[Any]:
+        with lock:
+            ours = (x.device.index for x in inputs if isinstance(x, torch.Tensor) and _memory.is_ours(x))
+            queue = queue_for(next(ours, None))
+            results = list(self._recorder([_moved(queue, x) for x in inputs], {"device": queue.place}))
+            inputs.clear()
+            copies: dict[Buffer, torch.Tensor] = {}  # so that results which share memory still do
+            for position, (x, place) in enumerate(zip(list(results), self._places)):
+                if place is not None and place != x.device:
+                    buffer = _memory.buffer_of(x)
+                    if buffer not in copies:
+                        copies[buffer] = _memory.download_whole(buffer)
+                    results[position] = _memory.showing(copies[buffer], Layout.of(x)).to(place)
+            return results
+
+
+def backend(graph: torch.fx.GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Any:
+    """What `torch.compile(model, backend="symcl")` calls."""
+    if given := {name: value for name, value in settings.items() if value}:
+        raise ValueError(f"The symcl back end takes no mode or options, but got {given}. Use symcl's flags.")
+    return _private.through_autograd(_CompiledGraph, graph, example_inputs)

@@ -1,0 +1,234 @@
+"""Registers the `ocl` device, and a kernel for each operator that it has."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from symcl.torch import _layers, _memory, _module, _private  # noqa: F401 (_layers adds composites)
+from symcl.torch._composites import COMPOSITES
+from symcl.torch._layouts import Layout
+from symcl.torch._missing import run_missing
+from symcl.torch._private import Operator
+from symcl.torch._queues import NAME, Queue, lock, queue_for
+from symcl.torch._recorders import ForeachRecorder, RuleRecorder, TraceRecorder
+from symcl.torch._recording import flattened
+from symcl.torch._table import RULES
+from symcl.torch._table.rules import overloads
+
+aten = torch.ops.aten
+Handler = Callable[[Sequence[Any], dict[str, Any]], Any]
+
+_BATCH_ENTRIES = 64  # without gradients, an upload after this many steps is taken to begin the next batch
+_VIEWS = aten.as_strided.default, aten.view.default, aten._reshape_alias.default, aten.unfold.default
+_INDEXING = aten.index.Tensor, aten.index_put.default, aten.index_put_.default
+# The list operators that optimisers use most, with the overloads for an item and for lists. PyTorch loops for the rest.
+_FOREACH = {
+    **dict.fromkeys(("add", "sub", "mul", "div"), ("Tensor", "List Scalar ScalarList")),
+    **dict.fromkeys(("addcmul", "addcdiv"), ("default", "Scalar ScalarList")),
+    "lerp": ("Scalar", "Scalar"),
+    "sqrt": ("default", "default"),
+}
+_handlers: dict[Operator, Handler] = {}
+# Operators for which PyTorch's C++ composite is used. That may end in the in-place or `out=` form, which needs these.
+_reserves: dict[Operator, Handler] = {}
+_libraries: list[torch.library.Library] = []  # a library's kernels last as long as it does
+_decomposing: list[tuple[Operator, Any]] = []
+
+
+def _empty(size: Sequence[int], stride: Sequence[int] | None = None, **options: Any) -> torch.Tensor:
+    queue = queue_for(options["device"].index)
+    options |= {"device": "meta", "pin_memory": None}
+    model = torch.empty(size, **options) if stride is None else torch.empty_strided(size, stride, **options)
+    return _memory.allocate(queue, Layout.of(model))
+
+
+def _before_upload(queue: Queue, source: torch.Tensor) -> None:
+    is_long = len(queue.tape.entries) >= _BATCH_ENTRIES and not queue.is_tracing
+    if is_long and source.numel() > 1 and not torch.is_grad_enabled() and not _private.in_backward():
+        queue.flush()
+
+
+def _copy(on_device: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor:
+    target, source = args[:2]
+    if not _memory.is_ours(target):
+        return target.copy_(_memory.download(source))
+    if source.device != target.device:
+        buffer, layout = _memory.buffer_of(target), Layout.of(target)
+        source = (_memory.download(source) if _memory.is_ours(source) else source).to("cpu", target.dtype)
+        _before_upload(buffer.queue, source)
+        if layout == buffer.layout:
+            _memory.store(buffer, source.expand(layout.shape))
+            return target
+        source = _memory.upload(buffer.queue, source)
+    return on_device((target, source), {})
+
+
+def _index_with_positions(handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Replace masks by the positions that they select, which waits for the device."""
+    x, indices, *rest = args
+    masks = [i is not None and i.dtype in (torch.bool, torch.uint8) for i in indices]
+    if not any(masks):
+        return handler(args, kwargs)
+    positions: list[Any] = []
+    for index, is_mask in zip(indices, masks):
+        if is_mask and index.shape != x.shape[len(positions) : len(positions) + index.ndim]:
+            raise IndexError(f"A mask of shape {list(index.shape)} does not fit a tensor of shape {list(x.shape)}.")
+        if is_mask and len(indices) == 1 and len(rest) == 1 and not rest[0].ndim and handler.writes:  # type: ignore
+            mask = index.to(x.device).bool().reshape(index.shape + (1,) * (x.ndim - index.ndim))
+            return x.copy_(torch.where(mask, rest[0].to(x.device), x))  # x[mask] = number needs no wait
+        positions += index.nonzero().unbind(1) if is_mask else [index]
+    return handler((x, positions, *rest), kwargs)
+
+
+def _decomposed(operator: Operator, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Some of PyTorch's definitions lead back to the operator itself, and some decline a case."""
+    call = operator, [(x.shape, x.dtype) for x in flattened(args) if isinstance(x, torch.Tensor)]
+    if call in _decomposing:
+        return run_missing(operator, args, kwargs)
+    _decomposing.append(call)
+    try:
+        results = function(*args, **kwargs)
+    finally:
+        _decomposing.pop()
+    return run_missing(operator, args, kwargs) if results is NotImplemented else results
+
+
+def _signature(operator: Operator) -> list[tuple[str, str]]:
+    return [(x.name, str(x.type)) for x in _private.schema(operator).arguments if not x.is_out]
+
+
+def _sibling(operator: Operator, name: str) -> Operator | None:
+    """The overload of another name that has the same arguments, and no `out`."""
+    packet, wanted = getattr(aten, name, None), [kind for _, kind in _signature(operator)]
+    for other in [getattr(packet, overload) for overload in packet.overloads()] if packet is not None else ():
+        has_out = any(x.is_out for x in _private.schema(other).arguments)
+        if not has_out and [kind for _, kind in _signature(other)] == wanted:
+            return other
+    return None
+
+
+def _in_place(operator: Operator) -> Operator | None:
+    return _sibling(operator, _private.schema(operator).name.removeprefix("aten::") + "_")
+
+
+@cache
+def _functional(operator: Operator) -> Operator | None:
+    """The pure form of an in-place or `out=` operator."""
+    schema = _private.schema(operator)
+    if operator.namespace != "aten" or not schema.is_mutable:
+        return None
+    name = schema.name.removeprefix("aten::")
+    return _sibling(operator, name if any(x.is_out for x in schema.arguments) else name.removesuffix("_"))
+
+
+def _other(operator: Operator, *args: Any, **kwargs: Any) -> Any:
+    """Any operator with no kernel of its own."""
+    functional = _functional(operator)
+    handler = _handlers.get(functional) or _reserves.get(functional)
+    if handler is None:
+        return run_missing(operator, args, kwargs)
+    outs = [kwargs.pop(x.name) for x in _private.schema(operator).arguments if x.is_out]
+    targets = flattened(outs) or [args[0]]
+    for target, result in zip(targets, flattened(handler(args, kwargs)), strict=True):
+        if not torch.can_cast(result.dtype, target.dtype) or target.device != result.device:
+            raise RuntimeError(
+                f"{operator} cannot write a {result.dtype} result on {result.device} to a {target.dtype} tensor on "
+                f"{target.device}."
+            )
+        (_memory.resize(target, result.shape) if outs else target).copy_(result)
+    if not _private.schema(operator).returns:
+        return None
+    return targets[0] if len(targets) == 1 else tuple(targets)
+
+
+def _arange_out(start: Any, end: Any, step: Any = 1, *, out: torch.Tensor) -> torch.Tensor:
+    values = aten.arange.start_step(start, end, step, dtype=out.dtype, device=out.device)
+    return _memory.resize(out, values.shape).copy_(values)
+
+
+def _linspace_out(start: Any, end: Any, steps: int, *, out: torch.Tensor) -> torch.Tensor:
+    values = _reserves[aten.linspace.default]((start, end, steps), {"dtype": out.dtype, "device": out.device})
+    return _memory.resize(out, values.shape).copy_(values)
+
+
+def _set_tensor(x: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    return _memory.set_storage(x, source.untyped_storage(), int(source.storage_offset()), source.shape, source.stride())
+
+
+_DIRECT: dict[Operator, Callable[..., Any]] = {
+    aten.empty.memory_format: _empty,
+    aten.empty_strided.default: _empty,
+    aten.resize_.default: _memory.resize,
+    aten.set_.default: lambda x: _set_tensor(x, x.new_empty(0)),
+    aten.set_.source_Tensor: _set_tensor,
+    aten.set_.source_Storage: _memory.set_storage,
+    aten.set_.source_Storage_storage_offset: _memory.set_storage,
+    aten.is_set_to.default: _private.cpu_kernel(aten.is_set_to.default),
+    aten.record_stream.default: lambda x, stream: None,
+    aten._local_scalar_dense.default: lambda x: _memory.download(x).item(),
+    aten.arange.start_out: _arange_out,
+    aten.linspace.out: _linspace_out,
+}
+
+
+def _calling(function: Callable[..., Any]) -> Handler:
+    return lambda args, kwargs: function(*args, **kwargs)
+
+
+def _collect_handlers() -> None:
+    for operator, function in _private.decompositions():
+        name, schema = operator.name(), _private.schema(operator)
+        is_pure = not schema.is_mutable and all(result.alias_info is None for result in schema.returns)
+        if is_pure and not _private.is_composite(name, "Implicit"):
+            table = _reserves if _private.is_composite(name, "Explicit") else _handlers
+            table[operator] = TraceRecorder(str(operator), partial(_decomposed, operator, function), False, True)
+    for operator, function in COMPOSITES.items():
+        if _private.schema(operator).is_mutable and operator is not aten._native_batch_norm_legit.default:
+            _handlers[operator] = _calling(function)
+        else:
+            writes = "batch_norm" in operator.name()  # to its statistics, whatever its schema says
+            _handlers[operator] = TraceRecorder(str(operator), partial(_decomposed, operator, function), writes, True)
+    for operator, rule in RULES.items():
+        _handlers[operator] = RuleRecorder(operator, rule)
+        if (in_place := _in_place(operator)) is not None and not _private.is_composite(in_place.name(), "Implicit"):
+            _handlers[in_place] = RuleRecorder(in_place, rule)
+    for name, (single, kinds) in _FOREACH.items():
+        for suffix, kind in itertools.product(("", "_"), kinds.split()):
+            operator, element = overloads(f"_foreach_{name}{suffix}.{kind} {name}{suffix}.{single}")
+            _handlers[operator] = ForeachRecorder(operator, _handlers[element])  # type: ignore[arg-type]
+    _handlers[aten.copy_.default] = partial(_copy, _handlers[aten.copy_.default])
+    for operator in _INDEXING:
+        _handlers[operator] = partial(_index_with_positions, _handlers[operator])
+    _handlers.update({operator: _calling(function) for operator, function in _DIRECT.items()})
+
+
+def _kernel(handler: Handler) -> Callable[..., Any]:
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        with lock:
+            return handler(args, kwargs)
+
+    return _private.hidden_from_dynamo(kernel)
+
+
+def register() -> None:
+    """Add the device to PyTorch."""
+    _private.add_device(NAME, _module)
+    _collect_handlers()
+    library, everything = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
+    _libraries.extend([library, everything])
+    for operator, handler in _handlers.items():
+        library.impl(operator, _kernel(handler), "PrivateUse1")
+    for operator in _VIEWS:
+        library.impl(operator, _private.hidden_from_dynamo(_private.cpu_kernel(operator)), "PrivateUse1")
+    everything.fallback(_kernel(_calling(_other)), "PrivateUse1")
+    # With this, `module.to` moves each parameter in place, so tied weights stay tied and optimisers keep theirs.
+    for key in ("PrivateUse1", "AutogradPrivateUse1"):
+        library.impl("_has_compatible_shallow_copy_type", _kernel(_are_plain), key)
+    torch.serialization.register_package(19, lambda storage: None, _memory.restore_storage)
+
+
+def _are_plain(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    return all(x.layout == torch.strided and x.device.type in ("cpu", "cuda", NAME) for x in args)

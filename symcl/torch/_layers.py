@@ -1,0 +1,187 @@
+"""PyTorch's fused recurrent and attention operators, written in terms of others."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from symcl.torch._composites import composite
+
+aten = torch.ops.aten
+
+# The fused recurrent cells that PyTorch uses on every device but the CPU. The workspace is ours to define.
+
+
+def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
+    return x if bias is None else x + bias
+
+
+@composite("_thnn_fused_lstm_cell")
+def _lstm_cell(inputs: Tensor, hidden: Tensor, cell: Tensor, input_bias: Any = None, hidden_bias: Any = None) -> Any:
+    gates = _biased(inputs, input_bias) + _biased(hidden, hidden_bias)
+    admit, forget, candidate, emit = gates.chunk(4, 1)
+    cell = forget.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * cell.tanh(), cell, gates
+
+
+@composite("_thnn_fused_lstm_cell_backward_impl")
+def _lstm_cell_backward(for_hidden: Any, for_cell: Any, old: Tensor, new: Tensor, gates: Tensor, biased: bool) -> Any:
+    for_hidden, for_cell = (torch.zeros_like(new) if x is None else x for x in (for_hidden, for_cell))
+    admit, forget, candidate, emit = (x.tanh() if n == 2 else x.sigmoid() for n, x in enumerate(gates.chunk(4, 1)))
+    for_cell = for_cell + aten.tanh_backward(for_hidden * emit, new.tanh())
+    parts = [
+        aten.sigmoid_backward(for_cell * candidate, admit),
+        aten.sigmoid_backward(for_cell * old, forget),
+        aten.tanh_backward(for_cell * admit, candidate),
+        aten.sigmoid_backward(for_hidden * new.tanh(), emit),
+    ]
+    for_gates = torch.cat(parts, 1)
+    return for_gates, for_cell * forget, for_gates.sum(0) if biased else None
+
+
+def _lstm_steps(x: Tensor, weights: Any, hidden: Tensor, cell: Tensor, reverse: bool, biased: bool) -> list[Any]:
+    """For each step in the order taken: the two states before it, the two after it, and its gates."""
+    rows = functional.linear(x, weights[0], weights[2] + weights[3] if biased else None).unbind()
+    hidden, cell, steps = hidden.reshape(x.shape[1], -1), cell.reshape(x.shape[1], -1), []
+    for row in reversed(rows) if reverse else rows:
+        steps.append((hidden, cell, *_lstm_cell(row, hidden @ weights[1].T, cell)))
+        hidden, cell = steps[-1][2:4]
+    return steps
+
+
+@composite("mkldnn_rnn_layer")
+def _lstm_layer(x: Tensor, *rest: Any) -> Any:
+    """The CPU's LSTM, which compiled CPU models contain."""
+    weights, (hidden, cell, reverse), biased = rest[:4], rest[4:7], rest[11]
+    steps = _lstm_steps(x, weights, hidden, cell, reverse, biased)
+    output = torch.stack([step[2] for step in steps[:: -1 if reverse else 1]])
+    return (
+        output,
+        steps[-1][2].reshape(hidden.shape),
+        steps[-1][3].reshape(cell.shape),
+        x.new_empty(0, dtype=torch.uint8),
+    )
+
+
+@composite("mkldnn_rnn_layer_backward")
+def _lstm_layer_backward(x: Tensor, *rest: Any) -> Any:
+    weights, (hidden, cell), (for_output, *for_last), reverse, biased = (
+        rest[:4],
+        rest[4:6],
+        rest[9:12],
+        rest[12],
+        rest[16],
+    )
+    steps, found = _lstm_steps(x, weights, hidden, cell, reverse, biased), []
+    for_hidden, for_cell = (torch.zeros_like(steps[0][0]) if g is None else g.reshape(x.shape[1], -1) for g in for_last)
+    for number, (_, old, _, new, gates) in reversed(list(enumerate(steps))):
+        for_hidden = for_hidden if for_output is None else for_hidden + for_output[~number if reverse else number]
+        for_gates, for_cell, _ = _lstm_cell_backward(for_hidden, for_cell, old, new, gates, False)
+        for_hidden = for_gates @ weights[1]
+        found.append(for_gates)
+    for_gates = torch.cat(found if reverse else found[::-1])
+    states = torch.cat([step[0] for step in steps[:: -1 if reverse else 1]])
+    for_biases = [for_gates.sum(0) if biased else torch.zeros_like(bias) for bias in weights[2:]]
+    for_weights = for_gates.T @ x.flatten(0, 1), for_gates.T @ states, *for_biases
+    for_x = (for_gates @ weights[0]).reshape(x.shape)
+    return for_x, *for_weights, for_hidden.reshape(hidden.shape), for_cell.reshape(cell.shape)
+
+
+@composite("_thnn_fused_gru_cell")
+def _gru_cell(inputs: Tensor, hidden: Tensor, state: Tensor, input_bias: Any = None, hidden_bias: Any = None) -> Any:
+    given, kept = _biased(inputs, input_bias).chunk(3, 1), _biased(hidden, hidden_bias).chunk(3, 1)
+    reset, update = (given[0] + kept[0]).sigmoid(), (given[1] + kept[1]).sigmoid()
+    candidate = (given[2] + reset * kept[2]).tanh()
+    return candidate + update * (state - candidate), torch.cat([reset, update, candidate, state, kept[2]], 1)
+
+
+@composite("_thnn_fused_gru_cell_backward")
+def _gru_cell_backward(gradient: Tensor, workspace: Tensor, biased: bool) -> Any:
+    reset, update, candidate, state, kept = workspace.chunk(5, 1)
+    for_candidate = aten.tanh_backward(gradient * (1 - update), candidate)
+    shared = [
+        aten.sigmoid_backward(for_candidate * kept, reset),
+        aten.sigmoid_backward(gradient * (state - candidate), update),
+    ]
+    inputs, hidden = torch.cat([*shared, for_candidate], 1), torch.cat([*shared, for_candidate * reset], 1)
+    return inputs, hidden, gradient * update, *((inputs.sum(0), hidden.sum(0)) if biased else (None, None))
+
+
+# Attention: the CPU's fused kernel, which compiled CPU models contain, and the inference paths of torch.nn.
+
+
+def _scores(query: Tensor, key: Tensor, causal: bool, mask: Tensor | None, scale: float | None) -> tuple[Tensor, float]:
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    scores = _biased(query @ _for_each_head(key, query).mT * scale, mask)
+    if causal:
+        scores = scores.masked_fill(scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(1), -math.inf)
+    return scores, scale
+
+
+def _for_each_head(x: Tensor, query: Tensor) -> Tensor:
+    return x if x.shape[1] == query.shape[1] else x.repeat_interleave(query.shape[1] // x.shape[1], 1)
+
+
+@composite("_scaled_dot_product_flash_attention_for_cpu")
+def _attention(query: Tensor, key: Tensor, value: Tensor, dropout: float = 0, causal: bool = False, **rest: Any) -> Any:
+    scores, _ = _scores(query, key, causal, rest.get("attn_mask"), rest.get("scale"))
+    return aten._safe_softmax(scores, -1) @ _for_each_head(value, query), scores.logsumexp(-1)
+
+
+@composite("_scaled_dot_product_flash_attention_for_cpu_backward")
+def _attention_backward(gradient: Tensor, query: Tensor, key: Tensor, value: Tensor, *saved: Any, **rest: Any) -> Any:
+    output, _, _, causal = saved
+    scores, scale = _scores(query, key, causal, rest.get("attn_mask"), rest.get("scale"))
+    weights = aten._safe_softmax(scores, -1)
+    for_weights = gradient @ _for_each_head(value, query).mT
+    for_scores = weights * (for_weights - (gradient * output).sum(-1, keepdim=True)) * scale
+    shared = (x.unflatten(1, (key.shape[1], -1)).sum(2) for x in (for_scores.mT @ query, weights.mT @ gradient))
+    return for_scores @ _for_each_head(key, query), *shared
+
+
+@composite("_native_multi_head_attention")
+def _multi_head_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    width: int,
+    heads: int,
+    weight: Tensor,
+    bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    mask: Tensor | None = None,
+    need_weights: bool = True,
+    average: bool = True,
+    mask_type: int | None = None,
+) -> Any:
+    projected = map(functional.linear, (query, key, value), weight.chunk(3), bias.chunk(3))
+    query, key, value = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in projected)
+    scores, _ = _scores(query, key, False, None, None)
+    if mask is not None:  # type 1 marks each sample's padding
+        scores = scores.masked_fill((mask[:, None, None] if mask_type == 1 else mask).bool(), -math.inf)
+    weights = scores.softmax(-1)
+    output = functional.linear((weights @ value).transpose(1, 2).flatten(2), out_weight, out_bias)
+    return output, (weights.mean(1) if average else weights) if need_weights else None
+
+
+@composite("_transformer_encoder_layer_fwd")
+def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    projections, (gelu, norm_first, epsilon), norms, dense = rest[:4], rest[4:7], rest[7:11], rest[11:15]
+    mask, mask_type = (*rest[15:], None, None)[:2]
+
+    def attend(y: Tensor) -> Tensor:
+        return aten._native_multi_head_attention(y, y, y, width, heads, *projections, mask, False, True, mask_type)[0]
+
+    def feed(y: Tensor) -> Tensor:
+        y = functional.linear(y, *dense[:2])
+        return functional.linear(functional.gelu(y) if gelu else y.relu(), *dense[2:])
+
+    for block, (weight, bias) in ((attend, norms[:2]), (feed, norms[2:])):
+        if norm_first:
+            x = x + block(functional.layer_norm(x, [width], weight, bias, epsilon))
+        else:
+            x = functional.layer_norm(x + block(x), [width], weight, bias, epsilon)
+    return x

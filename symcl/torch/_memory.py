@@ -1,0 +1,172 @@
+"""Tensors on `ocl`: making them, and moving their contents to and from the host.
+
+An `ocl` tensor is a plain tensor whose storage has no memory. PyTorch keeps its sizes, strides and aliases, and the
+storage carries a `Buffer` with its contents.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+import symcl
+from symcl.torch import _private
+from symcl.torch._layouts import Layout, dtype_name
+from symcl.torch._queues import NAME, NeedsValues, Queue, queue_for
+from symcl.torch._tape import Buffer
+
+aten = torch.ops.aten
+_set_storage = _private.cpu_kernel(aten.set_.source_Storage_storage_offset)
+
+
+class _StorageMethods:
+    """Stand in for the methods of a storage that saving and copying call, which would need real memory.
+
+    They are set on each storage, because PyTorch refuses a subclass.
+    """
+
+    __slots__ = ("_buffer",)
+
+    def __init__(self, buffer: Buffer, storage: Any) -> None:
+        self._buffer = storage.symcl_buffer = buffer
+        storage.data_ptr = buffer.__hash__  # it only tells storages apart
+        storage.cpu, storage.clone = self._cpu, self._clone
+        storage._write_file, storage._set_from_file = self._write, self._read
+
+    def _cpu(self) -> Any:
+        return download_whole(self._buffer).untyped_storage()
+
+    def _clone(self) -> torch.UntypedStorage:
+        return tensor_for(self._buffer).clone().untyped_storage()
+
+    def _write(self, *args: Any) -> None:
+        self._cpu()._write_file(*args)
+
+    def _read(self, *args: Any) -> None:
+        whole = download_whole(self._buffer)
+        whole.untyped_storage()._set_from_file(*args)
+        store(self._buffer, whole)
+
+
+def is_ours(tensor: torch.Tensor) -> bool:
+    """Whether a tensor is on an `ocl` device."""
+    return tensor.device.type == NAME
+
+
+def buffer_of(tensor: torch.Tensor) -> Buffer:
+    """The contents of an `ocl` tensor's storage."""
+    return tensor.untyped_storage().symcl_buffer  # type: ignore[attr-defined]
+
+
+def tensor_for(buffer: Buffer) -> torch.Tensor:
+    """A tensor that shows a whole buffer, on a new storage."""
+    shape, strides, _, dtype = buffer.layout
+    place = buffer.queue.place
+    if place.index:  # autograd has a thread only for device 0 of a type that is added from Python
+        torch.autograd.set_multithreading_enabled(False)
+    tensor = _private.hollow_tensor(shape, strides, dtype, place)
+    _StorageMethods(buffer, tensor.untyped_storage())
+    return tensor
+
+
+def viewed(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
+    """Another layout of a tensor's storage."""
+    return _private.strided_alias(tensor, layout.shape, layout.strides, layout.offset)
+
+
+def allocate(queue: Queue, layout: Layout) -> torch.Tensor:
+    """A tensor with nothing written to it."""
+    dtype_name(layout.dtype)
+    if layout.is_dense:
+        return tensor_for(Buffer(queue, layout))
+    return viewed(tensor_for(Buffer(queue, Layout.contiguous([layout.span], layout.dtype))), layout)
+
+
+def store(buffer: Buffer, values: torch.Tensor) -> None:
+    """Replace a buffer's contents by a CPU tensor of its shape and dtype."""
+    array = values.detach().resolve_neg().numpy()
+    buffer.array = symcl.DeviceArray.from_numpy(array, buffer.queue.device)
+    buffer.token, buffer.lost = None, False
+
+
+def upload(queue: Queue, values: torch.Tensor) -> torch.Tensor:
+    """A copy of a tensor from elsewhere, with its strides if it is dense."""
+    values = values.detach().cpu()
+    layout = Layout.of(values)._replace(offset=0)
+    tensor = allocate(queue, layout if layout.is_dense else Layout.contiguous(layout.shape, layout.dtype))
+    store(buffer_of(tensor), values)
+    return tensor
+
+
+def download_whole(buffer: Buffer) -> torch.Tensor:
+    """A CPU tensor whose storage is a copy of the buffer."""
+    shape, strides, _, dtype = buffer.layout
+    array = buffer.queue.fetch(buffer)
+    whole = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    return whole.zero_() if array is None else whole.copy_(torch.from_numpy(np.asarray(array)))
+
+
+def showing(whole: torch.Tensor, layout: Layout) -> torch.Tensor:
+    """A layout, of any dtype, on a CPU tensor's storage."""
+    empty = torch.empty(0, dtype=layout.dtype, device="cpu")
+    return empty.set_(whole.untyped_storage(), layout.offset, layout.shape, layout.strides)
+
+
+def download(tensor: torch.Tensor) -> torch.Tensor:
+    """A CPU tensor with the same values."""
+    buffer = buffer_of(tensor)
+    if buffer.layout.size > 2**20 + 16 * tensor.numel():  # cut a small part out on the device
+        tensor = tensor.detach().clone()
+        buffer = buffer_of(tensor)
+    return showing(download_whole(buffer), Layout.of(tensor))
+
+
+def reinterpret(buffer: Buffer, dtype: torch.dtype) -> None:
+    """Keep a buffer's bytes as another dtype. symcl has no such operation, so they pass through the host."""
+    dtype_name(dtype)
+    if buffer.queue.is_tracing:
+        raise NeedsValues
+    size, remainder = divmod(buffer.layout.size * buffer.layout.dtype.itemsize, dtype.itemsize)
+    if remainder:
+        raise NotImplementedError(f"An ocl storage can be viewed as {dtype} only if it holds a whole number of them.")
+    layout = Layout.contiguous([size], dtype)
+    store(buffer, showing(download_whole(buffer), layout))
+    buffer.layout = layout
+
+
+def set_storage(
+    tensor: torch.Tensor, storage: Any, offset: int = 0, shape: Sequence[int] | None = None, strides: Sequence[int] = ()
+) -> torch.Tensor:
+    """Point a tensor at a storage."""
+    shape = [storage.nbytes() // tensor.element_size()] if shape is None else shape
+    layout = Layout.contiguous(shape, tensor.dtype)._replace(offset=offset)
+    layout = layout._replace(strides=tuple(strides) or layout.strides)
+    if layout.span * tensor.element_size() > storage.nbytes():
+        raise RuntimeError(f"A storage of {storage.nbytes()} bytes is too small for {layout}. Use resize_.")
+    _set_storage(tensor, storage, offset, layout.shape, layout.strides)
+    return tensor
+
+
+def resize(tensor: torch.Tensor, shape: Sequence[int], memory_format: Any = None) -> torch.Tensor:
+    """Give a tensor another shape. If it outgrows its storage it moves to a new one, and leaves its aliases behind."""
+    if tuple(shape) == tensor.shape and memory_format is None:
+        return tensor
+    model = torch.empty(shape, dtype=tensor.dtype, device="meta", memory_format=memory_format)
+    layout = Layout.of(model)._replace(offset=int(tensor.storage_offset()))
+    storage = tensor.untyped_storage()
+    held = storage.nbytes() // tensor.element_size()
+    if layout.span > held:
+        larger, kept = allocate(buffer_of(tensor).queue, layout), Layout.contiguous([held], tensor.dtype)
+        if held:
+            viewed(larger, kept).copy_(viewed(tensor, kept))
+        storage = larger.untyped_storage()
+    return set_storage(tensor, storage, layout.offset, layout.shape, layout.strides)
+
+
+def restore_storage(storage: Any, location: str) -> torch.UntypedStorage | None:
+    """For `torch.load`: a CPU storage on the `ocl` device that `location` names, if it names one."""
+    if location.partition(":")[0] != NAME:
+        return None
+    raw = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+    return upload(queue_for(torch.device(location).index), raw).untyped_storage()

@@ -1,0 +1,121 @@
+"""Every use of a private PyTorch interface. Importing this module checks that they all exist."""
+
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+
+VERSIONS = "2.11 to 2.13"
+Operator = Any  # one overload, such as torch.ops.aten.add.Tensor
+
+
+def _find(module: str, path: str) -> Any:
+    try:
+        return reduce(getattr, path.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise ImportError(
+            f"symcl.torch needs {module}.{path}, which PyTorch {torch.__version__} lacks. "
+            f"It is written for PyTorch {VERSIONS}; install one of those."
+        ) from error
+
+
+_set_up = _find("torch.utils.backend_registration", "_setup_privateuseone_for_python_backend")
+_backend_name = _find("torch", "_C._get_privateuse1_backend_name")
+_make_wrapper = _find("torch", "Tensor._make_wrapper_subclass")
+_has_kernel = _find("torch", "_C._dispatch_has_kernel_for_dispatch_key")
+_operator_names = _find("torch", "_C._dispatch_get_all_op_names")
+_graph_task = _find("torch", "_C._current_graph_task_id")
+_frames = _find("torch", "_C._dynamo.eval_frame")
+_set_strategy = _find("torch", "_C._dynamo.eval_frame.set_code_exec_strategy")
+_decompositions = _find("torch._decomp", "decomposition_table")
+_CPU = _find("torch", "_C.DispatchKey.CPU")
+_as_strided = _find("torch", "ops.aten.as_strided.default._op_dk")
+Overload = _find("torch._ops", "OpOverload")
+
+
+class _Shell(torch.Tensor):
+    """The one kind of tensor that Python can make on any device with any strides, and with no memory behind it."""
+
+    __torch_function__ = _find("torch", "_C._disabled_torch_function_impl")
+
+    @classmethod
+    def __torch_dispatch__(cls, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        raise AssertionError("A shell only lends its storage to a plain tensor.")
+
+
+def add_device(name: str, module: Any) -> None:
+    """Claim PyTorch's one spare device type."""
+    if (taken := _backend_name()) != "privateuseone":
+        raise ImportError(f"PyTorch has room for one added device type, and {taken!r} has it. Import only one of them.")
+    _set_up(name, module)
+
+
+def hollow_tensor(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device) -> Any:
+    """A plain tensor whose storage has a size but no memory."""
+    return _as_strided(_CPU, _make_wrapper(_Shell, shape, strides, dtype=dtype, device=device), shape, strides, 0)
+
+
+def strided_alias(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
+    """Another tensor on the same storage, unknown to autograd."""
+    return _as_strided(_CPU, tensor, shape, strides, offset)
+
+
+def cpu_kernel(operator: Operator) -> Callable[..., Any]:
+    """The operator's CPU kernel, which suits any device if it only changes sizes and strides."""
+    call = operator._op_dk
+    return lambda *args, **kwargs: call(_CPU, *args, **kwargs)
+
+
+def schema(operator: Operator) -> Any:
+    """The operator's arguments and results."""
+    return operator._schema
+
+
+def is_composite(name: str, kind: str) -> bool:
+    """Whether PyTorch writes the operator in terms of others: "Implicit" above autograd, or "Explicit" below it."""
+    return bool(_has_kernel(name, f"Composite{kind}Autograd"))
+
+
+def decompositions() -> Iterator[tuple[Operator, Callable[..., Any]]]:
+    """PyTorch's Python definitions of the ATen operators that the dispatcher knows."""
+    known = set(_operator_names())
+    for operator, function in _decompositions.items():
+        if isinstance(operator, Overload) and operator.namespace == "aten" and operator.name() in known:
+            yield operator, function
+
+
+def in_backward() -> bool:
+    """Whether autograd is running a backward pass on this thread."""
+    return bool(_graph_task() != -1)
+
+
+def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep torch.compile from tracing a kernel, and all that it calls, when uncompiled code reaches it."""
+    skip = _frames._FrameAction.SKIP
+    _set_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def through_autograd(compiler: Callable[..., Any], graph: Any, inputs: Sequence[Any]) -> Any:
+    """Split a captured graph into ATen graphs, and give each to `compiler(graph, results that are not saved)`."""
+    aot_autograd = _find("torch._dynamo.backends.common", "aot_autograd")
+    context = _find("torch._guards", "TracingContext")
+
+    def boxed(module: Any, visible: int | None) -> Any:
+        run = compiler(module, visible)
+
+        def call(arguments: list[Any]) -> Any:
+            return run(arguments)
+
+        call._boxed_call = True  # type: ignore[attr-defined]
+        return hidden_from_dynamo(call)
+
+    def forward(module: Any, _: Any) -> Any:
+        return boxed(module, context.get().fw_metadata.num_forward)
+
+    def whole(module: Any, _: Any) -> Any:
+        return boxed(module, None)
+
+    return aot_autograd(fw_compiler=forward, bw_compiler=whole, inference_compiler=whole)(graph, inputs)

@@ -1,0 +1,208 @@
+"""The three ways to work out a call's step: from a rule, from a rule for each item of lists, and by tracing."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+import symcl.tensor as T
+from symcl.torch import _layouts, _memory, _private
+from symcl.torch._layouts import DTYPES, Layout, Symbolic, shaped
+from symcl.torch._queues import NeedsValues
+from symcl.torch._recording import (
+    Arguments,
+    Key,
+    Number,
+    Recipe,
+    Recorder,
+    View,
+    flattened,
+    in_schema_order,
+    mapped,
+    tensors_in,
+)
+from symcl.torch._table import Call, Rule
+from symcl.torch._tape import Buffer, Check, Step, replay
+
+
+class RuleRecorder(Recorder):
+    """An operator in the table, or its in-place form. PyTorch's meta kernel checks the call and shapes the results."""
+
+    def __init__(self, operator: _private.Operator, rule: Rule) -> None:
+        super().__init__(str(operator), _private.schema(operator).is_mutable)
+        self.operator, self.rule = operator, rule
+        self.passes_numbers, self.takes_host_indices = rule.passes_numbers, rule.takes_host_indices
+
+    def _meta_results(self, call: Arguments, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        def stand_in(value: Any) -> Any:
+            if isinstance(value, View):
+                return torch.empty_strided(value.shape, value.strides, dtype=value.dtype, device="meta")
+            if isinstance(value, torch.Generator):
+                raise NotImplementedError(f"{self.name} takes no generator on ocl. Use torch.manual_seed.")
+            if isinstance(value, torch.device):
+                return torch.device("meta")
+            return call.numbers[value.position] if isinstance(value, Number) else value
+
+        args, kwargs = mapped(stand_in, args), {name: mapped(stand_in, value) for name, value in kwargs.items()}
+        if self.rule.check:
+            self.rule.check(*in_schema_order(self.operator, args, kwargs))
+        if self.rule.operator is self.operator:
+            return self.operator(*args, **kwargs)
+        result, target = self.rule.operator(*args, **kwargs), args[0]
+        if result.shape != target.shape or not torch.can_cast(result.dtype, target.dtype):
+            raise RuntimeError(
+                f"{self.name} cannot write a {result.dtype} result of shape {list(result.shape)} to a {target.dtype} "
+                f"tensor of shape {list(target.shape)}. Use the form that is not in place."
+            )
+        return result
+
+    def _plan(self, call: Arguments, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe:
+        meta, rule = self._meta_results(call, args, kwargs), self.rule
+        layouts = [None if x is None else _dense(Layout.of(x)) for x in flattened(meta)]
+        created = [layout for layout in layouts if layout is not None]
+        wholes, arguments = [buffer.layout for buffer in call.buffers], in_schema_order(self.operator, args, kwargs)
+        target = args[0] if self.writes else None
+        if target and not rule.fills and any(n > 1 and not s for n, s in zip(target.shape, target.strides)):
+            raise RuntimeError(f"{self.name} cannot write to an expanded tensor, whose elements repeat. Clone it.")
+
+        def lower(inputs: list[Symbolic], checks: list[Check]) -> list[Symbolic]:
+            def symbolic(value: Any) -> Any:
+                if isinstance(value, View):
+                    return _layouts.read(inputs[value.buffer], wholes[value.buffer], value.layout)
+                return inputs[len(wholes) + value.position] if isinstance(value, Number) else value
+
+            if any(layout.size for layout in created):
+                context = Call(layouts, inputs[-1] if rule.draws else None, checks)
+                values = flattened(rule.lower(context, *mapped(symbolic, arguments)))
+            else:
+                values = [None] * len(layouts)
+            results = [_conformed(x, layout) for x, layout in zip(values, layouts, strict=True) if layout is not None]
+            if target is None:
+                return results
+            value = _conformed(results[0], target.layout)
+            return [_layouts.write(inputs[target.buffer], wholes[target.buffer], target.layout, value)]
+
+        number_dtype = {"float16": "float32"}.get(name := DTYPES[created[0].dtype], name) if created else ""
+        if target:
+            return Recipe(Step(lower, 1), [target.buffer], [], None, rule.draws, number_dtype)
+        views = iter(View(number, *layout) for number, layout in enumerate(created, len(wholes)))
+        results = mapped(lambda x: None if x is None else next(views), meta)
+        return Recipe(Step(lower, len(created)), [], created, results, rule.draws, number_dtype)
+
+
+def _dense(layout: Layout) -> Layout:
+    _layouts.dtype_name(layout.dtype)
+    return layout if layout.is_dense else Layout.contiguous(layout.shape, layout.dtype)
+
+
+def _conformed(x: Symbolic | None, layout: Layout) -> Symbolic:
+    if x is None or not layout.size:
+        return _layouts.zeros(layout)
+    return _layouts.expanded(T.cast(x, DTYPES[layout.dtype]), layout.shape)
+
+
+class ForeachRecorder(Recorder):
+    """An operator over lists, such as optimisers use, as one step. `element` records it for one item of each."""
+
+    def __init__(self, operator: _private.Operator, element: RuleRecorder) -> None:
+        super().__init__(str(operator), element.writes)
+        self._operator, self._element, self.passes_numbers = operator, element, element.passes_numbers
+
+    def _calls(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[tuple[list[Any], dict[str, Any]]]:
+        values, wanted = (
+            in_schema_order(self._operator, args, kwargs),
+            _private.schema(self._element.operator).arguments,
+        )
+        lengths = {len(value) for value in values if type(value) in (list, tuple)}
+        if len(lengths) > 1:
+            raise RuntimeError(f"{self.name} needs lists of one length, but got {sorted(lengths)}.")
+        for n in range(lengths.pop()):
+            items = list(zip(wanted, [value[n] if type(value) in (list, tuple) else value for value in values]))
+            yield (
+                [x for name, x in items if not name.kwarg_only],
+                {name.name: x for name, x in items if name.kwarg_only},
+            )
+
+    def _run_directly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        results = [self._element(*call) for call in self._calls(args, kwargs)]
+        return None if self.writes else results
+
+    def _plan(self, call: Arguments, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe | None:
+        parts = [self._element._plan(call, *each) for each in self._calls(args, kwargs)]
+        if len({part.number_dtype for part in parts}) != 1:
+            return None
+        written = list(dict.fromkeys(n for part in parts for n in part.written))
+        created = [layout for part in parts for layout in part.created]
+
+        def lower(inputs: list[Symbolic], checks: list[Check]) -> list[Symbolic]:
+            inputs, results = list(inputs), []
+            for part in parts:
+                (value,) = part.step.lower(inputs, checks)
+                if part.written:
+                    inputs[part.written[0]] = value
+                results.append(value)
+            return [inputs[n] for n in written] or results
+
+        views = [View(number, *layout) for number, layout in enumerate(created, len(call.buffers))]
+        step = Step(lower, len(written) + len(created))
+        return Recipe(step, written, created, views or None, 0, parts[0].number_dtype)
+
+
+class TraceRecorder(Recorder):
+    """A function of other operators. With `fresh`, its results share no memory with each other or its arguments."""
+
+    def __init__(self, name: str, function: Callable[..., Any], writes: bool, fresh: bool) -> None:
+        super().__init__(name, writes)
+        self._function, self._fresh = function, fresh
+
+    def _run_directly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        seen = {_memory.buffer_of(x) for x in tensors_in((*args, *kwargs.values())) if _memory.is_ours(x)}
+
+        def separate(x: Any) -> Any:
+            if isinstance(x, torch.Tensor) and _memory.is_ours(x):
+                buffer = _memory.buffer_of(x)
+                x = x.clone() if buffer in seen or not Layout.of(x).covers(buffer.layout) else x
+                seen.add(_memory.buffer_of(x))
+            return x
+
+        results = self._function(*args, **kwargs)
+        return mapped(separate, results) if self._fresh else results
+
+    def _plan(self, call: Arguments, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe | None:
+        queue, given = call.queue, len(call.buffers)
+        with queue.tracing() as tape, torch.no_grad():
+            buffers = [Buffer(queue, buffer.layout) for buffer in call.buffers]
+            for buffer in buffers:
+                buffer.token, buffer.slot = tape.token, tape.leaf(None)
+            wholes = [_memory.tensor_for(buffer) for buffer in buffers]
+
+            def stand_in(value: Any) -> Any:
+                if isinstance(value, View):
+                    return _memory.viewed(wholes[value.buffer], value.layout)
+                return list(map(stand_in, value)) if type(value) is tuple else value
+
+            def view(x: Any) -> Any:
+                if not isinstance(x, torch.Tensor):
+                    return x
+                if not _memory.is_ours(x) or x.dtype != _memory.buffer_of(x).layout.dtype:
+                    raise NeedsValues
+                if _memory.buffer_of(x) not in buffers:
+                    buffers.append(_memory.buffer_of(x))
+                return View(buffers.index(_memory.buffer_of(x)), *Layout.of(x))
+
+            try:
+                named = {name: stand_in(value) for name, value in kwargs.items()}
+                results = mapped(view, self._run_directly(list(map(stand_in, args)), named))
+            except NeedsValues:
+                return None
+            written = [n for n in range(given) if tape.slot(buffers[n]) != ~n]
+            wanted = [tape.slot(buffer) for buffer in [buffers[n] for n in written] + buffers[given:]]
+            draws = queue.next_key
+        entries, own = tape.entries, [x if isinstance(x, Key) else np.asarray(x) for x in tape.leaves[given:]]
+
+        def lower(inputs: list[Symbolic], checks: list[Check]) -> list[Symbolic]:
+            rest = [inputs[-1] + int(x) if isinstance(x, Key) else shaped(T.constant(x), x.shape) for x in own]
+            return replay(entries, inputs[:given] + rest, wanted, checks)
+
+        return Recipe(Step(lower, len(wanted)), written, [b.layout for b in buffers[given:]], results, draws)

@@ -1,0 +1,262 @@
+"""The `ocl` device in ordinary PyTorch code."""
+
+import copy
+import io
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import symcl
+import symcl.torch
+from symcl.errors import DeviceError, SymclWarning
+from symcl.torch import _queues
+from symcl.torch._compile import backend
+
+
+@pytest.fixture
+def on_numpy(monkeypatch):
+    """For what does not depend on the kernels, which are slow to compile."""
+    monkeypatch.setattr(_queues, "_open", {})
+    with symcl.change_flags(device="numpy"):
+        yield
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """The programs that have been compiled."""
+    made, make = [], _queues.Program
+    monkeypatch.setattr(_queues, "Program", lambda *args: made.append(make(*args)) or made[-1])
+    return made
+
+
+def fit(device, make_optimizer, after_step=lambda: None):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(5, 6), nn.Tanh(), nn.Linear(6, 3)).to(device)
+    data, labels = torch.randn(32, 5).to(device), torch.randint(3, (32,)).to(device)
+    optimizer = make_optimizer(model.parameters())
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.93)
+    for start in range(0, 32, 4):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(data[start : start + 4]), labels[start : start + 4]).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+        optimizer.step()
+        schedule.step()
+        after_step()
+    return {name: value.cpu() for name, value in model.state_dict().items()}
+
+
+def test_a_loop_compiles_nothing_once_it_has_started(programs):
+    counts = []
+    found = fit("ocl", torch.optim.AdamW, lambda: counts.append(len(programs)))
+    assert_close(found, fit("cpu", torch.optim.AdamW))
+    assert counts[3] == counts[-1] <= 3
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+@pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam"])
+def test_optimizers_match_the_cpu(name, foreach, on_numpy):
+    def make(parameters):
+        options = {"momentum": 0.9, "nesterov": True} if name == "SGD" else {}
+        return getattr(torch.optim, name)(parameters, lr=0.05, weight_decay=0.01, foreach=foreach, **options)
+
+    assert_close(fit("ocl", make), fit("cpu", make), rtol=1e-4, atol=1e-5)
+
+
+VIEWS = [
+    lambda x: x.permute(2, 0, 1),
+    lambda x: x[1:, ::2, 1::3],
+    lambda x: x[2, 1:4].t(),
+    lambda x: x.view(-1)[7:67].view(6, 10)[:, 3],
+    lambda x: x.diagonal(1, 1, 2),
+    lambda x: x.as_strided((3, 2), (4, 6), 5),
+    lambda x: x[1, 2, 3],
+    lambda x: x[:, :0],
+]
+
+
+def through_views(device, views):
+    results = []
+    for view in views:
+        x = torch.arange(105.0).reshape(3, 5, 7).to(device)
+        alias, part = x.view(15, 7), view(x)
+        part.mul_(2).add_(torch.arange(part.numel()).reshape(part.shape).to(device))
+        results += [alias, part + 1, alias.t().unfold(0, 3, 2).clone()]
+    return [x.cpu() for x in results]
+
+
+def test_a_write_through_a_view_is_seen_by_every_alias():
+    assert_close(through_views("ocl", VIEWS), through_views("cpu", VIEWS), check_stride=True)
+
+
+def test_random_chains_of_views(on_numpy):
+    def chain(seed):
+        def view(x):
+            generator = np.random.default_rng(seed)
+            for _ in range(3):
+                x = x.permute(generator.permutation(x.ndim).tolist())
+                x = x[tuple(slice(generator.integers(n // 2 + 1), None, generator.integers(1, 3)) for n in x.shape[:2])]
+            return x
+
+        return view
+
+    views = list(map(chain, range(60)))
+    assert_close(through_views("ocl", views), through_views("cpu", views))
+
+
+def test_promotion_masks_and_out_arguments(on_numpy):
+    def run(device):
+        x, n = torch.linspace(-2, 2, 6, device=device), torch.arange(-3, 3, dtype=torch.int32, device=device)
+        y, z = x.clone(), torch.empty(0, device=device)
+        y[n > 0] = 7
+        y[[0, 1]] += x[n > 0]
+        torch.mul(x, n, out=z)
+        mixed = [n / 2, n * 2.5, n + 2, n // 2, n % -2, n**2, x * torch.tensor(3.0).double(), (n > 0) + (n < -2)]
+        return [y, z, *mixed, n.sum(), x.half() * 3, x.view(torch.int32)[0].clone(), n.nonzero(), n == 1.5]
+
+    assert_close(run("ocl"), run("cpu"), check_device=False)
+
+
+def test_saving_loading_and_copying(on_numpy):
+    model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Linear(3, 3))
+    model[2].weight = model[0].weight
+    model.to("ocl:0")(torch.randn(4, 3).to("ocl:0"))
+    assert model[2].weight is model[0].weight and model[0].weight.device == torch.device("ocl:0")
+    state = model.state_dict() | {"row": model[0].weight.detach()[1]}
+    torch.save(state, file := io.BytesIO())
+    for place in ("cpu", None, "ocl:0"):
+        loaded = torch.load(io.BytesIO(file.getvalue()), map_location=place)
+        assert loaded["row"].device.type == ("cpu" if place == "cpu" else "ocl")
+        assert_close({k: (v + 0).cpu() for k, v in loaded.items()}, {k: v.cpu() for k, v in state.items()})
+        loaded["row"].zero_()
+        assert loaded["0.weight"][1].tolist() == [0, 0, 0]
+    assert_close(pickle.loads(pickle.dumps(state["row"])), state["row"])
+    twin = copy.deepcopy(state)
+    twin["row"].zero_()
+    assert twin["0.weight"][1].tolist() == [0, 0, 0] != state["row"].tolist()
+    assert repr(torch.ones(2, device="ocl:0")) == "tensor([1., 1.], device='ocl:0')"
+    assert model.cpu()[2].weight is model[0].weight and model[0].weight.is_cpu
+
+
+def test_a_seed_fixes_the_draws_wherever_the_work_is_cut():
+    def draws(seed):
+        torch.manual_seed(seed)
+        ones = torch.ones(4000, device="ocl")
+        return [x.cpu() for x in (torch.rand_like(ones), torch.randn_like(ones), nn.functional.dropout(ones, 0.25))]
+
+    uniform, normal, kept = first = draws(1)
+    assert_close(draws(1), first)
+    assert not torch.equal(draws(2)[0], uniform)
+    found = [uniform.mean(), normal.mean(), normal.std(), (kept == 0).float().mean(), kept.max()]
+    assert found == pytest.approx([0.5, 0, 1, 0.25, 4 / 3], abs=0.05)
+    torch.manual_seed(1)
+    assert_close(torch.rand(4000, device="ocl").cpu(), uniform)
+    state = torch.ocl.get_rng_state()
+    assert_close(torch.randn(4000, device="ocl").cpu(), normal)
+    torch.ocl.set_rng_state(state)
+    assert_close(torch.randn(4000, device="ocl").cpu(), normal)
+
+
+def test_discrete_draws(on_numpy):
+    torch.manual_seed(0)
+    assert torch.randint(-1, 3, (4000,), device="ocl").cpu().add(1).bincount().tolist() == pytest.approx(
+        [1000] * 4, 0.1
+    )
+    order = torch.randperm(50, device="ocl").tolist()
+    assert sorted(order) == list(range(50)) != order
+    chosen = torch.tensor([1.0, 0, 3], device="ocl").multinomial(4000, True)
+    assert chosen.cpu().bincount().tolist() == pytest.approx([1000, 0, 3000], 0.1)
+    assert torch.full((4000,), 0.2, device="ocl").bernoulli().mean().item() == pytest.approx(0.2, abs=0.03)
+
+
+def test_a_missing_operator_is_named_or_reported(on_numpy):
+    x = torch.tensor([[2.0, 1], [1, 3]])
+    with pytest.raises(NotImplementedError, match=r"aten\.linalg_inv_ex.*host_fallback"):
+        x.to("ocl").inverse()
+    with symcl.torch.host_fallback() as report, pytest.warns(SymclWarning, match="ran on the CPU"):
+        inverse, middle = x.to("ocl").inverse(), x.to("ocl").median()
+    assert inverse.is_ocl and report["aten.median.default"] == 1
+    assert_close([inverse.cpu(), middle.cpu()], [x.inverse(), x.median()])
+
+
+def test_a_bad_index_raises_and_keeps_earlier_values():
+    weights = torch.tensor([1.0, 2, 3], device="ocl")
+    picked = weights[torch.tensor([0, 1, 3])]
+    weights += picked
+    with pytest.raises(IndexError, match="3"):
+        weights.cpu()
+    assert weights.tolist() == [1, 2, 3]
+    with pytest.raises(RuntimeError, match="has no value"):
+        picked + 1
+
+
+def test_bad_calls_are_refused(on_numpy):
+    x = torch.ones(2, 3, device="ocl")
+    for error, text, call in [
+        (RuntimeError, "same device", lambda: x + torch.ones(2, 3)),
+        (RuntimeError, "same device", lambda: torch.ones(()).add_(x.sum())),
+        (RuntimeError, "one dtype", lambda: x @ x.t().double()),
+        (RuntimeError, "cannot write", lambda: x.long().add_(0.5)),
+        (RuntimeError, "expanded", lambda: x[:1].expand(4, 3).add_(1)),
+        (RuntimeError, "3 channels", lambda: torch.conv1d(x[None], x[..., None])),
+        (TypeError, "bfloat16", lambda: x.bfloat16()),
+        (DeviceError, "no device ocl:9", lambda: x.to("ocl:9")),
+        (IndexError, "class label", lambda: nn.functional.nll_loss(x, torch.tensor([0, 3]).to("ocl")).item()),
+        (IndexError, "negative", lambda: nn.functional.embedding(torch.tensor([-1]).to("ocl"), x).cpu()),
+    ]:
+        with pytest.raises(error, match=text):
+            call()
+    assert x.sum().item() == 6
+
+
+def test_compiled_code_with_breaks_mutation_and_changing_shapes(on_numpy):
+    def function(x, total):
+        total += x.sum()
+        y = x.t() * 2
+        return (y[1:], y) if total.item() > 0 else (x[0], -y)
+
+    for device in ("cpu", "ocl"):
+        torch.compiler.reset()
+        compiled, ours, theirs = (
+            torch.compile(function, backend=backend),
+            torch.zeros((), device=device),
+            torch.zeros(()),
+        )
+        for rows, value in ((2, 1.0), (3, 1.0), (4, -9.0)):
+            x = torch.arange(rows * 3.0).reshape(rows, 3) * value
+            assert_close(compiled(x.to(device), ours), function(x, theirs), check_device=False)
+            assert ours.item() == theirs.item()
+
+
+def run_python(code):
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+
+
+def test_symcl_alone_does_not_import_torch():
+    run_python("import symcl, sys; assert 'torch' not in sys.modules")
+
+
+@pytest.mark.full
+def test_the_back_end_is_found_by_name():
+    run_python("import torch; assert torch.compile(lambda x: x * 2, backend='symcl')(torch.ones(1)).item() == 2")
+
+
+@pytest.mark.full
+@pytest.mark.pocl
+def test_only_the_device_in_use_is_opened(monkeypatch):
+    monkeypatch.setenv("POCL_DEVICES", "pthread pthread")
+    run_python("""
+import torch, symcl.torch
+from symcl.linker import devices, driver
+index = max(n for n, info in enumerate(driver.list_devices()) if info.is_pocl)
+x = torch.tensor([1.0, 2.0], device=f"ocl:{index}", requires_grad=True)
+(x * x).sum().backward()
+assert index > 0 and x.grad.device.index == index and x.grad.tolist() == [2, 4]
+assert set(devices._open) == {"numpy", driver.list_devices()[index].name}
+""")
