@@ -211,8 +211,9 @@ for _name, _numpy, _operator in (("lt", np.less, "<"), ("le", np.less_equal, "<=
     _row(_name, 2, _comparing, _numpy, f"{{0}} {_operator} {{1}}", vector=f"-convert_int{{N}}({{0}} {_operator} {{1}})")
 _row("isnan", 1, _testing, np.isnan, "{0} != {0}", vector="-convert_int{N}({0} != {0})")
 _row("isinf", 1, _testing, np.isinf, "isinf({0}) != 0", vector="-convert_int{N}(isinf({0}))")
-for _name, _numpy, _operator in (("and", np.bitwise_and, "&"), ("or", np.bitwise_or, "|"), ("xor", np.bitwise_xor, "^")):
-    _row(_name, 2, _bitwise, _numpy, f"{{0}} {_operator} {{1}}", vector=f"{{0}} {_operator} {{1}}")
+for _name, _operator in (("and", "&"), ("or", "|"), ("xor", "^")):
+    _row(_name, 2, _bitwise, getattr(np, f"bitwise_{_name}"),
+         f"{{0}} {_operator} {{1}}", vector=f"{{0}} {_operator} {{1}}")
 _row("invert", 1, _bitwise, np.invert, {"iu": "~{0}", "b": "{0} ^ 1"}, vector={"iu": "~{0}", "b": "{0} ^ 1"})
 _row("left_shift", 2, lambda *dtypes: _counting(*_bitwise(*dtypes)[0]), np.left_shift,
      "(ulong){1} < {BITS} ? ({T})(({W}){0} << {1}) : 0")

@@ -88,10 +88,10 @@ def test_a_loop_reads_its_index_checks_once(device, monkeypatch):
     table, i = T.fmatrix(), T.lvector()
     history, _ = symcl.scan(lambda j, state: T.tanh(state + state[j] * table[j]), i, table[0])
     function = checked_function([table, i], [history], [numbers(4, 4), np.arange(50) % 4], device)
-    reads, download = [], device.download
-    monkeypatch.setattr(device, "download", lambda *arguments: reads.append(1) or download(*arguments))
+    reads, download = [], device.download_after
+    monkeypatch.setattr(device, "download_after", lambda *arguments: reads.append(1) or download(*arguments))
     function(numbers(4, 4), np.arange(50) % 4)
-    assert len(reads) <= 3
+    assert 1 <= len(reads) <= 2
 
 
 def test_two_devices_in_one_process(device):

@@ -1,7 +1,7 @@
 """Matrix products and convolutions."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,10 @@ from symcl.graph.facts import Facts
 from symcl.graph.integers import Integer, Shape
 from symcl.graph.ops.views import extents
 from symcl.graph.types import TensorType
+
+
+def _spatial(slices: Iterable[slice]) -> tuple[Any, ...]:
+    return (..., *slices)
 
 
 def _widened(x: Array) -> Array:
@@ -88,7 +92,8 @@ class Convolution(Primitive):
         a, b = inputs[:2]
         if (a.ndim, b.ndim) != (len(self.stride) + 2,) * 2:
             raise TypeError(
-                f"A {len(self.stride)}-d convolution needs arrays of rank {len(self.stride) + 2}: got {a.ndim} and {b.ndim}."
+                f"A {len(self.stride)}-d convolution needs arrays of rank {len(self.stride) + 2}, "
+                f"but got ranks {a.ndim} and {b.ndim}."
             )
         assert a.dtype == b.dtype
         return [TensorType(a.dtype, [False] * a.ndim)]
@@ -149,7 +154,7 @@ class Convolution(Primitive):
         pads = np.array(values[2 : 2 + 2 * len(self.stride)], "int64").reshape(-1, 2)
         grown, cropped = np.maximum(pads, 0), np.maximum(-pads, 0)
         whole = np.pad(image, [(0, 0), (0, 0), *grown])
-        padded = whole[(..., *(slice(low, n - high) for (low, high), n in zip(cropped, whole.shape[2:], strict=True)))]
+        padded = whole[_spatial(slice(low, n - high) for (low, high), n in zip(cropped, whole.shape[2:], strict=True))]
         channels, features = filters.shape[1], filters.shape[0] // self.groups
         for group in range(self.groups):
             x = padded[:, group * channels : (group + 1) * channels]
@@ -165,7 +170,7 @@ class Convolution(Primitive):
                 else:
                     summed = [0, *range(2, y.ndim)]
                     w[tap] = np.tensordot(y, x[met], (summed, summed))
-        inside = (..., *(slice(low, low + n) for (low, _), n in zip(grown, image.shape[2:], strict=True)))
+        inside = _spatial(slice(low, low + n) for (low, _), n in zip(grown, image.shape[2:], strict=True))
         return [{"output": output, "filters": filters, "image": whole[inside]}[self.result]]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:

@@ -50,6 +50,11 @@ class _Sliding(Primitive):
             positions = np.expand_dims(positions, others)
             yield positions, (positions >= 0) & (positions < extent)
 
+    @property
+    def _inside(self) -> tuple[Any, ...]:
+        """An index of the grown array without its extra places."""
+        return (..., *[slice(-1)] * self.rank)
+
     def _key(self, values: list[Array], shape: tuple[int, ...]) -> tuple[Any, ...]:
         """An index into the array grown by one place along each axis, where everything outside is sent."""
         return (..., *(np.where(inside, positions, -1) for positions, inside in self._places(values, shape)))
@@ -72,7 +77,7 @@ class Windows(_Sliding):
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         x = values[0]
         grown = np.full(x.shape[: -self.rank] + tuple(n + 1 for n in x.shape[-self.rank :]), self.fill, x.dtype)
-        grown[(..., *[slice(-1)] * self.rank)] = x
+        grown[self._inside] = x
         return [grown[self._key(values, x.shape)]]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
@@ -95,7 +100,7 @@ class OverlapAdd(_Sliding):
         shape = shapes[0]
         grown = np.zeros(shape[: -self.rank] + tuple(n + 1 for n in shape[-self.rank :]), values[0].dtype)
         np.add.at(grown, self._key(values, shape), values[0])
-        return [grown[(..., *[slice(-1)] * self.rank)]]
+        return [grown[self._inside]]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
         return [Windows(self.rank, 0)(given[0], *node.inputs[1 : -self.rank])]

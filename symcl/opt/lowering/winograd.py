@@ -3,6 +3,7 @@
 Images and filters are transformed, multiplied as 36 independent matrix products, and transformed back.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache
@@ -35,7 +36,9 @@ def _matrices() -> tuple[Matrix, Matrix, Matrix]:
         return [*rows, [0.0] * (count - 1) + [1.0]]
 
     others = [[other for other in _POINTS if other != point] for point in _POINTS]
-    scales = [Fraction(np.prod([point - other for other in rest])) for point, rest in zip(_POINTS, others, strict=True)]
+    scales = [
+        math.prod((point - p for p in rest), start=Fraction(1)) for point, rest in zip(_POINTS, others, strict=True)
+    ]
     return [*map(vanishing_at, others), vanishing_at(_POINTS)], powers(3, scales), powers(_TILE, [Fraction(1)] * 5)
 
 
