@@ -41,6 +41,18 @@ float round_to_half(float x) {
     return vload_half(0, (half *)&bits);
 }"""
 
+# PoCL's vector loads and stores of halves crash unless the whole vector is aligned, so they work on a private copy.
+_HALF_VECTORS = """
+INLINE_CALLS float$N load_half$N(global const half *place) {
+    const ushort$N bits = vload$N(0, (global const ushort *)place);
+    return vload_half$N(0, (const half *)&bits);
+}
+INLINE_CALLS void store_half$N(float$N x, global half *place) {
+    ushort$N bits;
+    vstore_half$N_rte(x, 0, (half *)&bits);
+    vstore$N(bits, 0, (global ushort *)place);
+}"""
+
 
 def lane_index(width: int) -> Integer:
     """Which of the neighbouring elements."""
@@ -101,7 +113,6 @@ class Block:
         self.results: dict[Tensor, Code] = {}  # of the group's members that the template has computed
         self._bodies: Mapping[Tensor, Value] = {m.tensor: m.body for m in members if m.body and not m.reducer}
         self._packs = writer.setting.target.is_cpu and width > 1
-        self._half_suffix = "_half" if self._packs else "a_half"  # a GPU's vectors are aligned
         self._lane = symbol_of(lane_index(width)) if width > 1 else None
 
     def take(self) -> str:
@@ -291,8 +302,11 @@ class Block:
 
         together = not any(map(self._varies, mask)) and all(code.uniform for code in lookups)
         if together and self._is_vector_access(tensor, address, strides):
-            if dtype == "float16" or self._packs:
-                load = f"vload{self._half_suffix * (dtype == 'float16')}{width}(0, {pointer(0)})"
+            if dtype == "float16" and self._packs:
+                self.writer.require(_HALF_VECTORS.replace("$N", str(width)))
+                load = f"load_half{width}({pointer(0)})"
+            elif dtype == "float16" or self._packs:
+                load = f"vload{'a_half' * (dtype == 'float16')}{width}(0, {pointer(0)})"
             else:
                 load = f"*(global const {memory_type(dtype)}{width} *){pointer(0)}"
             return self._vector(dtype, guarded(f"convert_int{width}({load})" if dtype == "bool" else load, 0, width))
@@ -314,8 +328,11 @@ class Block:
         if self._is_vector_access(tensor, address):
             width, pointer = self.width, f"{buffer} + {self.indices.text(self.at(address, 0))}"
             vector = f"convert_uchar{width}({code.vector(width)})" if tensor.dtype == "bool" else code.vector(width)
-            if tensor.dtype == "float16" or self._packs:
-                function = f"vstore{self._half_suffix}{width}_rte" if tensor.dtype == "float16" else f"vstore{width}"
+            if tensor.dtype == "float16" and self._packs:
+                self.writer.require(_HALF_VECTORS.replace("$N", str(width)))
+                self.lines.append(f"store_half{width}({vector}, {pointer});")
+            elif tensor.dtype == "float16" or self._packs:
+                function = f"vstorea_half{width}_rte" if tensor.dtype == "float16" else f"vstore{width}"
                 self.lines.append(f"{function}({vector}, 0, {pointer});")
             else:
                 self.lines.append(f"*(global {memory_type(tensor.dtype)}{width} *)({pointer}) = {vector};")

@@ -5,7 +5,8 @@ import pytest
 
 import symcl
 import symcl.tensor as T
-from backend.targets import assert_close, device_for, numbers
+from backend.targets import assert_close, checked_function, device_for, numbers
+from symcl.graph.types import DTYPES
 
 
 @pytest.mark.parametrize("target", ["real", "small"])
@@ -99,3 +100,11 @@ def test_a_long_float32_sum_does_not_drift():
     x, values = T.fvector(), np.full(2**24, 0.1, "float32")
     results = symcl.function([x], [x.sum(acc_dtype="float32"), x @ x])(values)
     np.testing.assert_allclose(results, [2**24 * 0.1, 2**24 * 0.01], 1e-4)
+
+
+@pytest.mark.parametrize("target", ["real", "narrow_cpu", "wide_cpu"])
+def test_vectors_of_every_dtype_at_odd_addresses(target):
+    inputs = [T.vector(dtype=dtype) for dtype in DTYPES]
+    values = [(np.arange(1189) % 7).astype(dtype) for dtype in DTYPES]
+    outputs = [y for x in inputs for y in (x[1:], x[3:] * x[:-3], T.zeros_like(x))]
+    checked_function(inputs, outputs, values, device_for(target), 0)
