@@ -6,7 +6,7 @@ import numpy as np
 
 from symcl.configuration import config
 from symcl.graph.core import Constant, Variable
-from symcl.graph.types import DTYPES, SIGNED_DTYPES, TensorType, dtype_name
+from symcl.graph.types import DTYPES, SIGNED_DTYPES, TensorType, dtype_name, interned_type
 
 
 def _literal_dtype(value: int | float) -> str:
@@ -30,7 +30,8 @@ def constant(value: Any, dtype: Any = None, name: str | None = None) -> Constant
         data = np.asarray(value, dtype=None if dtype is None else dtype_name(dtype))
     if data.dtype.name not in DTYPES:
         raise TypeError(f"Expected a symbolic variable, a number or an array of real numbers, but got {value!r:.80}.")
-    return TensorType.constant_class(TensorType(data.dtype, [extent == 1 for extent in data.shape]), data, name)
+    pattern = tuple(extent == 1 for extent in data.shape)
+    return TensorType.constant_class(interned_type(data.dtype.name, pattern), data, name)
 
 
 def as_variable(value: Any) -> Variable:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from types import FrameType
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ class Origin(NamedTuple):
 
 
 _inherited: ContextVar[Origin | None] = ContextVar("origin", default=None)
+_origin = lru_cache(1024)(Origin)  # the nodes of one line share an object, so the cycle collector has fewer to visit
 
 
 def current_origin() -> Origin | None:
@@ -33,7 +35,7 @@ def current_origin() -> Origin | None:
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
-    return Origin(frame.f_code.co_filename, frame.f_lineno) if frame else None
+    return _origin(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 @contextmanager

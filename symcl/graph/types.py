@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -54,7 +54,9 @@ class TensorType:
     variable_class: ClassVar[type[Variable]]
     constant_class: ClassVar[type[Constant]]
 
-    def __init__(self, dtype: Any, broadcastable: Iterable[Any], name: str | None = None) -> None:
+    def __init__(
+        self, dtype: Any, broadcastable: Iterable[Any], name: str | None = None, sparse_grad: bool = False
+    ) -> None:
         pattern = tuple(map(bool, broadcastable))
         if len(pattern) > MAX_RANK:
             raise ValueError(f"A tensor can have at most {MAX_RANK} axes, not {len(pattern)}. Merge some of them.")
@@ -69,9 +71,8 @@ class TensorType:
 
     def clone(self, dtype: Any = None, broadcastable: Iterable[Any] | None = None) -> TensorType:
         """This type with the given parts replaced."""
-        return TensorType(
-            self.dtype if dtype is None else dtype, self.broadcastable if broadcastable is None else broadcastable
-        )
+        pattern = self.broadcastable if broadcastable is None else tuple(map(bool, broadcastable))
+        return interned_type(self.dtype if dtype is None else dtype_name(dtype), pattern)
 
     def __call__(self, name: str | None = None) -> Variable:
         """A new variable of this type."""
@@ -83,3 +84,9 @@ class TensorType:
         named = {(): "scalar", (False,): "vector", (True, False): "row", (False, True): "col", (False, False): "matrix"}
         plain = str(self.broadcastable) if any(self.broadcastable) else f"{self.ndim}D"
         return f"TensorType({self.dtype}, {named.get(self.broadcastable, plain)})"
+
+
+@lru_cache(1024)
+def interned_type(dtype: str, broadcastable: tuple[bool, ...]) -> TensorType:
+    """One object for all uses of a type, since most nodes of a large graph have one of a few."""
+    return TensorType(dtype, broadcastable)

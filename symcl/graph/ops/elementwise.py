@@ -78,12 +78,21 @@ class Elemwise(Primitive):
         return f"Elemwise{{{self.scalar_op}}}"
 
 
+_TABLE_OPS: dict[str, Elemwise] = {}  # one for each row that has been used
+
+
+def _operation(function: str | ScalarFunction) -> Elemwise:
+    row = FUNCTIONS[function] if isinstance(function, str) else function
+    if FUNCTIONS.get(row.name) is not row:
+        return Elemwise(row)
+    return _TABLE_OPS.get(row.name) or _TABLE_OPS.setdefault(row.name, Elemwise(row))
+
+
 def elementwise(function: str | ScalarFunction, *operands: Any) -> Variable:
     """Apply a scalar function, or the table's row of that name, to variables and numbers of any ranks."""
     variables = [as_variable(operand) for operand in operands]
     ndim = max(x.ndim for x in variables)
-    row = FUNCTIONS[function] if isinstance(function, str) else function
-    return Elemwise(row)(*(pad_left(x, ndim) for x in variables))
+    return _operation(function)(*(pad_left(x, ndim) for x in variables))
 
 
 def cast(x: Variable, dtype: str) -> Variable:
