@@ -224,6 +224,7 @@ def test_nesting_has_a_limit():
         return out(lambda p: nest(p, depth - 1), None, x, n_steps=1)[-1] if depth else x * 2
 
     x = T.dscalar()
+    for depth in (MAX_NESTING + 1, 5000):
+        with pytest.raises(ValueError, match=f"at most {MAX_NESTING}"):
+            nest(x, depth)
     assert symcl.function([x], nest(x, MAX_NESTING), device="numpy")(3) == 6
-    with pytest.raises(ValueError, match=f"at most {MAX_NESTING}"):
-        nest(x, MAX_NESTING + 1)

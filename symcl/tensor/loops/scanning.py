@@ -1,6 +1,7 @@
 """`scan`: traces a step function once and closes what it built into a `Loop`."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from symcl.configuration import config
 from symcl.errors import MissingInputError
 from symcl.graph.core import Apply, Constant, Op, SharedVariable, Variable
 from symcl.graph.eager import get_test_value, without_test_values
-from symcl.graph.ops.control import Loop, Subgraph, row_type
+from symcl.graph.ops.control import Loop, Subgraph, check_nesting, row_type
 from symcl.graph.ops.views import rebroadcast
 from symcl.graph.traversal import ancestors, leaves, replace
 from symcl.tensor.conversion import as_tensor_variable
@@ -24,6 +25,8 @@ from symcl.tensor.loops.arguments import (
     read_sequences,
     read_steps,
 )
+
+_tracing_depth = ContextVar("tracing_depth", default=0)
 
 
 def scan(
@@ -104,7 +107,7 @@ def trace_loop(
     tapped = [past[-1 - tap] for entry, past in zip(fed_back, pasts, strict=True) if entry for tap in entry.taps]
 
     first_serial = Apply(Op(), [], []).serial
-    step = read_results(fn(*rows, *tapped, *passed))
+    step = read_results(_traced(fn, *rows, *tapped, *passed))
     if fed_back and len(fed_back) != len(step.outputs):
         raise ValueError(
             f"The step function returned {len(step.outputs)} outputs, but outputs_info has {len(fed_back)} entries. "
@@ -139,6 +142,16 @@ def trace_loop(
             shared.default_update = final  # type: ignore[attr-defined]
     last_values = [finals[newest[i]] if i in newest else None for i in range(len(histories))]
     return TracedLoop(histories, last_values, updates, op.until)
+
+
+def _traced(fn: Callable[..., Any], *arguments: Variable) -> Any:
+    """What the step function returns. Scans within it are counted on the way in, before Python's stack runs out."""
+    token = _tracing_depth.set(_tracing_depth.get() + 1)
+    try:
+        check_nesting(_tracing_depth.get())
+        return fn(*arguments)
+    finally:
+        _tracing_depth.reset(token)
 
 
 def _placeholder(x: Variable, is_row: bool = False) -> Variable:
