@@ -3,14 +3,12 @@
 This module is private: `symcl` exports `config` and `change_flags`.
 """
 
-import codecs
 import contextlib
 import difflib
 import logging
 import os
 import re
 import sys
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symcl.errors import ConfigError
+from symcl.flag_text import parse_flags, read_rc_file
 
 MODE_NAMES = ("FAST_RUN", "FAST_COMPILE", "DebugMode", "NanGuardMode")
 DEVICE_FORMS = "auto, gpu, cpu, numpy, openclP or openclP:D (platform P, device D)"
@@ -102,10 +101,8 @@ class Flag:
     name: str
     default: Any
     parse: Callable[[Any], Any]
-    doc: str
 
 
-# A new flag is one row here and one in docs/flags.md.
 def _switch(value: Any) -> bool:
     """A flag that is on or off."""
     text = str(value).strip().lower()
@@ -114,23 +111,24 @@ def _switch(value: Any) -> bool:
     return text in ("true", "yes", "on", "1")
 
 
+# A new flag is one row here, and one in docs/flags.md that says what it means.
 FLAGS = (
-    Flag("device", "auto", parse_device, "Where functions run and shared variables live."),
-    Flag("floatX", "float64", _float_type, "The dtype of variables that name none."),
-    Flag("base_compiledir", _default_cache_folder(), _folder, "The folder of the program cache."),
-    Flag("cache_size", "1GB", _byte_count, "The cap on the program cache."),
-    Flag("optimizer_excluding", "", _names, "Passes to turn off, separated by colons."),
-    Flag("mode", "FAST_RUN", _choice(*MODE_NAMES), "The default mode of `function`."),
-    Flag("warn_float64", "ignore", _choice("ignore", "warn", "raise"), "What to do when a float64 variable is made."),
-    Flag("compute_test_value", "off", _choice("off", "ignore", "warn", "raise"), "Evaluate test values eagerly."),
-    Flag("on_unused_input", "raise", _choice("raise", "warn", "ignore"), "What to do about an unused input."),
-    Flag("matmul_precision", "float32", _choice("float32", "tf32", "bfloat16"), "The least precision of products."),
-    Flag("vendor_kernels", True, _switch, "Whether kernels may use a vendor's own instructions."),
-    Flag("winograd", True, _switch, "Whether large 3x3 convolutions may use Winograd's method."),
-    Flag("profile", False, _switch, "Whether every function keeps a profile."),
-    Flag("tune", False, _switch, "Whether functions time several schedules for each product, and store the best."),
-    Flag("tune_budget", 60, _seconds, "The seconds that each function may spend on tuning."),
-    Flag("verbose", False, _switch, "Whether passes, builds, cache hits and recompiles are logged to stderr."),
+    Flag("device", "auto", parse_device),
+    Flag("floatX", "float64", _float_type),
+    Flag("base_compiledir", _default_cache_folder(), _folder),
+    Flag("cache_size", "1GB", _byte_count),
+    Flag("optimizer_excluding", "", _names),
+    Flag("mode", "FAST_RUN", _choice(*MODE_NAMES)),
+    Flag("warn_float64", "ignore", _choice("ignore", "warn", "raise")),
+    Flag("compute_test_value", "off", _choice("off", "ignore", "warn", "raise")),
+    Flag("on_unused_input", "raise", _choice("raise", "warn", "ignore")),
+    Flag("matmul_precision", "float32", _choice("float32", "tf32", "bfloat16")),
+    Flag("vendor_kernels", True, _switch),
+    Flag("winograd", True, _switch),
+    Flag("profile", False, _switch),
+    Flag("tune", False, _switch),
+    Flag("tune_budget", 60, _seconds),
+    Flag("verbose", False, _switch),
 )
 _FLAGS_BY_KEY = {flag.name.lower(): flag for flag in FLAGS}
 
@@ -153,72 +151,6 @@ def _checked(name: str, value: Any, where: str = "") -> tuple[str, Any]:
         return flag.name, flag.parse(value)
     except ValueError as error:
         raise ConfigError(f"Invalid value {value!r} for the flag {flag.name}{where}: {error}") from None
-
-
-_QUOTED = r"""(?:"[^"]*"|'[^']*'|\u201c[^\u201d]*\u201d|\u2018[^\u2019]*\u2019)"""
-_NAME = r"""["']?([\w.-]+)["']?"""
-_FLAG_ITEM = re.compile(rf"{_NAME}\s*=[^\S\n]*({_QUOTED}|[^,;\n]*?)(?:\s*[,;\n][\s,;]*|\s+(?={_NAME}\s*=)|\s*$)")
-_RC_LINE = re.compile(rf"{_NAME}\s*[=:]\s*({_QUOTED}|.*?)[\s,;]*(?:\s[#;].*)?")
-
-
-def _unquoted(text: str) -> str:
-    return text[1:-1].strip() if re.fullmatch(_QUOTED, text) else text
-
-
-def _visible(text: str) -> str:
-    """Drop what an editor does not show: byte-order marks, zero-width characters and the DOS end-of-file mark."""
-    return "".join(char for char in text if unicodedata.category(char) != "Cf" and char != "\x1a")
-
-
-def parse_flags(text: str, source: str = "SYMCL_FLAGS") -> dict[str, str]:
-    """Split `name=value,name=value` into its items, without judging the names."""
-    text = _unquoted(_visible(text).strip()).lstrip(",; ")
-    items: dict[str, str] = {}
-    while text:
-        match = _FLAG_ITEM.match(text)
-        if not match:
-            raise ConfigError(
-                f"Cannot read {text!r} in {source}: expected name=value items separated by commas, as in "
-                "device=cpu,floatX=float32. Put a value that holds a comma in quotes."
-            )
-        items.pop(match[1], None)  # the last one wins, also among spellings that differ in case
-        items[match[1]] = _unquoted(match[2])
-        text = text[match.end() :]
-    return items
-
-
-def _decoded(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # what Windows PowerShell's `>` writes
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
-def read_rc_file(path: str | os.PathLike[str]) -> dict[str, str]:
-    """The items of an INI file, if it exists. Those outside [global] are named `section.name`.
-
-    configparser is not used because it joins an indented line to the previous value, and refuses a missing header.
-    """
-    try:
-        text = _visible(_decoded(Path(path).read_bytes()))
-    except OSError as error:
-        if not os.path.exists(path):
-            return {}
-        raise ConfigError(f"Cannot read the flags in {path}: {error.strerror}.") from None
-    items: dict[str, str] = {}
-    prefix = ""
-    for number, line in enumerate(map(str.strip, text.splitlines()), start=1):
-        if not line or line[0] in "#;":
-            continue
-        if header := re.fullmatch(r"\[\s*(.*?)\s*\]\s*(?:[#;].*)?", line):
-            prefix = "" if header[1].lower() in ("global", "symcl", "default") else header[1] + "."
-        elif item := _RC_LINE.fullmatch(line):
-            items[prefix + item[1]] = _unquoted(item[2])
-        else:
-            raise ConfigError(f"Cannot read line {number} of {path}: expected `name = value`, found {line!r}.")
-    return items
 
 
 class _UnknownFlagError(ConfigError, AttributeError):

@@ -1,11 +1,13 @@
 """The few Theano names whose arguments differ from those of the symcl object that does the work."""
 
+import inspect
 import os
 import pickle
 from collections.abc import Iterable
 from typing import Any, Self
 
 import symcl
+from symcl import compile
 from symcl.compat.flags import config
 from symcl.graph import traversal, types
 from symcl.opt.passes import ALL
@@ -20,6 +22,35 @@ class Mode(symcl.Mode):
     def including(self, *passes: str) -> Self:
         return super().including(*ALL.intersection(passes))
 
+    def requiring(self, *tags: str) -> Self:
+        """This mode: symcl's passes have no tags to select by."""
+        return self
+
+
+class MonitorMode(Mode, compile.MonitorMode):
+    """`MonitorMode` that skips the names of Theano's own optimisations."""
+
+
+class NanGuardMode(Mode, compile.NanGuardMode):
+    """`NanGuardMode` that skips the names of Theano's own optimisations."""
+
+
+class DebugMode(Mode, compile.DebugMode):
+    """`DebugMode` with Theano's arguments, of which only `optimizer` has an effect."""
+
+    def __init__(
+        self,
+        optimizer: str | None = "fast_run",
+        stability_patience: Any = None,
+        check_c_code: Any = None,
+        check_py_code: Any = None,
+        check_isfinite: Any = None,
+        check_preallocated_output: Any = None,
+        require_matching_strides: Any = None,
+        linker: Any = None,
+    ) -> None:
+        super().__init__(optimizer=optimizer)
+
 
 FAST_RUN, FAST_COMPILE = Mode(optimizer="fast_run"), Mode(optimizer="fast_compile")
 
@@ -27,7 +58,8 @@ FAST_RUN, FAST_COMPILE = Mode(optimizer="fast_run"), Mode(optimizer="fast_compil
 def get_mode(orig_string: Any) -> symcl.Mode:
     """The mode that a string names."""
     mode = symcl.compile.get_mode(orig_string)
-    return mode if mode is orig_string or type(mode) is not symcl.Mode else Mode(optimizer=mode.optimizer)
+    kinds = {symcl.Mode: Mode, compile.DebugMode: DebugMode, compile.NanGuardMode: NanGuardMode}
+    return mode if mode is orig_string else kinds[type(mode)](optimizer=mode.optimizer)
 
 
 def get_default_mode() -> symcl.Mode:
@@ -35,15 +67,25 @@ def get_default_mode() -> symcl.Mode:
     return get_mode(None)
 
 
-def Param(variable: symcl.Variable, default: Any = None, name: str | None = None, **options: Any) -> symcl.In:
+def Param(
+    variable: symcl.Variable,
+    default: Any = None,
+    name: str | None = None,
+    mutable: bool = False,
+    strict: bool = False,
+    allow_downcast: bool | None = None,
+    implicit: bool | None = None,
+    borrow: bool | None = None,
+) -> symcl.In:
     """The older spelling of `In`."""
-    return symcl.In(variable, name, default, **options)
+    return symcl.In(variable, name, default, strict=strict, allow_downcast=allow_downcast, implicit=implicit)
 
 
-def function_dump(filename: str | os.PathLike[str], inputs: Any, outputs: Any = None, **options: Any) -> None:
+def function_dump(
+    filename: str | os.PathLike[str], *arguments: Any, extra_tag_to_remove: Any = None, **options: Any
+) -> None:
     """Pickle a dict of the arguments of `function`, so that the same call can be made elsewhere."""
-    options.pop("extra_tag_to_remove", None)
-    data = pickle.dumps({"inputs": inputs, "outputs": outputs, **options})
+    data = pickle.dumps(inspect.signature(symcl.function).bind(*arguments, **options).arguments)
     with open(filename, "wb") as file:
         file.write(data)
 

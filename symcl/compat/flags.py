@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import symcl
-from symcl.configuration import find_flag, parse_flags, read_rc_file, set_defaults
+from symcl.configuration import find_flag, set_defaults
+from symcl.flag_text import parse_flags, read_rc_file
 from symcl.opt.passes import ALL
 
 # Flags with no meaning here. Any name may be set; these can also be read before that.
@@ -77,6 +78,8 @@ class _Section:
         key = vars(self).get("_prefix", "") + name
         if key == "device" and symcl.config.device == "gpu":
             return symcl.get_device().name  # programs take "gpu" to mean that the CUDA modules exist
+        if key == "compiledir":
+            return str(symcl.config.base_compiledir)
         if find_flag(key):
             return getattr(symcl.config, key)
         if key in _inert:

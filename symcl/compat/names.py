@@ -1,12 +1,13 @@
 """Each `theano` module, with the symcl objects that its names stand for."""
 
+from collections import OrderedDict
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 import symcl
-from symcl import compile, gradient, printing, tensor
+from symcl import gradient, printing, tensor
 from symcl.compat import adapters, flags
 from symcl.compile.maker import FunctionGraph
 from symcl.errors import MissingInputError, UnusedInputError
@@ -34,7 +35,7 @@ _SHARED = _some(symcl, "SharedVariable shared")
 _IO = _some(symcl, "In Out") | {"Param": adapters.Param}
 _FUNCTION = _some(symcl, "Function function") | {"function_dump": adapters.function_dump}
 _TYPES = {"Type": tensor.TensorType, "FunctionGraph": FunctionGraph}
-_TENSOR = _public(tensor) | {"config": flags.config, "_shared": symcl.shared}
+_TENSOR = _public(tensor) | {"config": flags.config, "_shared": symcl.shared, "pprint": printing.pprint}
 
 MODULES: dict[str, dict[str, Any]] = {
     "theano": {
@@ -51,13 +52,14 @@ MODULES: dict[str, dict[str, Any]] = {
         "pprint": printing.pprint,
         "subgraph_grad": gradient.subgraph_grad,
     },
-    "theano.compile": {**_FUNCTION, **_IO, **_MODES, **_SHARED, **_ERRORS, **_some(compile, "DebugMode MonitorMode")},
-    "theano.compile.debugmode": _some(compile, "DebugMode"),
+    "theano.compat": {"OrderedDict": OrderedDict},
+    "theano.compile": {**_FUNCTION, **_IO, **_MODES, **_SHARED, **_ERRORS, **_some(adapters, "DebugMode MonitorMode")},
+    "theano.compile.debugmode": _some(adapters, "DebugMode"),
     "theano.compile.function_module": _some(symcl, "Function") | _ERRORS,
     "theano.compile.io": _IO,
     "theano.compile.mode": _MODES,
-    "theano.compile.monitormode": _some(compile, "MonitorMode"),
-    "theano.compile.nanguardmode": _some(compile, "NanGuardMode"),
+    "theano.compile.monitormode": _some(adapters, "MonitorMode"),
+    "theano.compile.nanguardmode": _some(adapters, "NanGuardMode"),
     "theano.compile.ops": _some(symcl, "as_op"),
     "theano.compile.sharedvalue": _SHARED,
     "theano.configparser": _CONFIG,
@@ -66,6 +68,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "theano.gof.graph": _GRAPH | _some(adapters, "ancestors inputs io_toposort") | _some(symcl, "is_same_graph"),
     "theano.gof.null_type": _some(gradient, "NullType"),
     "theano.gof.op": {"Op": symcl.Op, "get_test_value": get_test_value},
+    "theano.gof.type": {"Type": tensor.TensorType},
     "theano.gpuarray": {"pygpu_activated": False, "use": adapters.use},
     "theano.gpuarray.dnn": {"dnn_present": adapters.no_cudnn, "dnn_available": adapters.no_cudnn},
     "theano.gradient": _public(gradient),

@@ -93,12 +93,16 @@ def chained(givens: Mapping[Variable, Variable], settled: Mapping[Variable, Vari
     return resolved
 
 
-def clone(output: Any, replace: Any = None, strict: bool = True, share_inputs: bool = True) -> Any:
+def clone(
+    output: Any, replace: Any = None, strict: bool = True, share_inputs: bool = True, copy_inputs: bool | None = None
+) -> Any:
     """A copy of a variable's graph, or of those of a list, in which all the replacements are made at once.
 
     With `strict=False` a replacement may have another type. With `share_inputs=False` the copy has inputs of its own;
     each of its shared variables still shares one value with the original, but has its own `default_update`.
+    `copy_inputs` is the older name of `share_inputs`.
     """
+    share_inputs = share_inputs if copy_inputs is None else copy_inputs
     many = isinstance(output, list | tuple)
     outputs = list(output) if many else [output]
     for item in outputs:

@@ -64,11 +64,12 @@ def shared(
     borrow: bool = False,
     broadcastable: Sequence[bool] | None = None,
     device: Any = None,
+    target: str | None = None,
 ) -> TensorSharedVariable:
     """A shared variable with a copy of `value`, and its dtype and rank. No axis broadcasts unless it is marked so.
 
     `strict` and `allow_downcast` govern what `set_value` accepts. The value moves to `device`, or else to the
-    function's device, when a function first uses it.
+    function's device, when a function first uses it. Theano's `target` has no effect.
     """
     array = value if is_device_array(value) else as_numbers(value, "The value of a shared variable")
     if device is not None:

@@ -110,6 +110,30 @@ def test_modes_skip_theano_s_own_optimisations(theano):
     assert mode.excluded == {"fusion"}
 
 
+def test_checking_modes_skip_them_too(theano):
+    kinds = theano.compile
+    seen, x = [], theano.tensor.dscalar()
+    monitor = kinds.MonitorMode(post_func=lambda i, node, fn: seen.append(fn.outputs[0][0]))
+    guard, debug = kinds.nanguardmode.NanGuardMode(big_is_error=False), kinds.DebugMode(check_c_code=False)
+    for mode in (monitor, guard, debug, kinds.get_mode("DebugMode"), kinds.get_mode("NanGuardMode")):
+        chosen = mode.excluding("local_elemwise_fusion", "algebra").including("inplace").requiring("fast_run")
+        assert type(chosen) is type(mode) and chosen.excluded == {"algebra"}
+        assert theano.function([x], x * 5, mode=chosen, device="numpy")(3) == 15
+    assert seen[-1] == 15
+    with pytest.raises(AssertionError, match="NaN"):
+        pickle.loads(pickle.dumps(theano.function([x], x * 5, mode=guard)))(np.nan)
+
+
+def test_theano_s_rarer_arguments_are_accepted(theano, tmp_path):
+    x, w = theano.tensor.TensorType("float64", (), None, False)(), theano.shared(2.0, target="cpu")
+    theano.function_dump(tmp_path / "call.pkl", [theano.Param(x, 3.0, "x", False, False)], x * w, None, {w: w + 1})
+    step = theano.function(**pickle.loads((tmp_path / "call.pkl").read_bytes()), device="numpy")
+    assert [step(), step(x=1)] == [6, 3]
+    assert theano.clone(x + 1, copy_inputs=True).owner.inputs[0] is x
+    assert theano.clone(x + 1, copy_inputs=False).owner.inputs[0] is not x
+    assert theano.config.compiledir == str(symcl.config.base_compiledir)
+
+
 def test_function_dump_stores_the_arguments(theano, tmp_path):
     x = theano.tensor.fvector()
     theano.function_dump(tmp_path / "call.pkl", [x], x + 1, name="next")
