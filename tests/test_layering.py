@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).resolve().parent.parent / "symcl"
-LEAVES = {"configuration", "errors"}
+LEAVES = {"configuration", "errors", "flag_text"}
 MAY_IMPORT = {
     "errors": set(),
+    "flag_text": set(),
     "configuration": set(),
     "graph": set(),
     "tensor": {"graph"},

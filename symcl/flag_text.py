@@ -1,0 +1,74 @@
+"""Reads flags from the text of a variable or an INI file, without judging their names. This module is private."""
+
+import codecs
+import os
+import re
+import unicodedata
+from pathlib import Path
+
+from symcl.errors import ConfigError
+
+_QUOTED = r"""(?:"[^"]*"|'[^']*'|\u201c[^\u201d]*\u201d|\u2018[^\u2019]*\u2019)"""
+_NAME = r"""["']?([\w.-]+)["']?"""
+_FLAG_ITEM = re.compile(rf"{_NAME}\s*=[^\S\n]*({_QUOTED}|[^,;\n]*?)(?:\s*[,;\n][\s,;]*|\s+(?={_NAME}\s*=)|\s*$)")
+_RC_LINE = re.compile(rf"{_NAME}\s*[=:]\s*({_QUOTED}|.*?)[\s,;]*(?:\s[#;].*)?")
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1].strip() if re.fullmatch(_QUOTED, text) else text
+
+
+def _visible(text: str) -> str:
+    """Drop what an editor does not show: byte-order marks, zero-width characters and the DOS end-of-file mark."""
+    return "".join(char for char in text if unicodedata.category(char) != "Cf" and char != "\x1a")
+
+
+def parse_flags(text: str, source: str = "SYMCL_FLAGS") -> dict[str, str]:
+    """Split `name=value,name=value` into its items, without judging the names."""
+    text = _unquoted(_visible(text).strip()).lstrip(",; ")
+    items: dict[str, str] = {}
+    while text:
+        match = _FLAG_ITEM.match(text)
+        if not match:
+            raise ConfigError(
+                f"Cannot read {text!r} in {source}: expected name=value items separated by commas, as in "
+                "device=cpu,floatX=float32. Put a value that holds a comma in quotes."
+            )
+        items.pop(match[1], None)  # the last one wins, also among spellings that differ in case
+        items[match[1]] = _unquoted(match[2])
+        text = text[match.end() :]
+    return items
+
+
+def _decoded(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # what Windows PowerShell's `>` writes
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def read_rc_file(path: str | os.PathLike[str]) -> dict[str, str]:
+    """The items of an INI file, if it exists. Those outside [global] are named `section.name`.
+
+    configparser is not used because it joins an indented line to the previous value, and refuses a missing header.
+    """
+    try:
+        text = _visible(_decoded(Path(path).read_bytes()))
+    except OSError as error:
+        if not os.path.exists(path):
+            return {}
+        raise ConfigError(f"Cannot read the flags in {path}: {error.strerror}.") from None
+    items: dict[str, str] = {}
+    prefix = ""
+    for number, line in enumerate(map(str.strip, text.splitlines()), start=1):
+        if not line or line[0] in "#;":
+            continue
+        if header := re.fullmatch(r"\[\s*(.*?)\s*\]\s*(?:[#;].*)?", line):
+            prefix = "" if header[1].lower() in ("global", "symcl", "default") else header[1] + "."
+        elif item := _RC_LINE.fullmatch(line):
+            items[prefix + item[1]] = _unquoted(item[2])
+        else:
+            raise ConfigError(f"Cannot read line {number} of {path}: expected `name = value`, found {line!r}.")
+    return items
