@@ -222,3 +222,19 @@ def test_discarded_functions_leak_nothing(device, functions):
     training_step(device)(numbers(5, 8), 0)
     host, on_device = growth(lambda: training_step(device)(numbers(5, 8), 0), device, 5, functions)
     assert host < 200_000 and on_device == 0 == device.pool.used_bytes
+
+
+@pytest.mark.parametrize("body", ["counter", "window", "nested"])
+def test_a_loops_waits_do_not_grow_with_its_steps(device, body, monkeypatch):
+    x, zeros = T.fmatrix(), T.zeros((4,), "float32")
+    if body == "counter":
+        (_, y), _ = symcl.scan(lambda t, h: (t + 1, T.tanh(h + x[t])), None, [np.int64(0), zeros], n_steps=x.shape[0])
+    elif body == "window":
+        y, _ = symcl.scan(lambda t, h: T.tanh(h + (h * x[t : t + 2]).sum(0) + 1), T.arange(x.shape[0] - 1), zeros)
+    else:
+        y, _ = symcl.scan(lambda row, h: h + symcl.scan(lambda a, b: T.tanh(a + b), row, h[0])[0], x, zeros)
+    function = checked_function([x], [y], [numbers(40, 4)], device, 1e-4)
+    reads, download = [], device.download
+    monkeypatch.setattr(device, "download", lambda *arguments: reads.append(1) or download(*arguments))
+    function(numbers(40, 4))
+    assert len(reads) <= 4

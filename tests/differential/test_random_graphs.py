@@ -6,11 +6,11 @@ SYMCL_TEST_GRAPHS=1000 runs about that many fresh graphs, spread over the cases,
 import os
 
 import pytest
-import symcl
 from backend.targets import device_for
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+import symcl
 from differential.graphs import Graph, Kind
 from differential.judging import disagreements, function_of, judge
 from symcl.linker import sizes
