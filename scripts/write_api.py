@@ -121,10 +121,10 @@ def members(name: str, owner: type, described: dict[Any, str]) -> Iterator[str]:
             inherited[first] = None
             continue
         takes_self = inspect.isfunction(value) and not isinstance(vars(home)[member], staticmethod)
-        parameters = "" if is_property else signature(value, takes_self or "scalar_op" in dir(value))
+        parameters = "" if is_property else signature(value, takes_self)
         yield entry(f"`.{member}{parameters}`", docstring(f"{name}.{member}", value))
     if inherited:
-        yield "- The members of " + " and ".join(f"`{base}`" for base in inherited) + "."
+        yield f"- Also the members listed under {', '.join(f'`{base}`' for base in inherited)}."
 
 
 def section(module: ModuleType, described: dict[Any, str]) -> str:

@@ -95,14 +95,11 @@ class Constant(Variable):
 
 
 class SharedVariable(Variable):
-    """A variable whose value lives between calls.
-
-    `storage` is an array that nobody writes into: a NumPy array until a function moves it to a device, then a
-    `DeviceArray`. An update replaces it.
-    """
+    """A variable whose value lives between calls. `symcl.shared` makes one."""
 
     def __init__(self, type: TensorType, storage: Any, name: str | None = None, device: Any = None) -> None:
         super().__init__(type, name=name)
+        # Nobody writes into it: an update replaces it. It is a NumPy array until a function moves it to a device.
         self.storage = storage
         self.device = device
 
