@@ -64,6 +64,7 @@ def test_every_kind_of_value_between_a_device_and_the_interpreter(tmp_path):
     assert succeed(2, script, tmp_path, flags="floatX=float64").count("checked") == 2
 
 
+@pytest.mark.full
 def test_the_documented_example_fits_its_data(tmp_path):
     example = (ROOT / "docs" / "mpi.md").read_text().split("```python")[1].split("```")[0]
     succeed(2, f"{example}assert np.allclose(w.get_value(), range(8), atol=1e-3)", tmp_path, flags="device=numpy")
@@ -79,6 +80,7 @@ def test_each_rank_takes_a_device_in_turn_unless_one_is_named(tmp_path):
     succeed(3, script, tmp_path, POCL_DEVICES="pthread pthread cpu cpu")
 
 
+@pytest.mark.full
 def test_a_ranks_child_process_knows_its_place_but_does_not_join(tmp_path):
     script = """
     import multiprocessing
