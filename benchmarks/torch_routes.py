@@ -1,46 +1,59 @@
 """A PyTorch training loop on `ocl`, against the same network written in symcl and against PyTorch's own device."""
 
-import gc
+import multiprocessing
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import Any
 
+import symcl
 from benchmarks import networks
 from benchmarks.harness import Bench, Case, Row, relative_error
 from benchmarks.models import LEARNING_RATE, MOMENTUM, compile_step, make_problem
 
 
-def training(name: str, model: str, compiled: bool, bench: Bench) -> Iterator[Row]:
-    """Time a step, after checking that its gradients' error is within ten times PyTorch's own."""
-    torch = bench.require("torch")
+def _on_ocl(model: str, compiled: bool, small: bool, seconds: float, flags: dict[str, Any]) -> tuple[Any, ...]:
+    """The time of a step, the first step's gradients, and what that step took."""
+    import torch
+
     from symcl.torch._compile import backend  # by name it would need the package to be installed
 
-    problem = bench.once((model, None), lambda: make_problem(model, bench.small))
-    twin, x, y = problem.in_torch("ocl", "float32")
-    forward = torch.compile(twin.train(), backend=backend) if compiled else twin.train()
-    optimizer = torch.optim.SGD(twin.parameters(), LEARNING_RATE, MOMENTUM)
+    with symcl.change_flags(**flags):
+        bench, problem, count = Bench(small, seconds), make_problem(model, small), 2 if small else 20
+        twin, x, y = problem.in_torch("ocl", "float32")
+        forward = torch.compile(twin.train(), backend=backend) if compiled else twin.train()
+        optimizer = torch.optim.SGD(twin.parameters(), LEARNING_RATE, MOMENTUM)
 
-    def steps(count: int = 2 if bench.small else 10) -> None:
-        for _ in range(count):
-            problem.torch_loss(forward(x), y).backward()
-            optimizer.step()
-            optimizer.zero_grad()
+        def steps(count: int = count) -> None:
+            for _ in range(count):
+                problem.torch_loss(forward(x), y).backward()
+                optimizer.step()
+                optimizer.zero_grad()
 
-    with bench.usage() as usage:
-        steps(1)  # after which the velocities are the gradients
-        gradients = [optimizer.state[parameter]["momentum_buffer"].cpu().numpy() for parameter in twin.parameters()]
-    steps(2)
-    ours = bench.time(steps, torch.ocl.synchronize) / (2 if bench.small else 10)
-    gc.collect()
+        with bench.usage() as usage:
+            steps(1)  # after which the velocities are the gradients
+            gradients = [optimizer.state[p]["momentum_buffer"].cpu().numpy() for p in twin.parameters()]
+        steps(2)
+        return bench.time(steps, torch.ocl.synchronize) / count, gradients, usage
 
-    key = model, None, True
+
+def training(name: str, model: str, compiled: bool, bench: Bench) -> Iterator[Row]:
+    """Time a step, after checking that its gradients' error is within ten times PyTorch's own."""
+    bench.require("torch")
+    flags = {flag: getattr(symcl.config, flag) for flag in ("device", "floatX", "base_compiledir")}
+    # In a process of its own, because `ocl` displaces CUDA as PyTorch's accelerator, and the peer needs that.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        ours, gradients, usage = pool.submit(_on_ocl, model, compiled, bench.small, bench.seconds, flags).result()
+
+    problem, key = bench.once((model, None), lambda: make_problem(model, bench.small)), (model, None, True)
     exact = bench.once((key, "float64"), lambda: networks._twin_results(bench, problem, True, "float64", False))[1]
     rounded = bench.once((key, False), lambda: networks._twin_results(bench, problem, True, "float32", False))[1]
     error, limit = relative_error(gradients, exact), 10 * max(relative_error(rounded, exact), networks._ROUNDING)
 
     def native() -> float:
-        native_step = compile_step(problem, training=True)
-        native_step()
-        return bench.time(native_step)
+        step = compile_step(problem, training=True)
+        step()
+        return bench.time(step)
 
     yield Row(name, ours, "symcl", bench.peer("symcl", key, native), 0.8, error, limit, usage.seconds, usage.memory)
     measure = partial(networks._twin_time, bench, problem, True, False, networks.Peer())

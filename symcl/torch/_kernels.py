@@ -227,6 +227,8 @@ def register() -> None:
     # With this, `module.to` moves each parameter in place, so tied weights stay tied and optimisers keep theirs.
     for key in ("PrivateUse1", "AutogradPrivateUse1"):
         library.impl("_has_compatible_shallow_copy_type", _kernel(_are_plain), key)
+    # PyTorch now asks this device for pinned memory, which it lacks. A DataLoader that pins should still work.
+    library.impl("_pin_memory", _kernel(lambda args, kwargs: args[0].clone()), "CPU")
     torch.serialization.register_package(19, lambda storage: None, _memory.restore_storage)
 
 

@@ -62,10 +62,8 @@ def buffer_of(tensor: torch.Tensor) -> Buffer:
 def tensor_for(buffer: Buffer) -> torch.Tensor:
     """A tensor that shows a whole buffer, on a new storage."""
     shape, strides, _, dtype = buffer.layout
-    place = buffer.queue.place
-    if place.index:  # autograd has a thread only for device 0 of a type that is added from Python
-        torch.autograd.set_multithreading_enabled(False)
-    tensor = _private.hollow_tensor(shape, strides, dtype, place)
+    _private.keep_backward_on_this_thread()
+    tensor = _private.hollow_tensor(shape, strides, dtype, buffer.queue.place)
     _StorageMethods(buffer, tensor.untyped_storage())
     return tensor
 

@@ -27,6 +27,7 @@ _make_wrapper = _find("torch", "Tensor._make_wrapper_subclass")
 _has_kernel = _find("torch", "_C._dispatch_has_kernel_for_dispatch_key")
 _operator_names = _find("torch", "_C._dispatch_get_all_op_names")
 _graph_task = _find("torch", "_C._current_graph_task_id")
+_set_threading = _find("torch", "_C._set_multithreading_enabled")
 _frames = _find("torch", "_C._dynamo.eval_frame")
 _set_strategy = _find("torch", "_C._dynamo.eval_frame.set_code_exec_strategy")
 _decompositions = _find("torch._decomp", "decomposition_table")
@@ -89,6 +90,11 @@ def decompositions() -> Iterator[tuple[Operator, Callable[..., Any]]]:
 def in_backward() -> bool:
     """Whether autograd is running a backward pass on this thread."""
     return bool(_graph_task() != -1)
+
+
+def keep_backward_on_this_thread() -> None:
+    """Autograd has no thread for `ocl:1` and up, nor for `ocl:0` if a backward pass ran before it was added."""
+    _set_threading(False)
 
 
 def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:

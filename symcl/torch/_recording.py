@@ -253,6 +253,8 @@ class Recorder:
             if view.buffer < len(buffers):
                 owners = (x for x in tensors_in(args) if _memory.buffer_of(x) is buffers[view.buffer])
                 owner = next(owners, None)
+                if owner is not None and Layout.of(owner) == view.layout:
+                    return owner  # so that autograd notices a later change to a saved input
                 return _memory.viewed(_memory.tensor_for(buffers[view.buffer]) if owner is None else owner, view.layout)
             position = view.buffer - len(buffers)
             whole = view[1:] == created[position].layout

@@ -233,6 +233,11 @@ def test_compiled_code_with_breaks_mutation_and_changing_shapes(on_numpy):
             assert ours.item() == theirs.item()
 
 
+def test_a_loader_that_pins_memory_works(on_numpy):
+    loader = torch.utils.data.DataLoader(torch.arange(4.0), batch_size=2, pin_memory=True)
+    assert [x.to("ocl", non_blocking=True).sum().item() for x in loader] == [1, 5]
+
+
 def run_python(code):
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
@@ -252,7 +257,9 @@ def test_the_back_end_is_found_by_name():
 def test_only_the_device_in_use_is_opened(monkeypatch):
     monkeypatch.setenv("POCL_DEVICES", "pthread pthread")
     run_python("""
-import torch, symcl.torch
+import torch
+torch.ones((), requires_grad=True).exp().backward()
+import symcl.torch
 from symcl.linker import devices, driver
 index = max(n for n, info in enumerate(driver.list_devices()) if info.is_pocl)
 x = torch.tensor([1.0, 2.0], device=f"ocl:{index}", requires_grad=True)
