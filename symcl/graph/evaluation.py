@@ -1,8 +1,8 @@
 """Runs graphs with NumPy: the reference meaning, also used to fold constants."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -121,18 +121,35 @@ def _run_loop(op: Loop, values: list[Array], step: Evaluator) -> list[Array]:
     check_steps(steps, [len(sequence) for sequence in sequences])
     if not steps:
         return states + empty_histories(op, values)
-    history: list[list[Array]] = []
-    for row in reversed(range(steps)) if op.backwards else range(steps):
-        results = _run_subgraph(op.body, [sequence[row, ...] for sequence in sequences] + states + fixed, step)
+    rows = reversed(range(steps)) if op.backwards else range(steps)
+
+    def run_body(row: int, states: list[Array]) -> list[Array]:
+        return _run_subgraph(op.body, [sequence[row, ...] for sequence in sequences] + states + fixed, step)
+
+    return take_steps(op, rows, states, run_body, bool, np.stack)
+
+
+def take_steps(
+    op: Loop,
+    rows: Iterable[int],
+    states: list[Any],
+    run_body: Callable[[int, list[Any]], list[Any]],
+    is_true: Callable[[Any], bool],
+    stack: Callable[[list[Any]], Any],
+) -> list[Any]:
+    """The outputs of a loop that the host leads, on arrays of any kind. `run_body` gets a row and the states."""
+    history: list[list[Any]] = []
+    for row in rows:
+        results = run_body(row, states)
         for before, after in zip(states + (history[0] if history else []), results, strict=False):
             if before.shape != after.shape:
                 raise changed_shape(before.shape, after.shape)
         states, collected = op.split_outputs(results)
         if collected:
             history.append(collected)
-        if op.until and results[-1]:
+        if op.until and is_true(results[-1]):
             break
-    return states + [np.stack(rows[::-1] if op.backwards else rows) for rows in zip(*history, strict=True)]
+    return states + [stack(list(each[::-1] if op.backwards else each)) for each in zip(*history, strict=True)]
 
 
 def empty_histories(op: Loop, values: list[Array]) -> list[Array]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symcl.graph.core import Apply
-from symcl.graph.evaluation import empty_histories
+from symcl.graph.evaluation import empty_histories, take_steps
 from symcl.graph.ops.control import Loop, Subgraph, changed_shape, check_steps
 from symcl.graph.origin import blame
 from symcl.linker import driver
@@ -121,15 +121,11 @@ class LoopRunner:
         for position in self._fetched:
             sequences[position] = self._session.read(sequences[position], self.node.inputs[1 + position])
         fixed = [self._on_device(value) if value.size > 64 else value for value in fixed]
-        history: list[list[Any]] = []
-        for row in order:
-            results = self.inner[0]([self._row(sequence, row) for sequence in sequences] + states + fixed)
-            for before, after in zip(states + (history[0] if history else []), results, strict=False):
-                if before.shape != after.shape:
-                    raise changed_shape(before.shape, after.shape)
-            states, collected = op.split_outputs(results)
-            if collected:
-                history.append(collected)
-            if op.until and self._session.read(results[-1], op.body.outputs[-1]):
-                break
-        return states + [self._stack(list(rows[::-1] if op.backwards else rows)) for rows in zip(*history, strict=True)]
+
+        def run_body(row: int, states: list[Any]) -> list[Any]:
+            return self.inner[0]([self._row(sequence, row) for sequence in sequences] + states + fixed)
+
+        def is_true(condition: Any) -> bool:
+            return bool(self._session.read(condition, op.body.outputs[-1]))
+
+        return take_steps(op, order, states, run_body, is_true, self._stack)
