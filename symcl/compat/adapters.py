@@ -1,5 +1,6 @@
 """The few Theano names whose arguments differ from those of the symcl object that does the work."""
 
+import copyreg
 import inspect
 import os
 import pickle
@@ -25,6 +26,14 @@ class Mode(symcl.Mode):
     def requiring(self, *tags: str) -> Self:
         """This mode: symcl's passes have no tags to select by."""
         return self
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> Any:
+        return copyreg.dispatch_table[symcl.Mode](self)  # stored as symcl's own mode, whose format is versioned
 
 
 class MonitorMode(Mode, compile.MonitorMode):

@@ -18,10 +18,12 @@ from symcl.tensor.conversion import as_tensor_variable
 class ElementwiseFunction:
     """A function applied to each element. It equals the `owner.op` of its results, as Theano's do."""
 
-    def __init__(self, name: str, doc: str, row: str | None = None, variadic: bool = False) -> None:
+    def __init__(
+        self, name: str, doc: str, row: str | None = None, variadic: bool = False, module: str = "symcl.tensor"
+    ) -> None:
         self.__name__ = self.__qualname__ = name
         self.__doc__ = doc
-        self.__module__ = "symcl.tensor"
+        self.__module__ = module  # where pickle looks for it
         self.scalar_op = FUNCTIONS[row or name]
         self._variadic = variadic
 

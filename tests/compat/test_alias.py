@@ -120,6 +120,9 @@ def test_checking_modes_skip_them_too(theano):
         assert type(chosen) is type(mode) and chosen.excluded == {"algebra"}
         assert theano.function([x], x * 5, mode=chosen, device="numpy")(3) == 15
     assert seen[-1] == 15
+    assert b"compat" not in pickle.dumps(guard) and isinstance(
+        pickle.loads(pickle.dumps(debug)), symcl.compile.DebugMode
+    )
     with pytest.raises(AssertionError, match="NaN"):
         pickle.loads(pickle.dumps(theano.function([x], x * 5, mode=guard)))(np.nan)
 
@@ -132,6 +135,14 @@ def test_theano_s_rarer_arguments_are_accepted(theano, tmp_path):
     assert theano.clone(x + 1, copy_inputs=True).owner.inputs[0] is x
     assert theano.clone(x + 1, copy_inputs=False).owner.inputs[0] is not x
     assert theano.config.compiledir == str(symcl.config.base_compiledir)
+
+
+def test_an_activation_equals_the_op_of_its_results(theano):
+    nnet = theano.tensor.nnet
+    for activation, other in ((nnet.sigmoid, nnet.softplus), (nnet.softplus, nnet.sigmoid)):
+        op = activation(theano.tensor.vector()).owner.op
+        assert op == activation and op != other
+        assert pickle.loads(pickle.dumps(activation)) is activation
 
 
 def test_function_dump_stores_the_arguments(theano, tmp_path):

@@ -9,12 +9,11 @@ from symcl.graph.ops.reductions import Softmax
 from symcl.graph.ops.views import pad_left
 from symcl.graph.rectifiers import RECTIFIERS
 from symcl.tensor.conversion import as_axis, as_tensor_variable
+from symcl.tensor.maths import ElementwiseFunction
 from symcl.tensor.nnet._arguments import as_floats, setting
 
-
-def sigmoid(x: Any) -> Variable:
-    """`1 / (1 + exp(-x))`."""
-    return elementwise("sigmoid", as_tensor_variable(x))
+sigmoid = ElementwiseFunction("sigmoid", "`1 / (1 + exp(-x))`.", module="symcl.tensor.nnet")
+softplus = ElementwiseFunction("softplus", "`log(1 + exp(x))`, without overflow.", module="symcl.tensor.nnet")
 
 
 def ultra_fast_sigmoid(x: Any) -> Variable:
@@ -26,11 +25,6 @@ def hard_sigmoid(x: Any) -> Variable:
     """`0.2 * x + 0.5`, clipped to [0, 1]."""
     (x,) = as_floats(x)
     return elementwise("minimum", elementwise("maximum", x * setting(0.2, x) + setting(0.5, x), 0), 1)
-
-
-def softplus(x: Any) -> Variable:
-    """`log(1 + exp(x))`, without overflow."""
-    return elementwise("softplus", as_tensor_variable(x))
 
 
 def softsign(x: Any) -> Variable:
