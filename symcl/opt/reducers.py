@@ -134,7 +134,7 @@ class MeanAndVariance(Reducer):
         return (literal(0, self.dtype),) * 3
 
     def lift(self, value: Value, position: Integer) -> State:
-        return literal(1, self.dtype), value, literal(0, self.dtype)
+        return literal(1, self.dtype), value, call("sub", value, value)  # NaN unless the value is finite
 
     def update(self, state: State, value: Value, position: Integer) -> State:
         count, step = call("add", state[0], 1), call("sub", value, state[1])

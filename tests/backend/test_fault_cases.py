@@ -42,6 +42,8 @@ def test_awkward_values(device):
         (argument(f32(1, NAN)).max(), NAN),
         (argument(f32(NAN, 1)).max(), NAN),
         (argument(f32(*range(40), NAN, *range(40))).min(), NAN),
+        (argument(f32([NAN, np.inf, 2])).var(0), [NAN, NAN, 0]),
+        (argument(f32([NAN, np.inf, 2], [1, 1, 4])).var(0), [NAN, NAN, 1]),
         (dividends // divisors, [-4, -4]),
         (dividends % divisors, [1, -1]),
         ((T.arange(dividends.shape[0] * 2) - 2) // 3, [-1, -1, 0, 0]),

@@ -61,7 +61,7 @@ def test_with_a_pass_switched_off(name):
 
 def test_a_small_error_is_noticed():
     """Otherwise the allowance for rounding could hide anything."""
-    graphs = [graph for graph in graphs_from(0, "real", "small") if graph.outputs[0].dtype == "float32"]
+    graphs = [graph for seed in range(150) if (graph := Graph(seed, Kind())).outputs[0].dtype == "float32"]
     noticed = []
     for graph in graphs:
         function, (arguments,) = function_of([graph], "numpy")
@@ -69,4 +69,4 @@ def test_a_small_error_is_noticed():
         if abs(results[0]).sum() > 0:
             assert not list(judge(graph, 0, results, True))
             noticed.append(bool(list(judge(graph, 0, [results[0] * 1.001, *results[1:]], True))))
-    assert sum(noticed) >= 0.8 * len(noticed) > 4
+    assert sum(noticed) >= 0.8 * len(noticed) > 20
