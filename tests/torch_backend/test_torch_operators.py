@@ -1,0 +1,71 @@
+"""PyTorch's own operator samples (`OpInfo`) in float32: outputs and gradients against the CPU.
+
+Up to 100 samples of each operator run on NumPy, which checks the table. A sample costs a kernel or more on OpenCL, so
+there one each of the first batch of operators runs. SYMCL_TEST_SAMPLES=n runs n of every operator on both.
+"""
+
+import os
+
+import pytest
+
+import symcl
+from symcl.torch import _queues
+
+_PLAIN = """
+abs acos acosh add addcdiv addcmul addmm all amax amin any arange argmax argmin asin asinh atan atan2 atanh baddbmm bmm
+cat ceil clamp clamp_max clamp_min clone constant_pad_nd cos cosh cumprod cumsum div.floor_rounding div.no_rounding_mode
+div.trunc_rounding eq erf erfc erfinv exp exp2 expm1 fill flip floor floor_divide fmax fmin fmod gather ge gt hypot
+__getitem__ index_put index_select isinf isnan le lerp lgamma log log10 log1p log2 log_softmax logical_and logical_not
+logical_or logical_xor lt masked_fill max.reduction_no_dim max.reduction_with_dim maximum mean min.reduction_no_dim
+min.reduction_with_dim minimum mm mul native_batch_norm native_layer_norm ne neg nonzero nonzero_static pow prod
+reciprocal remainder repeat round rsqrt rsub scatter scatter_add sigmoid sign signbit sin sinh softmax sort sqrt sub sum
+tan tanh topk trunc var where zero_
+addmv mv eye put take masked_scatter masked_select repeat_interleave native_group_norm var_mean as_strided unfold
+scatter_reduce.sum scatter_reduce.mean scatter_reduce.amax scatter_reduce.amin
+"""
+_FUNCTIONAL = """
+adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d avg_pool2d avg_pool3d batch_norm conv1d conv2d conv3d
+conv_transpose1d conv_transpose2d conv_transpose3d embedding gelu hardshrink hardtanh interpolate.bicubic
+interpolate.bilinear interpolate.linear interpolate.nearest interpolate.nearest-exact interpolate.trilinear max_pool2d
+max_pool3d nll_loss pad.replicate relu silu softshrink
+"""
+NAMES = _PLAIN.split() + [f"nn.functional.{name}" for name in _FUNCTIONAL.split()]
+BATCH = 16
+
+
+def check(names, most):
+    """Record all the samples before reading any, so that they compile together."""
+    from torch_samples import compare, results_of, samples_of  # slow to import
+
+    pending = []
+    for name in names:
+        samples = samples_of(name)
+        assert samples, name
+        count = min(int(os.environ.get("SYMCL_TEST_SAMPLES", most)), len(samples))
+        for number in [(2 * n + 1) * len(samples) // (2 * count) for n in range(count)]:
+            sample = samples[number]
+            # Normalising a lone element divides PyTorch's own rounding by the root of epsilon.
+            tolerance = 1e-3 if "_norm" in name and sample.input.numel() <= 2 else 1e-5
+            results = results_of(name, sample, "ocl"), results_of(name, sample, "cpu")
+            pending.append((*results, f"{name} {number}", tolerance))
+    for comparison in pending:
+        compare(*comparison)
+    return len(pending)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", NAMES)
+def test_samples_on_numpy(name, monkeypatch, record_property):
+    monkeypatch.setattr(_queues, "_open", {})
+    with symcl.change_flags(device="numpy"):
+        record_property("samples", check([name], 100))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("start", range(0, len(NAMES) if "SYMCL_TEST_SAMPLES" in os.environ else 1, BATCH))
+def test_samples_on_the_device(start):
+    check(NAMES[start : start + BATCH], 1)
+
+
+def test_a_few_samples_on_the_device():
+    check(["gather", "index_select", "where", "div.trunc_rounding", "max.reduction_with_dim", "topk"], 1)
