@@ -209,10 +209,15 @@ def pydotprint(
     outfile: str | os.PathLike[str] | None = None,
     compact: bool = True,
     format: str = "png",
-    *,
+    with_ids: bool = False,
+    high_contrast: bool = True,
+    cond_highlight: Any = None,
+    colorCodes: Any = None,
+    max_label_size: int = 70,
+    scan_graphs: bool = False,
     var_with_name_simple: bool = False,
+    print_output_file: bool = True,
     return_image: bool = False,
-    **appearance: Any,
 ) -> bytes | None:
     """Draw a graph into `outfile`, or return the image. With neither, it returns an SVG image that a notebook shows.
 

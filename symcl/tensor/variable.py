@@ -118,7 +118,6 @@ class TensorOperators(Variable):
     searchsorted = extra_ops.searchsorted
     diagonal = diagonals.diagonal
     trace = diagonals.trace
-    dot = products.dot
     round = maths.round
     zeros_like = creation.zeros_like
     ones_like = creation.ones_like
@@ -208,6 +207,10 @@ class TensorOperators(Variable):
     def get_parents(self) -> list[Any]:
         """The node that made this variable, in a list that is empty for an input."""
         return [self.owner] if self.owner else []
+
+    def dot(self, right: Any) -> Variable:
+        """The product that `T.dot` gives."""
+        return products.dot(self, right)
 
     def eval(self, inputs_to_values: Mapping[Variable, Any] | None = None) -> Any:
         """The value, given those of the inputs. The function is compiled once for each set of inputs."""
