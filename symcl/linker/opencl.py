@@ -36,6 +36,8 @@ class OpenCLDevice(Device):
             self._transfers = (Transfers if info.shares_host_memory else PinnedTransfers)(self.queue, self.wait)
         except cl.Error as error:
             raise DeviceError(f"Cannot open {info}: {error}. `symcl doctor` looks for the cause.") from None
+        # A CPU stands in for a GPU only to check results, and optimising those kernels takes it six times as long.
+        self._options = ("-cl-opt-disable",) if info.kind == "cpu" and not self.target.is_cpu else ()
         self._builder = ProgramBuilder(info, self.context, self.wait)
         driver.finish_at_exit.append(self.synchronize)
 
@@ -51,11 +53,11 @@ class OpenCLDevice(Device):
     def build(self, source: str, options: tuple[str, ...] = ()) -> Program:
         """Compile OpenCL C, or find it in a cache. Raises BuildError."""
         self.check_process()
-        return self._builder.build(source, options)
+        return self._builder.build(source, options + self._options)
 
     def has_built(self, source: str, options: tuple[str, ...] = ()) -> bool:
         """Whether `build` would find the program in a cache."""
-        return self._builder.has_built(source, options)
+        return self._builder.has_built(source, options + self._options)
 
     def upload(self, array: np.ndarray) -> DeviceArray:
         """Copy an array to the device, without waiting for queued kernels."""
