@@ -1,6 +1,7 @@
 """The README and the pages in docs/: their examples, their links, the API reference and the command line's help."""
 
 import ast
+import json
 import re
 import runpy
 import subprocess
@@ -8,7 +9,6 @@ import sys
 import textwrap
 from pathlib import Path
 
-import nbformat
 import pytest
 
 from symcl import cli
@@ -38,7 +38,8 @@ def test_the_examples_run_and_give_what_the_page_shows(page, tmp_path):
 
 def prose_of(path):
     if path.suffix == ".ipynb":
-        return "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "markdown")
+        cells = json.loads(path.read_text("utf-8"))["cells"]
+        return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
     return re.sub(r"```.*?```", "", path.read_text("utf-8"), flags=re.DOTALL)
 
 

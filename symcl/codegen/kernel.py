@@ -76,6 +76,10 @@ class Status:
     """Stands for the plan's buffer of failed index checks among a kernel's arguments."""
 
 
+class Zeros(Source):
+    """What a masked load reads in place of its element."""
+
+
 @dataclass(eq=False)
 class Kernel:
     """One launch. Launches with equal text have the same name and share a function."""
@@ -127,7 +131,7 @@ class KernelWriter:
     def zeros(self, dtype: str) -> str:
         """The parameter for a buffer with one vector of zeros."""
         if dtype not in self._zeros:
-            self._zeros[dtype] = Source((16,), dtype, np.zeros(16, dtype))
+            self._zeros[dtype] = Zeros((16,), dtype, np.zeros(16, dtype))
         return self.buffer(self._zeros[dtype])
 
     def size(self, name: str, value: Integer) -> str:

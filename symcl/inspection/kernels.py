@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from symcl.codegen.kernel import Kernel
+from symcl.codegen.kernel import Kernel, Zeros
 from symcl.graph.core import Apply, Variable
 from symcl.graph.integers import Integer, product, symbols_of, total
 from symcl.graph.ops.products import Contraction, Convolution
@@ -48,7 +48,11 @@ class KernelFacts:
     @cached_property
     def _calculate(self) -> Callable[[Mapping[str, int]], list[int]]:
         touched = _elements_read(self.kernel.groups)  # a slice or a look-up touches only a part of its source
-        sizes = [(x.nbytes, touched.get(x, x.size) * np.dtype(x.dtype).itemsize) for x in self._arrays]
+        sizes = [
+            (x.nbytes, touched.get(x, x.size) * np.dtype(x.dtype).itemsize)
+            for x in self._arrays
+            if not isinstance(x, Zeros)
+        ]
         flops = self.kernel.flops + sum(map(_elementwise_flops, self.kernel.groups if self.is_first else ()))
         return calculator([*(size for pair in sizes for size in pair), flops])
 

@@ -53,7 +53,8 @@ def test_temporaries_take_turns_in_a_few_buffers(device):
     w, value = T.fmatrix(), numbers(1024, 16)
     for _ in range(20):
         y = T.tanh(y @ w)
-    checked_function([x, w], [y], [value, numbers(16, 16) / 4], device, 1e-3)
+    with symcl.change_flags(vendor_kernels=False):  # the check of matrix instructions takes memory of its own
+        checked_function([x, w], [y], [value, numbers(16, 16) / 4], device, 1e-3)
     assert device.pool.peak_bytes < 5.5 * value.nbytes
 
 
