@@ -42,17 +42,13 @@ class KernelFacts:
 
     @cached_property
     def _arrays(self) -> list[Tensor]:
-        tensors = (x for x in self.kernel.arguments if isinstance(x, Tensor))
+        tensors = (x for x in self.kernel.arguments if isinstance(x, Tensor) and not isinstance(x, Zeros))
         return [x for x in tensors if not (isinstance(x, Source) and x.by_value)]
 
     @cached_property
     def _calculate(self) -> Callable[[Mapping[str, int]], list[int]]:
         touched = _elements_read(self.kernel.groups)  # a slice or a look-up touches only a part of its source
-        sizes = [
-            (x.nbytes, touched.get(x, x.size) * np.dtype(x.dtype).itemsize)
-            for x in self._arrays
-            if not isinstance(x, Zeros)
-        ]
+        sizes = [(x.nbytes, touched.get(x, x.size) * np.dtype(x.dtype).itemsize) for x in self._arrays]
         flops = self.kernel.flops + sum(map(_elementwise_flops, self.kernel.groups if self.is_first else ()))
         return calculator([*(size for pair in sizes for size in pair), flops])
 
