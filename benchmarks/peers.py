@@ -1,12 +1,13 @@
 """How each peer is set up and timed."""
 
+import ctypes
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Absent, Bench
+from benchmarks.harness import Absent, Bench, relative_error
 
 Expression = Callable[..., Any]  # takes a module with NumPy's function names, then the arrays
 
@@ -69,6 +70,13 @@ def _host_only(bench: Bench, peer: str) -> None:
         raise Absent(f"{peer} is compared on CPUs only")
 
 
+def _check(result: Any, expression: Expression, arrays: Sequence[np.ndarray]) -> None:
+    """A peer's time counts only if it did the work."""
+    error = relative_error([result], [expression(np, *arrays)])
+    if not error < 1e-5:
+        raise ValueError(f"its result differs from NumPy's by {error:.1e}")
+
+
 def numpy_time(bench: Bench, expression: Expression, arrays: Sequence[np.ndarray]) -> float:
     """The time of the expression in NumPy."""
     _host_only(bench, "NumPy")
@@ -81,7 +89,7 @@ def jax_time(bench: Bench, expression: Expression, arrays: Sequence[np.ndarray])
     jax = bench.require("jax")
     compiled = jax.jit(lambda *inputs: expression(jax.numpy, *inputs))
     inputs = [jax.device_put(array, jax.devices("cpu")[0]) for array in arrays]
-    compiled(*inputs).block_until_ready()
+    _check(compiled(*inputs), expression, arrays)
     return bench.time(lambda: compiled(*inputs).block_until_ready())
 
 
@@ -91,20 +99,29 @@ def pytensor_time(bench: Bench, expression: Expression, arrays: Sequence[np.ndar
     pytensor, tensor = bench.require("pytensor"), bench.require("pytensor", "pytensor.tensor")
     inputs = [tensor.tensor(dtype=array.dtype.name, shape=(None,) * array.ndim) for array in arrays]
     compiled = pytensor.function(inputs, expression(tensor, *inputs))
-    compiled(*arrays)
+    _check(compiled(*arrays), expression, arrays)
     return bench.time(lambda: compiled(*arrays))
 
 
 def tinygrad_time(bench: Bench, expression: Expression, arrays: Sequence[np.ndarray]) -> float:
-    """The time of the expression under `TinyJit`, on the device that tinygrad's OpenCL back end picks."""
-    tinygrad = bench.require("tinygrad")
-    if bench.is_opencl:
-        os.environ.setdefault("OPENCL_PATH", _loaded_opencl_library())
+    """The time of the expression under `TinyJit` in tinygrad's OpenCL back end. Its BEAM variable turns tuning on."""
+    tinygrad = _tinygrad_on_our_device(bench)
     inputs = [tinygrad.Tensor(array, device="CL").realize() for array in arrays]
     compiled = tinygrad.TinyJit(lambda *inputs: expression(tinygrad.Tensor, *inputs).realize())
     for _ in range(3):  # it runs, records, and only then replays
-        compiled(*inputs)
+        result = compiled(*inputs)
+    _check(result.numpy(), expression, arrays)
     return bench.time(lambda: compiled(*inputs), tinygrad.Device["CL"].synchronize)
+
+
+def _tinygrad_on_our_device(bench: Bench) -> Any:
+    """Left to itself, tinygrad looks only at the first platform, and only for the system's loader."""
+    if not bench.is_opencl:
+        raise Absent("tinygrad is compared on OpenCL devices only")
+    os.environ.setdefault("OPENCL_PATH", _loaded_opencl_library())
+    back_end = bench.require("tinygrad", "tinygrad.runtime.ops_cl")
+    back_end.CLDevice.device_ids = [ctypes.cast(bench.device.info.handle.int_ptr, back_end.cl.cl_device_id)]
+    return bench.require("tinygrad")
 
 
 def _loaded_opencl_library() -> str:
