@@ -1,11 +1,12 @@
-"""Python functions as operations."""
+"""Operations that run Python on the host: `as_op` and `Print`."""
 
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from symcl.graph.core import Apply, Array, Op
+from symcl.graph.core import Apply, Array, Op, Variable
 from symcl.graph.types import TensorType
+from symcl.tensor.conversion import as_tensor_variable
 
 
 class FromFunctionOp(Op):
@@ -46,3 +47,38 @@ def as_op(itypes: Any, otypes: Any, infer_shape: Any = None) -> Callable[[Callab
         if not isinstance(item, TensorType):
             raise TypeError(f"itypes and otypes must hold types with a dtype, such as T.dmatrix, but got {item!r}.")
     return lambda function: FromFunctionOp(function, inputs, outputs)
+
+
+class Print(Op):
+    """`Print("message")(x)` is `x`, and prints its value on the host each time it is computed.
+
+    `attrs` names the attributes or methods of the NumPy array to show. `global_fn(op, value)` replaces the printing.
+    """
+
+    has_effects = True
+
+    def __init__(
+        self, message: str = "", attrs: Sequence[str] = ("__str__",), global_fn: Callable[..., Any] | None = None
+    ) -> None:
+        self.message, self.global_fn = message, global_fn
+        self.attrs = (attrs,) if isinstance(attrs, str) else tuple(attrs)
+
+    def make_node(self, *inputs: Any) -> Apply:
+        (x,) = map(as_tensor_variable, inputs)
+        return Apply(self, [x], [x.type()])
+
+    def perform(self, node: Apply, inputs: list[Array], output_storage: list[list[Any]]) -> None:
+        value = output_storage[0][0] = inputs[0]
+        if self.global_fn:
+            self.global_fn(self, value)
+            return
+        for name in self.attrs:
+            shown = getattr(value, name)
+            print(self.message, name, "=", shown() if callable(shown) else shown)
+
+    def grad(self, inputs: list[Variable], output_gradients: list[Variable]) -> list[Variable]:
+        """The gradient passes through, and is not printed."""
+        return output_gradients
+
+    def __str__(self) -> str:
+        return f"Print{{{self.message}}}"

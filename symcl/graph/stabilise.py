@@ -14,9 +14,9 @@ from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.indexing import Gather
 from symcl.graph.ops.modifiers import GradientRule
-from symcl.graph.ops.peaks import PeakOrNothing
-from symcl.graph.ops.reductions import Reduce, Softmax
+from symcl.graph.ops.reductions import PeakOrNothing, Reduce
 from symcl.graph.ops.slicing import Slice
+from symcl.graph.ops.softmax import Softmax
 from symcl.graph.ops.views import Broadcast, Check, DimShuffle, Rebroadcast, Reshape, restore_axes
 from symcl.graph.origin import made_by
 from symcl.graph.patterns import REACH, Producer, function_name, operand_of, stretched, uniform_value

@@ -1,6 +1,8 @@
 """Draws an exported graph: as Graphviz source, or as SVG with a layout of our own for machines without Graphviz."""
 
 import itertools
+import shutil
+import subprocess
 from html import escape
 from typing import Any
 
@@ -120,3 +122,27 @@ def svg_source(graph: Any, with_types: bool) -> str:
         f'font-family="monospace" font-size="12" text-anchor="middle">'
         f'<rect width="100%" height="100%" fill="white"/>{"".join(parts)}</svg>\n'
     )
+
+
+class Drawing(bytes):
+    """An SVG image, which a notebook shows."""
+
+    def _repr_svg_(self) -> str:
+        return self.decode()
+
+    def __repr__(self) -> str:
+        return "<symcl drawing: a notebook shows it, and pydotprint(..., outfile) saves it>"
+
+
+def image(graph: Any, format: str, with_types: bool) -> bytes:
+    """The bytes of an image file."""
+    if format in ("dot", "gv"):
+        return dot_source(graph, with_types).encode()
+    if not shutil.which("dot"):
+        if format == "svg":
+            return svg_source(graph, with_types).encode()
+        raise RuntimeError(f"Drawing a {format} needs Graphviz's `dot` program. Install it, or write an .svg file.")
+    drawn = subprocess.run(["dot", f"-T{format}"], input=dot_source(graph, with_types).encode(), capture_output=True)
+    if drawn.returncode:
+        raise RuntimeError(f"Graphviz could not draw a {format}: {drawn.stderr.decode(errors='replace')}")
+    return drawn.stdout

@@ -9,11 +9,12 @@ from symcl.graph.needs import value_inputs
 from symcl.graph.ops.control import Conditional, Loop
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.products import Contraction, Convolution
-from symcl.graph.ops.reductions import Reduce, Softmax
+from symcl.graph.ops.reductions import Reduce
+from symcl.graph.ops.softmax import Softmax
 from symcl.graph.ops.views import Broadcast, DimShuffle, Extent, Rebroadcast
 from symcl.graph.traversal import postorder
+from symcl.inspection.text import formula
 from symcl.opt.stages import shape_operands
-from symcl.printing import formula
 
 _LONGEST_REPEATED, _LONGEST_INLINE = 24, 90  # characters
 

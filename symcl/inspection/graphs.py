@@ -5,16 +5,18 @@ from typing import Any
 
 import networkx as nx
 
+from symcl.compile.function import Function
 from symcl.graph.core import Apply, Constant, SharedVariable, Variable
 from symcl.graph.ops.control import Control
 from symcl.graph.traversal import toposort
 from symcl.inspection.formulas import Names, constant_text, operation_name
 from symcl.inspection.kernels import kernel_facts
 from symcl.inspection.layout import origin_text
+from symcl.inspection.text import outputs_of
 from symcl.linker.program import CompiledProgram
 
 
-def kernel_numbers(program: CompiledProgram) -> dict[Apply, list[int]]:
+def _kernel_numbers(program: CompiledProgram) -> dict[Apply, list[int]]:
     """For each node, the kernels that compute it in the latest plans, counted from 1."""
     numbers: dict[Apply, list[int]] = {}
     kernels = (facts for run in program.stages() if run.plan for facts in kernel_facts(run.stage, run.plan, Names()))
@@ -73,8 +75,12 @@ class _Export:
                 self.graph.add_edges_from((self.source(x), self._numbers[node], {"inner": True}) for x in inner.outputs)
 
 
-def export(inputs: Sequence[Variable], outputs: Sequence[Variable], kernels: dict[Apply, list[int]]) -> Any:
+def export(graph: Any) -> Any:
     """The graph that `symcl.printing.to_networkx` describes."""
-    built = _Export(kernels)
-    built.add_graph(inputs, outputs)
+    if isinstance(graph, Function) and isinstance(program := graph._runner, CompiledProgram):
+        built = _Export(_kernel_numbers(program))
+        built.add_graph(program.inputs, program.outputs)
+    else:
+        built = _Export({})
+        built.add_graph(graph.maker.fgraph.inputs if isinstance(graph, Function) else [], outputs_of(graph))
     return built.graph

@@ -11,7 +11,8 @@ from symcl.graph.facts import Facts
 from symcl.graph.integers import Expression, Integer, Shape, Symbol, symbol_of, unknown
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Gather, Scatter
-from symcl.graph.ops.reductions import Cumulative, Reduce
+from symcl.graph.ops.reductions import Reduce
+from symcl.graph.ops.running import Cumulative
 from symcl.graph.ops.slicing import SetSlice, Slice
 from symcl.graph.ops.views import Check, Concatenate, DimShuffle, Extent, MakeVector, Rebroadcast, Reshape
 from symcl.graph.scalars import FUNCTIONS

@@ -13,13 +13,12 @@ from symcl.compile.function import Function
 from symcl.compile.io import In, Out
 from symcl.compile.mode import Mode
 from symcl.compile.monitoring import DebugMode, MonitorMode, NanGuardMode
-from symcl.compile.ops import FromFunctionOp
+from symcl.compile.ops import FromFunctionOp, Print
 from symcl.graph.core import Apply, Array, Op, Variable
 from symcl.graph.ops.control import Subgraph
 from symcl.graph.scalars import FUNCTIONS
 from symcl.graph.types import TensorType
 from symcl.opt.passes import ALL
-from symcl.printing import Print
 from symcl.saving.names import FORMAT, OPERATIONS, SHARED, STREAMS
 from symcl.tensor.loops import OrderedUpdates
 

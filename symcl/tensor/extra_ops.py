@@ -5,7 +5,8 @@ from typing import Any
 from symcl.graph.constants import as_size, constant
 from symcl.graph.core import Variable
 from symcl.graph.ops.indexing import Scatter
-from symcl.graph.ops.reductions import ArgSort, Cumulative, SearchSorted
+from symcl.graph.ops.running import Cumulative
+from symcl.graph.ops.sorting import ArgSort, SearchSorted
 from symcl.graph.ops.views import Iota, extents, filled_like, pad_left
 from symcl.tensor import creation, maths
 from symcl.tensor.conversion import as_integer, as_shape, as_static_int, as_tensor_variable, checked, in_common_dtype

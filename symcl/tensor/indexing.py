@@ -13,8 +13,9 @@ from symcl.graph.core import Constant, Variable
 from symcl.graph.ops import indexing as primitive
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.indexing import Gather, Scatter, gather, out_of_range
-from symcl.graph.ops.reductions import Cumulative, SearchSorted
+from symcl.graph.ops.running import Cumulative
 from symcl.graph.ops.slicing import SetSlice, Slice, slice_operands
+from symcl.graph.ops.sorting import SearchSorted
 from symcl.graph.ops.views import (
     DimShuffle,
     Extent,

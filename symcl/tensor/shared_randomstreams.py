@@ -18,7 +18,8 @@ from symcl.graph.core import Constant, Variable
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.indexing import take_along_axis
 from symcl.graph.ops.modifiers import GradientRule
-from symcl.graph.ops.reductions import ArgSort, Cumulative, SearchSorted
+from symcl.graph.ops.running import Cumulative
+from symcl.graph.ops.sorting import ArgSort, SearchSorted
 from symcl.graph.ops.views import element_count, extents, pad_left, rebroadcast, reshape
 from symcl.graph.random import philox
 from symcl.graph.types import dtype_name, is_float, upcast

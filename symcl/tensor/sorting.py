@@ -4,7 +4,7 @@ from typing import Any
 
 from symcl.graph.core import Variable
 from symcl.graph.ops.indexing import take_along_axis
-from symcl.graph.ops.reductions import ArgSort
+from symcl.graph.ops.sorting import ArgSort
 from symcl.graph.ops.views import extents, rebroadcast
 from symcl.graph.types import INTEGER_DTYPES, dtype_name
 from symcl.tensor import maths

@@ -17,9 +17,11 @@ from symcl.gradient import grad, grad_clip, verify_grad
 from symcl.graph.constants import as_size
 from symcl.graph.core import Primitive
 from symcl.graph.ops.elementwise import elementwise
-from symcl.graph.ops.pooling import FirstMaximum
 from symcl.graph.ops.products import Contraction, Convolution
-from symcl.graph.ops.reductions import Cumulative, Moments, Recurrence, SearchSorted, Softmax
+from symcl.graph.ops.reductions import FirstMaximum, Moments
+from symcl.graph.ops.running import Cumulative, Recurrence
+from symcl.graph.ops.softmax import Softmax
+from symcl.graph.ops.sorting import SearchSorted
 from symcl.graph.ops.views import Check
 from symcl.graph.ops.windows import Windows
 from symcl.graph.scalars import FUNCTIONS
@@ -269,4 +271,4 @@ def test_every_primitive_has_a_case():
             pending.append(kind)
             if kind.__module__.startswith("symcl.graph.") and not kind.__name__.startswith("_") and kind not in met:
                 missing.add(kind.__name__)
-    assert not missing
+    assert missing == {"AlongAxis"}  # which is only a base class

@@ -12,6 +12,7 @@ from tables import V
 
 import symcl
 import symcl.tensor as T
+from symcl.graph.ops.along_axis import AlongAxis
 from symcl.graph.ops.control import Control
 from symcl.graph.traversal import leaves, postorder
 from symcl.saving import names
@@ -163,7 +164,7 @@ def test_every_operation_has_a_stored_name():
         each
         for each in classes
         if each.__module__.startswith(("symcl.graph", "symcl.tensor")) and dataclasses.is_dataclass(each)
-        if not each.__name__.startswith("_") and each is not Control
+        if not each.__name__.startswith("_") and each not in (AlongAxis, Control)
     }
     assert concrete <= set(names.OPERATIONS.values()), "add the new operation to symcl/saving/names.py"
 

@@ -1,4 +1,4 @@
-"""Operations along axes: reductions, running totals, softmax and sorting."""
+"""Reductions: operations whose results lack some axes of their operand."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from symcl.graph.core import Apply, Array, Primitive, Variable
 from symcl.graph.facts import Facts
 from symcl.graph.integers import Shape
 from symcl.graph.ops.elementwise import cast, elementwise
-from symcl.graph.ops.slicing import shift
-from symcl.graph.ops.views import broadcast, element_count, extents, restore_axes
+from symcl.graph.ops.running import product_of_others
+from symcl.graph.ops.views import Iota, broadcast, element_count, extents, reshape, restore_axes
 from symcl.graph.types import TensorType, upcast
 
 
@@ -70,22 +70,40 @@ class Reduce(_AlongAxes):
         return [elementwise("switch", elementwise("eq", x, restore_axes(node.outputs[0], self.axes)), gradient, 0)]
 
     def _product_of_others(self, x: Variable) -> Variable:
-        """Products from both ends need no division, so zeros are safe in derivatives of every order."""
         result = None
         for axis in self.axes:
-            mirror = (slice(None),) * axis + (slice(None, None, -1),)
-            others = _products_before(x, axis) * _products_before(x[mirror], axis)[mirror]
+            others = product_of_others(x, axis)
             result = others if result is None else result * others
             x = restore_axes(Reduce((axis,), "prod", x.dtype, self.accumulator)(x), [axis])
         return broadcast(cast(as_size(1), x.dtype), extents(x)) if result is None else result
 
 
-def _products_before(x: Variable, axis: int) -> Variable:
-    return Recurrence(axis)(shift(x, axis, 0), _first_only(x, axis))
+@dataclass(frozen=True)
+class PeakOrNothing(Reduce):
+    """A "max" `Reduce` of floats that gives -inf over no elements, as the shift of a stable log-sum-exp must."""
+
+    def _refuse_empty(self, node: Apply, facts: Facts, what: str) -> None:
+        pass
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        return [values[0].max(self.axes, initial=-np.inf)]
 
 
-def _first_only(x: Variable, axis: int) -> Variable:
-    return shift(broadcast(cast(as_size(0), x.dtype), extents(x)), axis, 1)
+@dataclass(frozen=True)
+class FirstMaximum(Reduce):
+    """A "max" `Reduce` over the last axes in everything but its gradient, which only the first of equal maxima gets.
+
+    The backward pass keeps that element's position as a `position_dtype`, and needs neither operand nor result.
+    """
+
+    position_dtype: str = "int64"
+
+    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+        x = node.inputs[0]
+        window = extents(x)[self.axes[0] :]
+        positions = cast(reshape(Iota()(element_count(window)), window), self.position_dtype)
+        first = restore_axes(ArgReduce(self.axes, "max", self.position_dtype)(x), self.axes)
+        return [elementwise("switch", elementwise("eq", positions, first), restore_axes(given[0], self.axes), 0)]
 
 
 def plain_sum(x: Variable, axes: Sequence[int], keepdims: bool = False) -> Variable:
@@ -142,102 +160,3 @@ class Moments(_AlongAxes):
         count = cast(element_count(extents(x)[axis] for axis in self.axes), upcast(x.dtype, "float32"))
         of_mean, of_variance = (restore_axes(g, self.axes) for g in (given[0] / count, given[1] * 2 / count))
         return [(x - restore_axes(node.outputs[0], self.axes)) * of_variance + of_mean]
-
-
-@dataclass(frozen=True)
-class _AlongAxis(Primitive):
-    """An operation that keeps the shape."""
-
-    axis: int
-
-    def output_types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[0].type]
-
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        return [facts.shape(node.inputs[0])]
-
-    def _mirrored(self, x: Variable) -> Variable:
-        return x[(slice(None),) * self.axis + (slice(None, None, -1),)]
-
-
-@dataclass(frozen=True)
-class Softmax(_AlongAxis):
-    """The softmax of floats, or its logarithm."""
-
-    logarithm: bool = False
-
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        x = values[0].astype(upcast(values[0].dtype.name, "float32"))
-        shifted = x - x.max(self.axis, keepdims=True, initial=-np.inf)
-        total = np.exp(shifted).sum(self.axis, keepdims=True)
-        return [shifted - np.log(total) if self.logarithm else np.exp(shifted) / total]
-
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        (gradient,), (result,) = given, node.outputs
-        if self.logarithm:
-            return [gradient - elementwise("exp", result) * plain_sum(gradient, [self.axis], keepdims=True)]
-        return [result * (gradient - plain_sum(gradient * result, [self.axis], keepdims=True))]
-
-
-@dataclass(frozen=True)
-class Cumulative(_AlongAxis):
-    """The running "sum" or "prod"."""
-
-    kind: str
-
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        x = values[0].astype("float32") if values[0].dtype == "float16" else values[0]
-        return [(np.add if self.kind == "sum" else np.multiply).accumulate(x, self.axis, x.dtype)]
-
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        x, backwards = node.inputs[0], self._mirrored(given[0])
-        if self.kind == "sum":
-            return [self._mirrored(self(backwards))]
-        carried = Recurrence(self.axis)(shift(self._mirrored(x), self.axis, 0), backwards)
-        return [self._mirrored(carried) * shift(node.outputs[0], self.axis, 1)]
-
-
-@dataclass(frozen=True)
-class Recurrence(_AlongAxis):
-    """`y[0] = b[0]` and `y[i] = a[i] * y[i - 1] + b[i]`, for inputs `a` and `b` of one shape and dtype.
-
-    It is its own gradient, and gives those of products without dividing.
-    """
-
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        scale, result = np.moveaxis(values[0], self.axis, 0), np.moveaxis(values[1], self.axis, 0).copy()
-        for i in range(1, len(result)):
-            result[i] += scale[i] * result[i - 1]
-        return [np.moveaxis(result, 0, self.axis)]
-
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        scale = shift(self._mirrored(node.inputs[0]), self.axis, 0)
-        carried = self._mirrored(self(scale, self._mirrored(given[0])))
-        return [carried * shift(node.outputs[0], self.axis, 0), carried]
-
-
-@dataclass(frozen=True)
-class ArgSort(_AlongAxis):
-    """The positions that sort the axis. The sort is stable and puts NaN last."""
-
-    def output_types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[0].type.clone(dtype="int64")]
-
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        return [np.argsort(values[0], self.axis, kind="stable")]
-
-
-@dataclass(frozen=True)
-class SearchSorted(Primitive):
-    """For each value, how many entries of a sorted vector of the same dtype come before it. Inputs: vector, values."""
-
-    side: str = "left"
-
-    def output_types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[1].type.clone(dtype="int64")]
-
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        return [facts.shape(node.inputs[1])]
-
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        return [np.searchsorted(values[0], values[1], "left" if self.side == "left" else "right")]

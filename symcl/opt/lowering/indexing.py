@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from symcl.graph.core import Apply
 from symcl.graph.integers import Integer, Shape, extreme, flatten, product, symbols_of
 from symcl.graph.ops.indexing import Gather, Scatter, out_of_range
-from symcl.graph.ops.reductions import ArgSort, SearchSorted
+from symcl.graph.ops.sorting import ArgSort, SearchSorted
 from symcl.opt.lowering.context import (
     Lowering,
     converted,

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from symcl.graph.core import Apply, Variable
 from symcl.graph.integers import Integer, Shape, ceiling_divide, product
 from symcl.graph.ops.elementwise import Elemwise
-from symcl.graph.ops.reductions import ArgReduce, Cumulative, Moments, Recurrence, Reduce, Softmax
+from symcl.graph.ops.reductions import ArgReduce, Moments, Reduce
+from symcl.graph.ops.running import Cumulative, Recurrence
 from symcl.graph.ops.slicing import SumToShape
+from symcl.graph.ops.softmax import Softmax
 from symcl.graph.ops.windows import OverlapAdd, Windows
 from symcl.opt.lowering.context import Lowering, converted, define, lowers, read, reshaped, stored, widened
 from symcl.opt.reducers import Extremum, Fold, MeanAndVariance, PairSum, Reducer

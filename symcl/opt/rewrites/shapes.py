@@ -4,8 +4,11 @@ from symcl.graph.constants import constant_size
 from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Scatter
-from symcl.graph.ops.reductions import ArgSort, Cumulative, Moments, Reduce, Softmax
+from symcl.graph.ops.reductions import Moments, Reduce
+from symcl.graph.ops.running import Cumulative
 from symcl.graph.ops.slicing import SetSlice, Slice
+from symcl.graph.ops.softmax import Softmax
+from symcl.graph.ops.sorting import ArgSort
 from symcl.graph.ops.views import Broadcast, Check, DimShuffle, Extent, Rebroadcast, Reshape, dimshuffle
 from symcl.graph.patterns import REACH
 from symcl.graph.rewriting import Rewriter, rule_for

@@ -5,7 +5,7 @@ from typing import Any
 
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import elementwise
-from symcl.graph.ops.reductions import Softmax
+from symcl.graph.ops.softmax import Softmax
 from symcl.graph.ops.views import pad_left
 from symcl.graph.rectifiers import RECTIFIERS
 from symcl.tensor.conversion import as_axis, as_tensor_variable

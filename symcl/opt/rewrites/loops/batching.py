@@ -9,8 +9,11 @@ from symcl.graph.ops.control import stacked_type
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Gather, pad_right
 from symcl.graph.ops.products import Contraction, Convolution
-from symcl.graph.ops.reductions import ArgReduce, ArgSort, Cumulative, Moments, Reduce, Softmax
+from symcl.graph.ops.reductions import ArgReduce, Moments, Reduce
+from symcl.graph.ops.running import Cumulative
 from symcl.graph.ops.slicing import SetSlice, Slice
+from symcl.graph.ops.softmax import Softmax
+from symcl.graph.ops.sorting import ArgSort
 from symcl.graph.ops.views import (
     Broadcast,
     Concatenate,

@@ -1,0 +1,21 @@
+"""The base of the operations that work along one axis."""
+
+from dataclasses import dataclass
+
+from symcl.graph.core import Apply, Primitive, Variable
+from symcl.graph.facts import Facts
+from symcl.graph.integers import Shape
+from symcl.graph.types import TensorType
+
+
+@dataclass(frozen=True)
+class AlongAxis(Primitive):
+    """An operation that keeps the shape."""
+
+    axis: int
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        return [inputs[0].type]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        return [facts.shape(node.inputs[0])]

@@ -1,0 +1,39 @@
+"""Sorting, and searching what is sorted."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symcl.graph.core import Apply, Array, Primitive, Variable
+from symcl.graph.facts import Facts
+from symcl.graph.integers import Shape
+from symcl.graph.ops.along_axis import AlongAxis
+from symcl.graph.types import TensorType
+
+
+@dataclass(frozen=True)
+class ArgSort(AlongAxis):
+    """The positions that sort the axis. The sort is stable and puts NaN last."""
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        return [inputs[0].type.clone(dtype="int64")]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        return [np.argsort(values[0], self.axis, kind="stable")]
+
+
+@dataclass(frozen=True)
+class SearchSorted(Primitive):
+    """For each value, how many entries of a sorted vector of the same dtype come before it. Inputs: vector, values."""
+
+    side: str = "left"
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        return [inputs[1].type.clone(dtype="int64")]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        return [facts.shape(node.inputs[1])]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        return [np.searchsorted(values[0], values[1], "left" if self.side == "left" else "right")]
