@@ -1,7 +1,7 @@
 """Symbolic arrays and the functions on them, with the names and rules of `theano.tensor`."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from symcl.graph.core import Apply, Constant, Op, Variable
 from symcl.graph.types import DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, SIGNED_DTYPES, UNSIGNED_DTYPES, TensorType
@@ -335,6 +335,9 @@ all_dtypes = list(DTYPES)
 float_dtypes = continuous_dtypes = list(FLOAT_DTYPES)
 discrete_dtypes = ["bool", *INTEGER_DTYPES]
 integer_dtypes, int_dtypes, uint_dtypes = list(INTEGER_DTYPES), list(SIGNED_DTYPES), list(UNSIGNED_DTYPES)
+
+if TYPE_CHECKING:
+    from symcl.tensor import nnet, shared_randomstreams, signal
 
 # These are built on this package, so they are imported when first used.
 _SUBMODULES = ("nnet", "shared_randomstreams", "signal")

@@ -7,12 +7,11 @@ from symcl.graph import random  # noqa: F401 (it adds its rows to the scalar tab
 from symcl.graph.constants import constant
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import cast, elementwise
-from symcl.graph.ops.indexing import pad_right
 from symcl.graph.ops.reductions import Reduce
 from symcl.graph.ops.running import Cumulative
 from symcl.graph.ops.slicing import shift
 from symcl.graph.ops.sorting import ArgSort
-from symcl.graph.ops.views import Iota, element_count, reshape, restore_axes
+from symcl.graph.ops.views import Iota, element_count, pad_right, reshape, restore_axes
 
 _FRACTION_BITS = {"float16": 10, "float32": 23, "float64": 52}
 _EXACT_VARIANCE = 4096  # beyond it, a corrected normal is within 1e-5 of a count's distribution function

@@ -9,7 +9,8 @@ from symcl.graph.core import Variable
 from symcl.graph.ops.views import Iota, broadcast, extents, filled_like
 from symcl.graph.types import dtype_name, is_float, upcast
 from symcl.tensor import maths
-from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked, known_value
+from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked
+from symcl.tensor.known import known_value
 from symcl.tensor.maths import cast
 
 

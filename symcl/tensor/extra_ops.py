@@ -7,14 +7,13 @@ from symcl.graph.core import Variable
 from symcl.graph.ops.indexing import Scatter
 from symcl.graph.ops.running import Cumulative
 from symcl.graph.ops.sorting import ArgSort, SearchSorted
-from symcl.graph.ops.views import Iota, extents, filled_like, pad_left
+from symcl.graph.ops.views import Iota, element_count, extents, filled_like, pad_left
 from symcl.tensor import creation, maths
 from symcl.tensor.conversion import as_integer, as_shape, as_static_int, as_tensor_variable, checked, in_common_dtype
 from symcl.tensor.conversion import same as same_size
 from symcl.tensor.diagonals import fill_diagonal, fill_diagonal_offset
 from symcl.tensor.indexing import as_index, flatnonzero, limited, take, take_along_axis
 from symcl.tensor.maths import cast
-from symcl.tensor.reductions import size_product
 from symcl.tensor.shapes import join, shape_padright, slice_axis, squeeze, stack, stretch
 from symcl.tensor.sorting import along, argsort
 
@@ -194,7 +193,7 @@ def _in_order(items: Any, order: str) -> list[Any]:
 def unravel_index(indices: Any, dims: Any, order: str = "C", ndim: int | None = None) -> tuple[Variable, ...]:
     """Flat positions in an array of shape `dims`, as one array of coordinates for each axis."""
     rest, lengths = cast(as_index(indices), "int64"), _in_order(as_shape(dims, ndim), order)
-    inside = ((rest >= 0) & (rest < size_product(lengths))).all()
+    inside = ((rest >= 0) & (rest < element_count(lengths))).all()
     rest = checked(rest, "unravel_index got a position outside the array.", inside)
     coordinates = []
     for length in reversed(lengths):

@@ -30,16 +30,8 @@ from symcl.graph.ops.views import (
 )
 from symcl.graph.types import is_float
 from symcl.tensor import maths
-from symcl.tensor.conversion import (
-    as_axis,
-    as_integer,
-    as_tensor_variable,
-    checked,
-    holds_variables,
-    listed_integers,
-    made_by_op,
-    same,
-)
+from symcl.tensor.conversion import as_axis, as_integer, as_tensor_variable, checked, holds_variables, same
+from symcl.tensor.known import listed_integers, made_by_op
 from symcl.tensor.shapes import addbroadcast, flatten, stack, unbroadcast
 
 

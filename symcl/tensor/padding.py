@@ -8,8 +8,9 @@ from symcl.graph.core import Variable
 from symcl.graph.ops.slicing import write_slices
 from symcl.graph.ops.views import Iota, broadcast, extents
 from symcl.tensor import maths
-from symcl.tensor.conversion import as_integer, as_tensor_variable, checked, known_value
+from symcl.tensor.conversion import as_integer, as_tensor_variable, checked
 from symcl.tensor.indexing import take
+from symcl.tensor.known import known_value
 from symcl.tensor.shapes import join
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")

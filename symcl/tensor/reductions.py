@@ -1,24 +1,15 @@
 """Sums, extremes and statistics over any axes."""
 
-import functools
-import operator
-from collections.abc import Iterable
 from typing import Any
 
-from symcl.graph.constants import as_size
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.reductions import ArgReduce, Moments, Reduce
-from symcl.graph.ops.views import extents, restore_axes
+from symcl.graph.ops.views import element_count, extents, restore_axes
 from symcl.graph.types import dtype_name, is_float, upcast
 from symcl.tensor import maths
-from symcl.tensor.conversion import as_axes, as_tensor_variable, listed_integers
-
-
-def size_product(sizes: Iterable[Variable]) -> Variable:
-    """The product of integer scalars."""
-    sizes = list(sizes)
-    return functools.reduce(operator.mul, sizes) if sizes else as_size(1)
+from symcl.tensor.conversion import as_axes, as_tensor_variable
+from symcl.tensor.known import listed_integers
 
 
 def as_real(value: Any) -> Variable:
@@ -29,7 +20,7 @@ def as_real(value: Any) -> Variable:
 
 def _count(x: Variable, axes: tuple[int, ...], dtype: str) -> Variable:
     lengths = extents(x)
-    return cast(size_product(lengths[axis] for axis in axes), dtype)
+    return cast(element_count(lengths[axis] for axis in axes), dtype)
 
 
 def _kept(result: Variable, axes: tuple[int, ...], keepdims: bool) -> Variable:

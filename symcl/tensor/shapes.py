@@ -11,7 +11,7 @@ from symcl.graph.core import Constant, Variable
 from symcl.graph.ops import views
 from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.slicing import take_slices
-from symcl.graph.ops.views import Concatenate, MakeVector, extents, rebroadcast, restore_axes
+from symcl.graph.ops.views import Concatenate, MakeVector, element_count, extents, rebroadcast, restore_axes
 from symcl.tensor.conversion import (
     as_axes,
     as_axis,
@@ -22,12 +22,10 @@ from symcl.tensor.conversion import (
     as_tensor_variable,
     checked,
     in_common_dtype,
-    listed_integers,
     same,
     stack_rows,
-    vector_elements,
 )
-from symcl.tensor.reductions import size_product
+from symcl.tensor.known import listed_integers, vector_elements
 
 
 def shape(x: Any) -> Variable:
@@ -62,7 +60,7 @@ def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Varia
     if rank == x.ndim:
         return x
     lengths = extents(x)
-    return reshape(x, [*lengths[: rank - 1], size_product(lengths[rank - 1 :])])
+    return reshape(x, [*lengths[: rank - 1], element_count(lengths[rank - 1 :])])
 
 
 def is_flat(var: Variable, ndim: int | None = None, outdim: int | None = None) -> bool:
@@ -261,7 +259,7 @@ def stretch(x: Variable, outer: Sequence[Variable], inner: Sequence[Variable]) -
         used = [(a, n) for a, n in zip(("x", axis, "x"), factors) if a == axis or constant_size(n) != 1]
         order += [a for a, _ in used]  # type: ignore[misc]
         spread += [n for _, n in used]
-        merged.append(size_product(n for _, n in used if constant_size(n) != 1))
+        merged.append(element_count(n for _, n in used if constant_size(n) != 1))
     return x if len(order) == x.ndim else views.reshape(views.broadcast(dimshuffle(x, order), spread), merged)
 
 

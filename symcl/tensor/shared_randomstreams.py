@@ -25,7 +25,8 @@ from symcl.graph.random import philox
 from symcl.graph.types import dtype_name, is_float, upcast
 from symcl.tensor import _sampling
 from symcl.tensor._random_state import key_from, new_state
-from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked, known_value, same
+from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked, same
+from symcl.tensor.known import known_value
 
 __all__ = ["MRG_RandomStreams", "RandomStreams"]
 

@@ -8,7 +8,8 @@ from symcl.graph.ops.sorting import ArgSort
 from symcl.graph.ops.views import extents, rebroadcast
 from symcl.graph.types import INTEGER_DTYPES, dtype_name
 from symcl.tensor import maths
-from symcl.tensor.conversion import as_axis, as_integer, as_tensor_variable, checked, known_value
+from symcl.tensor.conversion import as_axis, as_integer, as_tensor_variable, checked
+from symcl.tensor.known import known_value
 from symcl.tensor.shapes import flatten, flip, slice_axis
 
 

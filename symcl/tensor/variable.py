@@ -7,7 +7,7 @@ import numpy as np
 
 from symcl.configuration import config
 from symcl.graph.core import Constant, Variable
-from symcl.graph.ops.views import extents
+from symcl.graph.ops.views import element_count, extents
 from symcl.graph.types import TensorType
 from symcl.tensor import (
     conversion,
@@ -131,7 +131,7 @@ class TensorOperators(Variable):
     @property
     def size(self) -> Variable:
         """The number of elements, as a symbolic int64 scalar."""
-        return reductions.size_product(extents(self))
+        return element_count(extents(self))
 
     @property
     def T(self) -> Variable:

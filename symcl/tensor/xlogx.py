@@ -5,6 +5,5 @@ from symcl.tensor.maths import ElementwiseFunction
 
 __all__ = ["xlogx", "xlogy0"]
 
-xlogx = ElementwiseFunction("xlogx", "`x * log(x)`, or 0 where `x` is 0.")
-xlogy0 = ElementwiseFunction("xlogy0", "`x * log(y)`, or 0 where `x` is 0.")
-xlogx.__module__ = xlogy0.__module__ = __name__  # where a pickle finds them
+xlogx = ElementwiseFunction("xlogx", "`x * log(x)`, or 0 where `x` is 0.", module=__name__)
+xlogy0 = ElementwiseFunction("xlogy0", "`x * log(y)`, or 0 where `x` is 0.", module=__name__)

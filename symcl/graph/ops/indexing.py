@@ -11,7 +11,18 @@ from symcl.graph.facts import Facts
 from symcl.graph.integers import Integer, Shape
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.slicing import check_written_shape, sum_to_shape
-from symcl.graph.ops.views import Iota, broadcast, dimshuffle, extents, filled_like, pad_left, rebroadcast, reshape
+from symcl.graph.ops.views import (
+    Iota,
+    broadcast,
+    dimshuffle,
+    element_count,
+    extents,
+    filled_like,
+    pad_left,
+    pad_right,
+    rebroadcast,
+    reshape,
+)
 from symcl.graph.types import TensorType
 
 
@@ -122,19 +133,12 @@ class Scatter(_Indexed):
     def _survivors(self, x: Variable, region: Variable, indices: list[Variable]) -> Variable:
         """Which writes no later one overwrites: those whose number is still there after all are done."""
         shape = extents(region)[: indices[0].ndim]
-        count = elementwise("cast_int64", 1)
-        for extent in shape:
-            count = count * extent
+        count = element_count(shape)
         numbers = reshape(Iota()(count), shape)
         leading = tuple(range(len(self.axes)))
         board = broadcast(count, [extents(x)[axis] for axis in self.axes])
         last = Gather(leading)(Scatter(leading, add=False)(board, numbers, *indices), *indices)
         return elementwise("eq", last, numbers)
-
-
-def pad_right(x: Variable, ndim: int) -> Variable:
-    """`x` with broadcastable axes behind, up to `ndim`."""
-    return dimshuffle(x, [*range(x.ndim), *"x" * (ndim - x.ndim)])
 
 
 def gather(x: Variable, axes: Sequence[int], indices: Sequence[Variable]) -> Variable:

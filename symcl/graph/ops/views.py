@@ -38,7 +38,8 @@ def extents(x: Variable) -> list[Variable]:
 
 def element_count(shape: Iterable[Variable]) -> Variable:
     """The product of extents."""
-    return math.prod(shape, start=as_size(1))
+    first, *others = list(shape) or [as_size(1)]
+    return math.prod(others, start=first)
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,11 @@ def dimshuffle(x: Variable, order: Sequence[int | str]) -> Variable:
 def pad_left(x: Variable, ndim: int) -> Variable:
     """`x` with broadcastable axes in front, up to `ndim`."""
     return dimshuffle(x, [*"x" * (ndim - x.ndim), *range(x.ndim)])
+
+
+def pad_right(x: Variable, ndim: int) -> Variable:
+    """`x` with broadcastable axes behind, up to `ndim`."""
+    return dimshuffle(x, [*range(x.ndim), *"x" * (ndim - x.ndim)])
 
 
 def restore_axes(x: Variable, axes: Sequence[int]) -> Variable:

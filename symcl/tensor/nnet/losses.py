@@ -4,14 +4,14 @@ from typing import Any
 
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import cast, elementwise
-from symcl.graph.ops.indexing import gather, pad_right
+from symcl.graph.ops.indexing import gather
 from symcl.graph.ops.products import Contraction
 from symcl.graph.ops.reductions import plain_sum
-from symcl.graph.ops.views import Iota, extents, reshape
-from symcl.tensor import concatenate
+from symcl.graph.ops.views import Iota, extents, pad_right, reshape
 from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.nnet._arguments import as_floats, check_rank
 from symcl.tensor.nnet.activations import softmax, softplus
+from symcl.tensor.shapes import concatenate
 
 
 def binary_crossentropy(output: Any, target: Any) -> Variable:

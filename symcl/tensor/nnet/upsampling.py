@@ -7,9 +7,8 @@ from symcl.configuration import config
 from symcl.graph.constants import as_size
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import cast
-from symcl.graph.ops.indexing import pad_right
 from symcl.graph.ops.slicing import take_slices
-from symcl.graph.ops.views import Concatenate, Iota, broadcast, extents, reshape, restore_axes
+from symcl.graph.ops.views import Concatenate, Iota, broadcast, extents, pad_right, reshape, restore_axes
 from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.nnet._arguments import Size, as_floats, check_rank, entries, sizes, widened
 

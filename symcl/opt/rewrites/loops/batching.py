@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from symcl.graph.core import Apply, Op, Variable
 from symcl.graph.ops.control import stacked_type
 from symcl.graph.ops.elementwise import Elemwise
-from symcl.graph.ops.indexing import Gather, pad_right
+from symcl.graph.ops.indexing import Gather
 from symcl.graph.ops.products import Contraction, Convolution
 from symcl.graph.ops.reductions import ArgReduce, Moments, Reduce
 from symcl.graph.ops.running import Cumulative
@@ -25,6 +25,7 @@ from symcl.graph.ops.views import (
     dimshuffle,
     extents,
     pad_left,
+    pad_right,
     rebroadcast,
     reshape,
 )
