@@ -1,10 +1,13 @@
 """A PyTorch training loop on `ocl`, against the same network written in symcl and against PyTorch's own device."""
 
 import multiprocessing
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 import symcl
 from benchmarks import networks
@@ -12,16 +15,35 @@ from benchmarks.harness import Bench, Case, Row, relative_error
 from benchmarks.models import LEARNING_RATE, MOMENTUM, compile_step, make_problem
 
 
+def _breakdown(record: Callable[[], Any], repeats: int) -> str:
+    """Where a step's time goes when nothing overlaps."""
+    from symcl.torch._queues import queue_for
+
+    queue, samples = queue_for(None), []
+    for _ in range(repeats):
+        queue.synchronize()
+        times = [time.perf_counter()]
+        for part in (record, queue.flush, queue.device.synchronize):
+            part()
+            times.append(time.perf_counter())
+        samples.append(np.diff(times) * 1e3)
+    recording, launching, waiting = np.median(samples, axis=0)
+    return (
+        f"one step alone: {recording:.1f} ms to record, {launching:.1f} ms to launch, {waiting:.1f} ms more on the "
+        f"device; {len(queue.programs)} programs"
+    )
+
+
 def _on_ocl(model: str, compiled: bool, small: bool, seconds: float, flags: dict[str, Any]) -> tuple[Any, ...]:
-    """The time of a step, the first step's gradients, and what that step took."""
+    """The time of a step, its parts, the first step's gradients, and what that step took."""
     import torch
 
-    from symcl.torch._compile import backend  # by name it would need the package to be installed
+    import symcl.torch
 
     with symcl.change_flags(**flags):
-        bench, problem, count = Bench(small, seconds), make_problem(model, small), 2 if small else 20
+        bench, problem, count = Bench(small, seconds), make_problem(model, small), 2 if small else 50
         twin, x, y = problem.in_torch("ocl", "float32")
-        forward = torch.compile(twin.train(), backend=backend) if compiled else twin.train()
+        forward = torch.compile(twin.train(), backend="symcl") if compiled else twin.train()
         optimizer = torch.optim.SGD(twin.parameters(), LEARNING_RATE, MOMENTUM)
 
         def steps(count: int = count) -> None:
@@ -34,7 +56,8 @@ def _on_ocl(model: str, compiled: bool, small: bool, seconds: float, flags: dict
             steps(1)  # after which the velocities are the gradients
             gradients = [optimizer.state[p]["momentum_buffer"].cpu().numpy() for p in twin.parameters()]
         steps(2)
-        return bench.time(steps, torch.ocl.synchronize) / count, gradients, usage
+        ours = bench.time(steps, torch.ocl.synchronize) / count
+        return ours, _breakdown(partial(steps, 1), min(count, 15)), gradients, usage
 
 
 def training(name: str, model: str, compiled: bool, bench: Bench) -> Iterator[Row]:
@@ -43,7 +66,8 @@ def training(name: str, model: str, compiled: bool, bench: Bench) -> Iterator[Ro
     flags = {flag: getattr(symcl.config, flag) for flag in ("device", "floatX", "base_compiledir")}
     # In a process of its own, because `ocl` displaces CUDA as PyTorch's accelerator, and the peer needs that.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        ours, gradients, usage = pool.submit(_on_ocl, model, compiled, bench.small, bench.seconds, flags).result()
+        job = pool.submit(_on_ocl, model, compiled, bench.small, bench.seconds, flags)
+        ours, note, gradients, usage = job.result()
 
     problem, key = bench.once((model, None), lambda: make_problem(model, bench.small)), (model, None, True)
     exact = bench.once((key, "float64"), lambda: networks._twin_results(bench, problem, True, "float64", False))[1]
@@ -55,7 +79,8 @@ def training(name: str, model: str, compiled: bool, bench: Bench) -> Iterator[Ro
         step()
         return bench.time(step)
 
-    yield Row(name, ours, "symcl", bench.peer("symcl", key, native), 0.8, error, limit, usage.seconds, usage.memory)
+    theirs = bench.peer("symcl", key, native)
+    yield Row(name, ours, "symcl", theirs, 0.8, error, limit, usage.seconds, usage.memory, note)
     measure = partial(networks._twin_time, bench, problem, True, False, networks.Peer())
     theirs, _ = bench.peer("PyTorch", (*key, False), measure) or (None, None)
     yield Row(name, ours, "PyTorch", theirs, 0.8, error, limit)

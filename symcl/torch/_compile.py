@@ -1,6 +1,7 @@
 """The `torch.compile` back end. Each ATen graph becomes one step on the `ocl` device's tape."""
 
 from collections.abc import Sequence
+from importlib.metadata import entry_points
 from typing import Any
 
 import torch
@@ -44,7 +45,7 @@ class _CompiledGraph:
         examples = [getattr(node, "meta", {}).get("val") for node in results[:visible]]
         self._places = [x.device if isinstance(x, torch.Tensor) else None for x in examples]
         self._recorder = TraceRecorder("a compiled graph", self._run, writes=False, fresh=False)
-        self._module = module
+        self._module, self._is_for_training = module, visible is not None
 
     def _run(self, *inputs: Any, device: torch.device) -> Any:
         return _OnDevice(self._module, queue_for(device.index)).run(*inputs)
@@ -53,6 +54,8 @@ class _CompiledGraph:
         with lock:
             ours = (x.device.index for x in inputs if isinstance(x, torch.Tensor) and _memory.is_ours(x))
             queue = queue_for(next(ours, None))
+            if self._is_for_training and queue.tape.has_backward and not _private.in_backward():
+                queue.flush()  # a step begins, which the recorder cannot see: gradients are off inside this call
             results = list(self._recorder([_moved(queue, x) for x in inputs], {"device": queue.place}))
             inputs.clear()
             copies: dict[Buffer, torch.Tensor] = {}  # so that results which share memory still do
@@ -70,3 +73,9 @@ def backend(graph: torch.fx.GraphModule, example_inputs: Sequence[Any], **settin
     if given := {name: value for name, value in settings.items() if value}:
         raise ValueError(f"The symcl back end takes no mode or options, but got {given}. Use symcl's flags.")
     return _private.through_autograd(_CompiledGraph, graph, example_inputs)
+
+
+def register() -> None:
+    """Give the back end its name in a checkout that is not installed. PyTorch refuses a name twice."""
+    if not entry_points(group="torch_dynamo_backends", name="symcl"):
+        _private.add_backend("symcl", backend)

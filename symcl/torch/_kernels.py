@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
@@ -38,11 +38,18 @@ _libraries: list[torch.library.Library] = []  # a library's kernels last as long
 _decomposing: list[tuple[Operator, Any]] = []
 
 
-def _empty(size: Sequence[int], stride: Sequence[int] | None = None, **options: Any) -> torch.Tensor:
-    queue = queue_for(options["device"].index)
-    options |= {"device": "meta", "pin_memory": None}
-    model = torch.empty(size, **options) if stride is None else torch.empty_strided(size, stride, **options)
-    return _memory.allocate(queue, Layout.of(model))
+@lru_cache(4096)
+def _new_layout(size: Any, stride: Any, dtype: torch.dtype, **options: Any) -> Layout:
+    if stride is None:
+        return Layout.of(torch.empty(size, dtype=dtype, device="meta", **options))
+    return Layout.of(torch.empty_strided(size, stride, dtype=dtype, device="meta", **options))
+
+
+def _empty(size: Sequence[int], stride: Any = None, *, device: torch.device, dtype: Any = None, **options: Any) -> Any:
+    options.pop("pin_memory", None)
+    strides = None if stride is None else tuple(stride)
+    layout = _new_layout(tuple(size), strides, dtype or torch.get_default_dtype(), **options)
+    return _memory.allocate(queue_for(device.index), layout)
 
 
 def _before_upload(queue: Queue, source: torch.Tensor) -> None:

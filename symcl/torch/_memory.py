@@ -62,7 +62,6 @@ def buffer_of(tensor: torch.Tensor) -> Buffer:
 def tensor_for(buffer: Buffer) -> torch.Tensor:
     """A tensor that shows a whole buffer, on a new storage."""
     shape, strides, _, dtype = buffer.layout
-    _private.keep_backward_on_this_thread()
     tensor = _private.hollow_tensor(shape, strides, dtype, buffer.queue.place)
     _StorageMethods(buffer, tensor.untyped_storage())
     return tensor

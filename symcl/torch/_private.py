@@ -54,7 +54,8 @@ def add_device(name: str, module: Any) -> None:
 
 
 def hollow_tensor(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device) -> Any:
-    """A plain tensor whose storage has a size but no memory."""
+    """A plain tensor whose storage has a size but no memory. Backward passes then stay on the calling thread."""
+    _set_threading(False)  # autograd has no thread for `ocl:1` and up, nor for `ocl:0` if it ran before that was added
     return _as_strided(_CPU, _make_wrapper(_Shell, shape, strides, dtype=dtype, device=device), shape, strides, 0)
 
 
@@ -92,16 +93,16 @@ def in_backward() -> bool:
     return bool(_graph_task() != -1)
 
 
-def keep_backward_on_this_thread() -> None:
-    """Autograd has no thread for `ocl:1` and up, nor for `ocl:0` if a backward pass ran before it was added."""
-    _set_threading(False)
-
-
 def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     """Keep torch.compile from tracing a kernel, and all that it calls, when uncompiled code reaches it."""
     skip = _frames._FrameAction.SKIP
     _set_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
     return function
+
+
+def add_backend(name: str, backend: Callable[..., Any]) -> None:
+    """Let `torch.compile` find a back end by name."""
+    _find("torch._dynamo", "register_backend")(backend, name=name)
 
 
 def through_autograd(compiler: Callable[..., Any], graph: Any, inputs: Sequence[Any]) -> Any:

@@ -196,8 +196,9 @@ class TraceRecorder(Recorder):
                 results = mapped(view, self._run_directly(list(map(stand_in, args)), named))
             except NeedsValues:
                 return None
-            written = [n for n in range(given) if tape.slot(buffers[n]) != ~n]
-            wanted = [tape.slot(buffer) for buffer in [buffers[n] for n in written] + buffers[given:]]
+            slots = tape.slots(buffers)
+            written = [n for n in range(given) if slots[n] != ~n]
+            wanted = [slots[n] for n in written] + slots[given:]
             draws = queue.next_key
         entries, own = tape.entries, [x if isinstance(x, Key) else np.asarray(x) for x in tape.leaves[given:]]
 

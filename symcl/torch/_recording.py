@@ -4,9 +4,10 @@ The first call with some layouts works out the step, from the operator's rule in
 other operators. Later calls only look it up.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,16 @@ import torch
 from symcl.torch import _layouts, _memory, _private
 from symcl.torch._layouts import Layout, Symbolic
 from symcl.torch._queues import Queue, lost_error, queue_for
-from symcl.torch._tape import Buffer, Check, Step
+from symcl.torch._tape import Buffer, Check, Step, Tape
 
 _MOST_ENTRIES = 10_000
 _MOST_SIGNATURES = 4096  # for each operator
 _FIXED_NUMBERS = (0, 1, -1)
+_SEQUENCES = (list, tuple)
+# Types that need no `isinstance`, which is slow when it fails.
+_TENSOR_TYPES, _OTHER_TYPES = {torch.Tensor, torch.nn.Parameter}, {int, float, bool, list, type(None)}
+_layout = attrgetter("layout")
+_new = tuple.__new__  # makes a named tuple without a call in Python
 
 
 class View(NamedTuple):
@@ -63,7 +69,7 @@ class Recipe:
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     """Nested lists and tuples, with a function applied to everything else in them."""
-    if isinstance(tree, list | tuple) and not isinstance(tree, View | Number):
+    if type(tree) not in (View, Number) and isinstance(tree, _SEQUENCES):
         parts = [mapped(function, part) for part in tree]
         return parts if isinstance(tree, list) else tuple(parts)
     return function(tree)
@@ -95,7 +101,7 @@ def _window(buffer: Buffer, tensor: torch.Tensor) -> Buffer:
     """A contiguous part of a buffer, whose start is passed at each run. So `data[i : i + n]` compiles once."""
     tape, part = buffer.queue.tape, Buffer(buffer.queue, Layout.contiguous(tensor.shape, tensor.dtype))
     start = tape.leaf(np.asarray(tensor.storage_offset(), "int64"))
-    tape.add(_window_step(buffer.layout, part.layout), (tape.slot(buffer), start), [part])
+    tape.add(_window_step(buffer.layout, part.layout), [*tape.slots([buffer]), start], [part])
     return part
 
 
@@ -110,44 +116,53 @@ class Arguments:
         self.numbers: list[Any] = []
 
     def describe(self, values: Any) -> tuple[Any, ...]:
+        """The values as part of a signature. This runs for every argument of every call, so it is written flat."""
         described: list[Any] = []
+        queue, buffers = self.queue, self.buffers
         for value in values:
             kind = type(value)
-            if kind is int or kind is float:
+            if kind in _TENSOR_TYPES or (kind not in _OTHER_TYPES and isinstance(value, torch.Tensor)):
+                buffer = getattr(value.untyped_storage(), "symcl_buffer", None)
+                shape, offset, dtype = value.shape, value.storage_offset(), value.dtype
+                if (
+                    buffer is None
+                    or buffer.queue is not queue
+                    or buffer.lost
+                    or dtype is not buffer.layout.dtype
+                    or shape != buffer.layout.shape
+                ):
+                    value, buffer, offset = self._prepared(value, buffer)
+                value = _new(View, (buffers.setdefault(buffer, len(buffers)), shape, value.stride(), offset, dtype))
+            elif kind is int or kind is float:
                 if self.recorder.passes_numbers and value not in _FIXED_NUMBERS:
                     self.numbers.append(value)
-                    value = Number(len(self.numbers) - 1, kind)
+                    value = _new(Number, (len(self.numbers) - 1, kind))
                 elif kind is float:
                     value = _Float(value.hex())
             elif kind is bool:
                 value = _TRUE if value else _FALSE
-            elif isinstance(value, torch.Tensor):
-                value = self._view(value)
-            elif isinstance(value, list | tuple):
+            elif kind is list or isinstance(value, _SEQUENCES):
                 value = tuple(value) if value and type(value[0]) is int else self.describe(value)
             described.append(value)
         return tuple(described)
 
-    def _view(self, tensor: torch.Tensor) -> View:
-        queue, buffers = self.queue, self.buffers
-        buffer = getattr(tensor.untyped_storage(), "symcl_buffer", None)
-        if buffer is None or buffer.queue is not queue:
-            tensor = self.recorder.adopt(queue, tensor, not buffers)
+    def _prepared(self, tensor: torch.Tensor, buffer: Buffer | None) -> tuple[torch.Tensor, Buffer, int]:
+        """For a tensor that does not simply show a buffer of this queue: one to use, its buffer and its offset."""
+        if buffer is None or buffer.queue is not self.queue:
+            tensor = self.recorder.adopt(self.queue, tensor, not self.buffers)
             buffer = _memory.buffer_of(tensor)
         if buffer.lost:
             raise lost_error()
-        shape, dtype, offset = tensor.shape, tensor.dtype, tensor.storage_offset()
-        if dtype is not buffer.layout.dtype:
-            _memory.reinterpret(buffer, dtype)
+        if tensor.dtype is not buffer.layout.dtype:
+            _memory.reinterpret(buffer, tensor.dtype)
         if (
-            shape != buffer.layout.shape
-            and not (self.recorder.writes or queue.is_tracing)
+            buffer.array is not None
+            and not (self.recorder.writes or self.queue.is_tracing)
             and 0 < tensor.numel() < buffer.layout.size
             and tensor.is_contiguous()
-            and buffer.array is not None
         ):
-            buffer, offset = _window(buffer, tensor), 0
-        return tuple.__new__(View, (buffers.setdefault(buffer, len(buffers)), shape, tensor.stride(), offset, dtype))
+            return tensor, _window(buffer, tensor), 0
+        return tensor, buffer, int(tensor.storage_offset())
 
 
 class _Float(str):
@@ -167,27 +182,46 @@ def tensors_in(values: Any) -> Iterator[torch.Tensor]:
     for value in values:
         if isinstance(value, torch.Tensor):
             yield value
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, _SEQUENCES):
             yield from tensors_in(value)
 
 
 def queue_of(args: Sequence[Any], kwargs: dict[str, Any]) -> Queue:
     """The queue of the first `ocl` tensor among the arguments, or else of their `device`."""
-    for tensor in tensors_in((*args, *kwargs.values()) if kwargs else args):
+    for tensor in tensors_in((*args, *kwargs.values())):
         if (buffer := getattr(tensor.untyped_storage(), "symcl_buffer", None)) is not None:
             return buffer.queue
     return queue_for(getattr(kwargs.get("device"), "index", None))
 
 
-def _cut_between_steps(queue: Queue, args: Sequence[Any]) -> None:
-    """Run the tape when the forward pass after a backward one begins, so that a loop's steps are alike."""
-    tape = queue.tape
+def _begins_step(tape: Tape, args: Sequence[Any]) -> bool:
+    """Whether this is the forward pass after a backward one. The tape is cut there, so that a loop's steps match."""
     if _private.in_backward():
         tape.has_backward = True
-    elif tape.has_backward and torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(args)):
-        queue.flush()
-    if len(tape.entries) >= _MOST_ENTRIES:
-        queue.flush()
+        return False
+    return tape.has_backward and torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(args))
+
+
+def _results(views: Any, given: Sequence[Buffer], args: Sequence[Any], created: Sequence[Buffer]) -> Any:
+    """The tensors that a recipe's views stand for."""
+    made = list(map(_memory.tensor_for, created))
+    owners: dict[Buffer | None, torch.Tensor] = {}
+
+    def result(view: Any) -> Any:
+        if type(view) is not View:
+            return view
+        if view.buffer >= len(given):
+            position = view.buffer - len(given)
+            whole = view[1:] == created[position].layout
+            return made[position] if whole else _memory.viewed(made[position], view.layout)
+        if not owners:
+            owners.update({getattr(x.untyped_storage(), "symcl_buffer", None): x for x in [*tensors_in(args)][::-1]})
+        owner = owners.get(given[view.buffer])
+        if owner is not None and view[1:] == (owner.shape, owner.stride(), owner.storage_offset(), owner.dtype):
+            return owner  # so that autograd notices a later change to a saved input
+        return _memory.viewed(_memory.tensor_for(given[view.buffer]) if owner is None else owner, view.layout)
+
+    return mapped(result, views)
 
 
 class Recorder:
@@ -211,56 +245,52 @@ class Recorder:
         return _memory.upload(queue, tensor)
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        queue = queue_of(args, kwargs)
-        if not queue.is_tracing:
-            _cut_between_steps(queue, args)
+        try:
+            queue = args[0].untyped_storage().symcl_buffer.queue
+        except (AttributeError, IndexError):
+            queue = queue_of(args, kwargs)
+        if not queue.is_tracing and (_begins_step(queue.tape, args) or len(queue.tape.entries) >= _MOST_ENTRIES):
+            queue.flush()
         call = Arguments(self, queue)
-        described = call.describe((*args, *kwargs.values()))
-        buffers = list(call.buffers)
-        key = described, tuple(kwargs), tuple([buffer.layout for buffer in buffers]), torch.get_default_dtype(), queue
+        described = call.describe((*args, *kwargs.values()) if kwargs else args)
+        buffers = call.buffers
+        key = queue, torch.get_default_dtype(), described, *kwargs, *map(_layout, buffers)
         recipe = self._recipes.get(key)
-        if recipe is None and key not in self._recipes:
-            if len(self._recipes) >= _MOST_SIGNATURES:
-                del self._recipes[next(iter(self._recipes))]
-            values = mapped(_restored, described)
-            recipe = self._recipes[key] = self._plan(call, values[: len(args)], dict(zip(kwargs, values[len(args) :])))
-            if recipe is not None:
-                plain = [View(number, *layout) for number, layout in enumerate(recipe.created, len(buffers))]
-                recipe.is_plain = plain == (
-                    [recipe.results] if type(recipe.results) is View else [*(recipe.results or ())]
-                )
         if recipe is None:
-            return self._run_directly(args, kwargs)
+            if key not in self._recipes:
+                self._remember(key, call, mapped(_restored, described), len(args), kwargs)
+            if (recipe := self._recipes[key]) is None:
+                return self._run_directly(args, kwargs)
 
         tape = queue.tape
-        slots = [tape.slot(buffer) for buffer in buffers]
+        slots = tape.slots(buffers)
         for number in call.numbers:
             slots.append(tape.number(number, recipe.number_dtype))
         if recipe.draws:
             slots.append(tape.leaf(Key(queue.next_key) if queue.is_tracing else np.asarray(queue.next_key, "int64")))
             queue.next_key += recipe.draws
-        created = [Buffer(queue, layout) for layout in recipe.created]
-        tape.add(recipe.step, tuple(slots), [buffers[n] for n in recipe.written] + created)
-        if recipe.results is None:
+        created = [Buffer(queue, layout) for layout in recipe.created] if recipe.created else []
+        tape.add(
+            recipe.step,
+            slots,
+            [*map(list(buffers).__getitem__, recipe.written), *created] if recipe.written else created,
+        )
+        results = recipe.results
+        if results is None:
             return args[0] if self.writes and isinstance(args[0], torch.Tensor) else None
-        made = [_memory.tensor_for(buffer) for buffer in created]
-        if recipe.is_plain:
-            return made[0] if type(recipe.results) is View else type(recipe.results)(made)
+        if not recipe.is_plain:
+            return _results(results, list(buffers), args, created)
+        if type(results) is View:
+            return _memory.tensor_for(created[0])
+        return type(results)(map(_memory.tensor_for, created))
 
-        def result(view: Any) -> Any:
-            if type(view) is not View:
-                return view
-            if view.buffer < len(buffers):
-                owners = (x for x in tensors_in(args) if _memory.buffer_of(x) is buffers[view.buffer])
-                owner = next(owners, None)
-                if owner is not None and Layout.of(owner) == view.layout:
-                    return owner  # so that autograd notices a later change to a saved input
-                return _memory.viewed(_memory.tensor_for(buffers[view.buffer]) if owner is None else owner, view.layout)
-            position = view.buffer - len(buffers)
-            whole = view[1:] == created[position].layout
-            return made[position] if whole else _memory.viewed(made[position], view.layout)
-
-        return mapped(result, recipe.results)
+    def _remember(self, key: Any, call: Arguments, values: Sequence[Any], count: int, names: Iterable[str]) -> None:
+        if len(self._recipes) >= _MOST_SIGNATURES:
+            del self._recipes[next(iter(self._recipes))]
+        recipe = self._recipes[key] = self._plan(call, values[:count], dict(zip(names, values[count:])))
+        if recipe is not None:
+            plain = [View(number, *layout) for number, layout in enumerate(recipe.created, len(call.buffers))]
+            recipe.is_plain = plain == ([recipe.results] if type(recipe.results) is View else [*(recipe.results or ())])
 
     def _plan(self, call: Arguments, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe | None:
         """The recipe for these arguments, or None if the call depends on the values in them."""

@@ -1,7 +1,7 @@
 """The record of operations that have not run yet, and the compiled function that runs one."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,21 +64,22 @@ class Tape:
                 slot = self._numbers[value, dtype] = self.leaf(np.asarray(value).astype(dtype))
         return slot
 
-    def slot(self, buffer: Buffer) -> Slot:
-        """Where the buffer's current value is."""
-        if buffer.token is not self.token:
-            if buffer.array is None:
-                return None
-            buffer.token, buffer.slot = self.token, self.leaf(buffer.array)
-        return buffer.slot
+    def slots(self, buffers: Iterable[Buffer]) -> list[Slot]:
+        """Where each buffer's current value is."""
+        slots, token = [], self.token
+        for buffer in buffers:
+            if buffer.token is not token and buffer.array is not None:
+                buffer.token, buffer.slot = token, self.leaf(buffer.array)
+            slots.append(buffer.slot if buffer.token is token else None)
+        return slots
 
     def is_pending(self, buffer: Buffer) -> bool:
         """Whether the buffer's current value is still to be computed."""
         return buffer.token is self.token and buffer.slot is not None and buffer.slot >= 0
 
-    def add(self, step: Step, slots: tuple[Slot, ...], targets: Sequence[Buffer]) -> None:
+    def add(self, step: Step, slots: Iterable[Slot], targets: Sequence[Buffer]) -> None:
         """Record a step whose results become the values of the targets."""
-        self.entries.append((step, slots))
+        self.entries.append((step, tuple(slots)))
         for buffer in targets:
             buffer.token, buffer.slot, buffer.lost = self.token, self.count, False
             self._written.append(weakref.ref(buffer))

@@ -1,10 +1,12 @@
 """The `ocl` device in ordinary PyTorch code."""
 
+import configparser
 import copy
 import io
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +18,6 @@ import symcl
 import symcl.torch
 from symcl.errors import DeviceError, SymclWarning
 from symcl.torch import _queues
-from symcl.torch._compile import backend
 
 
 @pytest.fixture
@@ -56,6 +57,20 @@ def test_a_loop_compiles_nothing_once_it_has_started(programs):
     found = fit("ocl", torch.optim.AdamW, lambda: counts.append(len(programs)))
     assert_close(found, fit("cpu", torch.optim.AdamW))
     assert counts[3] == counts[-1] <= 3
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_step_is_one_program_that_keeps_only_the_parameters(compiled, programs, on_numpy):
+    torch.compiler.reset()
+    model = nn.Sequential(nn.Linear(5, 6), nn.Tanh(), nn.Linear(6, 3)).to("ocl")
+    forward = torch.compile(model, backend="symcl") if compiled else model
+    optimizer, x = torch.optim.SGD(model.parameters(), 0.1), torch.ones(4, 5).to("ocl")
+    for _ in range(3):
+        forward(x).square().sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    torch.ocl.synchronize()
+    assert [len(program.function.maker.outputs) for program in programs] == [4]
 
 
 @pytest.mark.parametrize("foreach", [False, True])
@@ -223,7 +238,7 @@ def test_compiled_code_with_breaks_mutation_and_changing_shapes(on_numpy):
     for device in ("cpu", "ocl"):
         torch.compiler.reset()
         compiled, ours, theirs = (
-            torch.compile(function, backend=backend),
+            torch.compile(function, backend="symcl"),
             torch.zeros((), device=device),
             torch.zeros(()),
         )
@@ -248,8 +263,20 @@ def test_symcl_alone_does_not_import_torch():
 
 
 @pytest.mark.full
-def test_the_back_end_is_found_by_name():
-    run_python("import torch; assert torch.compile(lambda x: x * 2, backend='symcl')(torch.ones(1)).item() == 2")
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_the_back_end_is_found_by_name(is_installed):
+    """Through the entry point that setup.cfg declares, or with none, through the import."""
+    setup = configparser.ConfigParser()
+    setup.read(Path(__file__).parents[2] / "setup.cfg")
+    name, value = map(str.strip, setup["options.entry_points"]["torch_dynamo_backends"].split("="))
+    run_python(f"""
+from importlib import metadata
+points = metadata.EntryPoints([metadata.EntryPoint({name!r}, {value!r}, "torch_dynamo_backends")] * {is_installed})
+metadata.entry_points = points.select
+import torch
+{"" if is_installed else "import symcl.torch"}
+assert torch.compile(lambda x: x * 2, backend="symcl")(torch.ones(1)).item() == 2
+""")
 
 
 @pytest.mark.full

@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 import symcl.torch  # noqa: F401
-from symcl.torch._compile import backend
 
 
 class Recurrent(nn.Module):
@@ -60,7 +59,7 @@ def prepared(name, route):
     device, compiled = ROUTES[route]
     model = copy.deepcopy(reference).to(device)
     with torch._dynamo.config.patch(allow_rnn=True):
-        yield reference, x, model, torch.compile(model, backend=backend, fullgraph=True) if compiled else model, device
+        yield reference, x, model, torch.compile(model, backend="symcl", fullgraph=True) if compiled else model, device
 
 
 def trained(model, run, x, labels):
