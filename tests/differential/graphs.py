@@ -38,6 +38,17 @@ class Kind:
     float64: bool = True
 
 
+# Each kind with the number of graphs in one function. Few share one whose shapes change, so that plans get reused.
+KINDS = {"small": ({}, 20), "changing": ({"calls": 4}, 5), "large": ({"large": True}, 4)}
+
+
+def graphs_from(first, kind, device, count=None):
+    """The graphs of consecutive seeds, by default enough for one function."""
+    options, usual = KINDS[kind]
+    seeds = range(first, first + (count or usual))
+    return [Graph(seed, Kind(float64=device.target.float64, **options)) for seed in seeds]
+
+
 def is_short(value):
     """Where numbers have so few digits that sums and products of them are exact."""
     if value.dtype.kind != "f":

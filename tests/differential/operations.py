@@ -4,8 +4,10 @@ import numpy as np
 
 import symcl
 import symcl.tensor as T
+from symcl.graph.ops.elementwise import elementwise
 from symcl.ifelse import ifelse
 from symcl.tensor.signal.pool import pool_2d
+from symcl.tensor.xlogx import xlogx, xlogy0
 
 OPERATIONS = {}  # each with its weight, and whether it keeps short numbers exact
 
@@ -73,15 +75,34 @@ def smooth(g, x):
     return getattr(T.nnet if name in _ACTIVATIONS else T, name)(x)
 
 
-@step(0.3, exact=False)
+@step(0.4, exact=False)
 def special(g, x):
-    require(is_float(x) and not g.has_specials)
-    return g.random.choice([T.gammaln, T.psi, T.erfcx, T.i0])(T.tanh(x) + 4)
+    require(x.dtype in ("float32", "float64") and not g.has_specials and not g.kind.large)
+    choices = [T.gamma, T.gammaln, T.psi, T.tri_gamma, T.erfcx, T.i0, T.j1]
+    choices += [lambda x: T.erfinv(x / 8), lambda x: T.erfcinv(x / 8)]
+    choices += [lambda x: T.gammainc(3, x), lambda x: T.gammaincc(3, x), xlogx, lambda y: xlogy0(x, y)]
+    return g.random.choice(choices)(T.tanh(x) + 4)
+
+
+@step(0.2)
+def sample(g, x):
+    if is_float(x):
+        require(x in g.exact and not g.has_specials and not g.kind.large)
+        return elementwise("count_quantile", (x % 1 + 0.0625) * 0.875, 2.5, 0)
+    return elementwise(g.random.choice(["philox_low", "philox_high"]), x, partner(g, x, x.dtype), 12345)
 
 
 @step(4)
 def unary(g, x):
-    return g.random.choice([T.neg, T.abs_, T.sqr, T.nnet.relu, T.invert, lambda x: T.clip(x, -1, 1)])(x)
+    choices = [T.neg, T.abs_, T.sqr, T.invert, lambda x: T.clip(x, -1, 1)]
+    return g.random.choice([*choices, lambda x: T.nnet.relu(x, grad_at_zero=g.random.choice([0, 0.5, 1]))])(x)
+
+
+@step(0.7)
+def annotate(g, x):
+    choices = [T.tensor_copy, symcl.gradient.zero_grad, lambda x: symcl.gradient.grad_scale(x, 2)]
+    choices += [lambda x: symcl.gradient.grad_clip(x, -1, 1), lambda x: T.specify_shape(x, x.shape)]
+    return g.random.choice(choices)(x)
 
 
 @step(12)
@@ -101,7 +122,8 @@ def stepped(g, x):
     y = partner(g, x)
     require({x, y} <= g.exact)
     if g.chance(0.3):
-        return g.random.choice([T.floor, T.ceil, T.trunc, T.round, T.sgn, T.isnan, T.isinf])(x)
+        rounding = [T.floor, T.ceil, T.trunc, T.round_half_to_even, T.round_half_away_from_zero]
+        return g.random.choice([*rounding, T.sgn, T.isnan, T.isinf])(x)
     require(is_float(x) == is_float(y))
     return g.random.choice([T.lt, T.le, T.gt, T.ge, T.eq, T.neq, T.int_div, T.mod])(x, y)
 
@@ -257,6 +279,7 @@ def normalise(g, x):
         lambda: (x - x.mean(axes, keepdims=True)) / T.sqrt(x.var(axes, keepdims=True) + 1),
         lambda: x - x.max(axes, keepdims=True),
         lambda: T.log(T.exp(x).sum(axes)),
+        lambda: T.nnet.bn.layer_norm(x, epsilon=0.5),
     ]
     return g.random.choice(choices)()
 
@@ -273,7 +296,7 @@ def sort(g, x):
     axis = axis_of(g, x)
     if x.ndim == 1 and g.chance(0.3):
         return T.extra_ops.searchsorted(T.sort(x), partner(g, x, x.dtype), g.random.choice(["left", "right"]))
-    return g.random.choice([T.sort, T.argsort])(x, axis)
+    return g.random.choice([T.sort, T.sort, T.argsort, lambda x, axis: T.topk(x, 2, axis)])(x, axis)
 
 
 @step(7)

@@ -11,22 +11,14 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import symcl
-from differential.graphs import Graph, Kind
+from differential.graphs import KINDS, Graph, Kind, graphs_from
 from differential.judging import disagreements, function_of, judge
 from symcl.linker import sizes
 from symcl.opt.passes import LATER_PASSES
 
 FRESH = int(os.environ.get("SYMCL_TEST_GRAPHS", "0"))
-# Each kind with the number of graphs in one function. Few share one whose shapes change, so that plans get reused.
-KINDS = {"small": ({}, 20), "changing": ({"calls": 4}, 5), "large": ({"large": True}, 4)}
 QUICK = [("real", "small"), ("real", "changing"), ("real", "large")]
 CASES = [(target, kind) for target in ("real", "gpu", "small", "narrow_cpu") for kind in KINDS]
-
-
-def graphs_from(first, target, kind):
-    options, count = KINDS[kind]
-    float64 = device_for(target).target.float64
-    return [Graph(seed, Kind(float64=float64, **options)) for seed in range(first, first + count)]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +39,7 @@ def test_devices_agree_with_the_interpreter(target, kind, monkeypatch, request):
     )
     @given(st.integers(0, 2**32))
     def check(number):
-        assert not disagreements(graphs_from(number * 32, target, kind), device_for(target))
+        assert not disagreements(graphs_from(number * 32, kind, device_for(target)), device_for(target))
 
     check()
 
@@ -55,7 +47,7 @@ def test_devices_agree_with_the_interpreter(target, kind, monkeypatch, request):
 @pytest.mark.full
 @pytest.mark.parametrize("name", LATER_PASSES)
 def test_with_a_pass_switched_off(name):
-    graphs = graphs_from(1000 * LATER_PASSES.index(name), "real", "small")
+    graphs = graphs_from(1000 * LATER_PASSES.index(name), "small", device_for("real"))
     assert not disagreements(graphs, device_for("real"), symcl.Mode().excluding(name))
 
 
