@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symcl.codegen.cpu_maths import own_definitions
+from symcl.codegen.cpu_maths import in_safe_pieces, own_definitions
 from symcl.codegen.indices import Indices
 from symcl.codegen.kernel import KernelWriter, literal_text, memory_type, register_dtype, register_type
 from symcl.graph.integers import Integer, coefficient_of, exact_quotient, index, substitute, symbol_of, symbols_of
@@ -203,6 +203,7 @@ class Block:
         names = {"T": c_type, "W": "ulong" if bits == 64 else "uint", "BITS": bits, "N": self.width}
         if vector:
             arguments = [operand.vector(self.width) for operand in operands]
+            snippet = in_safe_pieces(function, snippet, c_type)
             return self._vector(value.dtype, snippet.format(*arguments, M=_mask_type(dtype, self.width), **names))
         return self._lanes(
             value.dtype, uniform, lambda lane: snippet.format(*(x.lane(lane) for x in operands), **names)

@@ -82,3 +82,11 @@ def own_definitions(function: ScalarFunction, c_type: str) -> list[str]:
     names = (*_NEEDS[function.name], function.name)
     texts = (f"static inline INLINE_CALLS $T {name}_$T{_PARTS[name]}" for name in names)
     return [text.replace("$T", c_type).replace("$I", f"int{lanes}").replace("$U", f"uint{lanes}") for text in texts]
+
+
+def in_safe_pieces(function: ScalarFunction, snippet: str, c_type: str) -> str:
+    """A vector snippet that avoids PoCL's `pow` of eight doubles, which mixes up the lanes' exponents under AVX-512."""
+    if function is not FUNCTIONS["pow"] or c_type not in ("double8", "double16"):
+        return snippet
+    quarters = ("s0123", "s4567", "s89ab", "scdef")[: int(c_type.removeprefix("double")) // 4]
+    return f"({c_type})({', '.join(snippet.format(f'{{0}}.{part}', f'{{1}}.{part}') for part in quarters)})"

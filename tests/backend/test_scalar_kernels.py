@@ -71,3 +71,12 @@ def test_casts_agree_with_numpy(target):
     for (old, new), got in zip(itertools.product(DTYPES, repeat=2), function(*values.values())):
         with np.errstate(over="ignore"):
             np.testing.assert_array_equal(got, values[old].astype(new), f"{old} to {new}", strict=True)
+
+
+@pytest.mark.parametrize("target", ["cpu", "wide_cpu"])
+def test_the_lanes_of_a_float64_power_are_independent(target):
+    a, b = np.random.default_rng(0).integers(-24, 25, (2, 16384)) / 8
+    x, y = T.dvectors(2)
+    got = symcl.function([x, y], [x**y, (abs(x) + 1) ** y], device=device_for(target))(a, b)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(got, [a**b, (abs(a) + 1) ** b], 1e-14)

@@ -1,6 +1,6 @@
 """Runs many fresh random graphs on the default device, and carries on after a failure, a crash or a hang.
 
-    PYTHONPATH=tests python -m differential.campaign --graphs 1000 --processes 4
+PYTHONPATH=tests python -m differential.campaign --graphs 1000 --processes 4
 """
 
 import argparse
