@@ -40,7 +40,7 @@ def store(tmp_path, monkeypatch):
     """An empty store of winners, beside the usual cache of programs."""
     path = tmp_path / "cache" / "tuning" / "device.jsonl"
     monkeypatch.setattr(winners, "winners_path", lambda info: path)
-    monkeypatch.setattr("symcl.inspection.tune_command.winners_path", lambda info: path)
+    monkeypatch.setattr("symcl.cli.tuning.winners_path", lambda info: path)
     offer(monkeypatch, DEFAULT, WIDE, TALL)
     return path
 

@@ -1,18 +1,19 @@
-"""The `symcl` command. This module is private."""
+"""The `symcl` command. This package is private."""
 
 import argparse
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from symcl.compat import running
-from symcl.configuration import config, parse_device
+from symcl import __version__
+from symcl.cli import running, tuning
+from symcl.configuration import FLAGS, config, parse_device
 from symcl.errors import DeviceError, SymclError
-from symcl.inspection import tune_command
 from symcl.inspection.layout import aligned
 from symcl.linker import doctor, driver
 from symcl.linker.cache import disk_cache
 from symcl.linker.pool import format_bytes
+from symcl.linker.reporting import counted
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
@@ -54,7 +55,7 @@ def _cache(arguments: argparse.Namespace) -> int:
     if cache.last_fault:
         raise SymclError(f"Cannot read the cache {cache.path}: {cache.last_fault}")
     programs, size = sum(entry.programs for entry in entries), format_bytes(sum(entry.size for entry in entries))
-    total = f"{programs} program{'' if programs == 1 else 's'} ({size})"
+    total = f"{counted(programs, 'program')} ({size})"
     if arguments.action == "clear":
         if not cache.clear(identity):
             raise SymclError(f"Cannot clear the cache {cache.path}: {cache.last_fault}")
@@ -88,13 +89,19 @@ COMMANDS = [
     Command(
         "run", "run an unchanged Theano program, with `theano` standing for symcl", running.run, running.add_arguments
     ),
-    Command("tune", "run a script, and store the fastest kernels for it", tune_command.run, tune_command.add_arguments),
+    Command("tune", "run a script, and store the fastest kernels for it", tuning.run, tuning.add_arguments),
 ]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
-    parser = argparse.ArgumentParser(prog="symcl", description="A symbolic graph compiler for OpenCL devices.")
+    parser = argparse.ArgumentParser(
+        prog="symcl",
+        description="A symbolic graph compiler for OpenCL devices.",
+        epilog="Flags come from ~/.symclrc and SYMCL_FLAGS, as in SYMCL_FLAGS=device=gpu,floatX=float32. "
+        f"They are: {', '.join(flag.name for flag in FLAGS)}.",
+    )
+    parser.add_argument("--version", action="version", version=f"symcl {__version__}")
     parser.set_defaults(command=None)
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
     for command in COMMANDS:

@@ -1,10 +1,8 @@
 """`symcl tune`: runs a script with the tuner on, and lists or clears what it has found."""
 
 import argparse
-import os
-import runpy
-import sys
 
+from symcl.cli.running import check_script, run_as_main
 from symcl.configuration import change_flags, config
 from symcl.errors import SymclError
 from symcl.inspection.layout import aligned, duration
@@ -14,11 +12,17 @@ from symcl.linker.winners import load_winners, problem_text, schedule_text, winn
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the subcommand's arguments."""
-    parser.add_argument("--budget", metavar="SECONDS", help="the time for each function (default: flag tune_budget)")
+    parser.usage = "%(prog)s [-h] [--budget SECONDS] [--clear] [SCRIPT [ARGUMENT ...]]"
+    parser.epilog = "Only products on a GPU are tuned. Later runs use the results with no flag."
+    parser.add_argument(
+        "--budget", metavar="SECONDS", help="the time for each function (default: the flag tune_budget)"
+    )
     parser.add_argument(
         "--clear", action="store_true", help="first forget the stored results of this machine's devices"
     )
-    parser.add_argument("script", nargs=argparse.REMAINDER, help="a script and its arguments; without one, only list")
+    parser.add_argument(
+        "script", metavar="SCRIPT", nargs=argparse.REMAINDER, help="a script and its arguments; without one, only list"
+    )
 
 
 def _list_winners() -> None:
@@ -33,29 +37,17 @@ def _list_winners() -> None:
         print("No tuning results are stored. `symcl tune script.py` tunes the products that a script runs on a GPU.")
 
 
-def _run_script(command: list[str]) -> None:
-    sys.argv[:] = command
-    sys.path.insert(0, os.path.dirname(os.path.realpath(command[0])))
-    try:
-        runpy.run_path(command[0], run_name="__main__")
-    except SystemExit as stop:
-        if stop.code:
-            raise
-    except SymclError as error:  # the command line would show only its message, but the user needs the script's line
-        raise RuntimeError(f"{command[0]} failed.") from error
-
-
 def run(arguments: argparse.Namespace) -> int:
     """Return the exit status."""
-    if arguments.script and not os.path.exists(arguments.script[0]):
-        raise SymclError(f"There is no script {arguments.script[0]!r}.")
+    if arguments.script:
+        check_script(arguments.script[0])
     with change_flags(tune=True, tune_budget=arguments.budget or config.tune_budget):
         for path in map(winners_path, driver.list_devices() if arguments.clear else ()):
             try:
                 path.unlink(missing_ok=True)
             except OSError as error:
                 raise SymclError(f"Cannot remove {path}: {error.strerror}.") from None
-        if arguments.script:
-            _run_script(arguments.script)
+        if arguments.script and (status := run_as_main(arguments.script)):
+            return status
     _list_winners()
     return 0
