@@ -46,15 +46,17 @@ def pydotprint(
 
     A function is drawn as optimised, and once it has been called, with each operation marked with its kernel.
     The file's suffix, if it has one, chooses the format. Any but "svg" and "dot" needs Graphviz's `dot` program.
-    Theano's options for the appearance have no effect.
+    `compact=False` also draws broadcasts and the working out of sizes, and `var_with_name_simple=True` leaves out
+    types. Theano's other options for the appearance have no effect.
     """
     from symcl.inspection import drawing
+    from symcl.inspection.graphs import export
 
     if outfile is None and not return_image:
-        return drawing.Drawing(drawing.image(to_networkx(fct), "svg", with_types=False))
+        return drawing.Drawing(drawing.image(export(fct, compact), "svg", with_types=False))
     path = None if outfile is None else Path(outfile)
     format = path.suffix[1:].lower() if path and path.suffix else format
-    image = drawing.image(to_networkx(fct), format, not var_with_name_simple)
+    image = drawing.image(export(fct, compact), format, not var_with_name_simple)
     if path and not return_image:
         (path if path.suffix else path.with_suffix(f".{format}")).write_bytes(image)
     return image if return_image else None

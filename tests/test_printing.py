@@ -1,5 +1,6 @@
 """Graphs as text, and `Print`."""
 
+import numpy as np
 import pytest
 
 import symcl
@@ -12,6 +13,27 @@ x, m = T.fvector("x"), T.fmatrix("m")
 def test_pp_writes_a_formula():
     assert symcl.pp(T.dscalar("ds") ** 2 + 1) == "((ds ** TensorConstant{2}) + TensorConstant{1})"
     assert symcl.pp(-T.tanh(T.dot(m.T, x))) == "(-tanh(dot(m.T, x)))"
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        T.dot(m, m.T),
+        T.tensordot(m, m + m, [0, 0]),
+        T.einsum("ij,jk->ki", m, m * m),
+        T.einsum("ij,ij->i", m, m - x),
+        T.einsum("j,ij->i", x, m),
+        (m + m)[1:, ::-2].sum(0),
+        m[:2].argmax(1) + m.shape[0],
+        m[T.argmin(x)].max(),
+    ],
+    ids=symcl.pp,
+)
+def test_numpy_reads_a_formula_as_it_is_meant(y):
+    values = {"m": np.float32([[1, 5, 3], [8, 2, 4], [6, 9, 7]]), "x": np.float32([3, 1, 2])}
+    text = symcl.pp(y).replace("TensorConstant{", "").replace("}", "")
+    expected = symcl.function([m, x], y, device="numpy", on_unused_input="ignore")(**values)
+    np.testing.assert_array_equal(eval(text, vars(np) | values), expected)
 
 
 def test_text_grows_linearly_with_a_deep_graph_that_shares_its_parts():

@@ -1,7 +1,7 @@
 """Modes for debugging, which use the NumPy interpreter."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -10,6 +10,7 @@ import numpy as np
 from symcl.compile.mode import Mode
 from symcl.graph.core import Apply, Array, Variable
 from symcl.graph.evaluation import evaluate_node
+from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.origin import located
 from symcl.linker.devices import Device, get_device
 from symcl.linker.interpreter import Interpreter
@@ -94,14 +95,24 @@ class NanGuardMode(MonitorMode):
     def _check(self, number: int, node: Apply, cells: Any) -> None:
         for side, values in (("Input", cells.inputs), ("Output", cells.outputs)):
             for position, (value,) in enumerate(values):
-                if value.dtype.kind == "f" and (fault := self._fault(value)):
-                    raise AssertionError(located(f"{side} {position} of {node.op} holds {fault}.", node.origin))
+                for fault, places in self._faults(value) if value.dtype.kind == "f" else ():
+                    if places.any():
+                        message = f"{side} {position} of {node.op} holds {fault}, {_whereabouts(node, cells, places)}."
+                        raise AssertionError(located(message, node.origin))
 
-    def _fault(self, value: Array) -> str | None:
-        if self.nan_is_error and np.isnan(value).any():
-            return "NaN"
-        if self.inf_is_error and np.isinf(value).any():
-            return "an infinity"
-        if self.big_is_error and (np.isfinite(value) & (np.abs(value) > np.float64(1e10))).any():
-            return "a value beyond 1e10"
-        return None
+    def _faults(self, value: Array) -> Iterator[tuple[str, Array]]:
+        if self.nan_is_error:
+            yield "NaN", np.isnan(value)
+        if self.inf_is_error:
+            yield "an infinity", np.isinf(value)
+        if self.big_is_error:
+            yield "a value beyond 1e10", np.isfinite(value) & (np.abs(value) > np.float64(1e10))
+
+
+def _whereabouts(node: Apply, cells: Any, places: Array) -> str:
+    first = tuple(map(int, np.unravel_index(places.argmax(), places.shape)))
+    text = f"in {places.sum()} of {places.size} elements" + f", first at {first}" * bool(first)
+    if not isinstance(node.op, Elemwise):
+        return text
+    operands = [str(x[tuple(i % n for i, n in zip(first, x.shape))]) for (x,) in cells.inputs if x.size]
+    return f"{text}, where it was given {' and '.join(operands)}"

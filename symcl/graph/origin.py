@@ -21,7 +21,8 @@ class Origin(NamedTuple):
 
     def __str__(self) -> str:
         text = linecache.getline(self.filename, self.line).strip()
-        return f"{self.filename}, line {self.line}" + (f": {text}" if text else "")
+        is_cell = os.path.basename(os.path.dirname(self.filename)).startswith("ipykernel_")  # its name is a hash
+        return f"{'a cell' if is_cell else self.filename}, line {self.line}" + (f": {text}" if text else "")
 
 
 _inherited: ContextVar[Origin | None] = ContextVar("origin", default=None)

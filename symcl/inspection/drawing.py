@@ -1,6 +1,7 @@
 """Draws an exported graph: as Graphviz source, or as SVG with a layout of our own for machines without Graphviz."""
 
 import itertools
+import math
 import shutil
 import subprocess
 from html import escape
@@ -24,7 +25,7 @@ def _colour(node: dict[str, Any]) -> str:
 
 def _label(node: dict[str, Any], with_type: bool) -> str:
     typed = with_type and node["kind"] in ("input", "shared", "output") and node["type"] not in node["label"]
-    return printable(node["label"]) + f": {node['type']}" * typed
+    return printable(node["label"]) + f" {node['type'].removeprefix('TensorType')}" * typed
 
 
 def _quoted(text: str) -> str:
@@ -33,7 +34,8 @@ def _quoted(text: str) -> str:
 
 def dot_source(graph: Any, with_types: bool) -> str:
     """Graphviz source, in which each kernel is a cluster."""
-    lines = ["digraph {", 'graph [fontname="sans-serif", fontsize=11, labeljust=l]; edge [fontsize=9, arrowsize=0.7];']
+    lines = ["digraph {", 'graph [fontname="sans-serif", fontsize=11, labeljust=l, newrank=true, ranksep=0.25];']
+    lines.append("edge [fontsize=9, arrowsize=0.7];")
     lines.append('node [fontname="sans-serif", fontsize=11, height=0.3, style=filled, fillcolor="#eeeeee"];')
     for number, node in graph.nodes(data=True):
         first, *others = node["kernels"].split() or [""]
@@ -53,12 +55,12 @@ def _layered(graph: Any) -> tuple[Any, list[list[Any]]]:
     levels = {node: -depth for depth, nodes in enumerate(nx.topological_generations(graph.reverse())) for node in nodes}
     layered = nx.DiGraph()
     layered.add_nodes_from(graph)
-    for start, end, is_inner in graph.edges(data="inner", default=False):
-        below = end
+    for start, end, edge in graph.edges(data=True):
+        below, is_inner = end, "inner" in edge
         for level in range(levels[end] - 1, levels[start] - 1, -1):
             above = (start, is_inner, level) if level > levels[start] else start
             is_known = above in layered
-            layered.add_edge(above, below, inner=is_inner)
+            layered.add_edge(above, below, inner=is_inner, position=edge.get("position", math.inf))
             levels[above], below = level, above
             if is_known:
                 break
@@ -90,6 +92,16 @@ def _centres(layered: Any, rows: list[list[Any]], widths: dict[Any, float]) -> d
     return centres
 
 
+def _arrivals(layered: Any, xs: dict[Any, int], widths: dict[Any, float]) -> dict[tuple[Any, Any], int]:
+    """Where each edge ends. Operands arrive in their order from left to right."""
+    places: dict[tuple[Any, Any], int] = {}
+    for node in layered:
+        edges = sorted(layered.in_edges(node, data="position"), key=lambda edge: edge[2])
+        gap = min(_GAP, widths[node] / 2 / max(len(edges), 1))
+        places |= {edge[:2]: round(xs[node] + (n - (len(edges) - 1) / 2) * gap) for n, edge in enumerate(edges)}
+    return places
+
+
 def svg_source(graph: Any, with_types: bool) -> str:
     """An SVG image, in which each kernel has a colour and its operations bear its number."""
     layered, rows = _layered(graph)
@@ -104,10 +116,10 @@ def svg_source(graph: Any, with_types: bool) -> str:
     ys = {node: _BOX_HEIGHT + number * _ROW_HEIGHT for number, row in enumerate(rows) for node in row}
     width = round(max((xs[node] + widths[node] / 2 for node in layered), default=0)) + _GAP
     height, half, parts = max(ys.values(), default=0) + _BOX_HEIGHT, _BOX_HEIGHT // 2, []
-    for above, below, is_inner in layered.edges(data="inner"):
-        start, middle, x, y = xs[above], (ys[above] + ys[below]) // 2, xs[below], ys[below] - half
+    for (above, below), x in _arrivals(layered, xs, widths).items():
+        start, middle, y = xs[above], (ys[above] + ys[below]) // 2, ys[below] - half
         steps = f"M{start},{ys[above] - half}V{ys[above] + half}C{start},{middle} {x},{middle} {x},{y}"
-        dashes = ' stroke-dasharray="4 3"' * is_inner
+        dashes = ' stroke-dasharray="4 3"' * layered.edges[above, below]["inner"]
         parts.append(f'<path d="{steps}" fill="none" stroke="#777"{dashes}/>')
         parts += [f'<path d="M{x},{y}l-3.5,-6h7z" fill="#777"/>'] * (below in labels)
     for number, node in graph.nodes(data=True):

@@ -9,22 +9,24 @@ from functools import partial
 from html import escape
 from typing import Any
 
-from symcl.codegen.kernel import program_source
+from symcl.codegen.kernel import Kernel, program_source
 from symcl.compile.function import Function
 from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.control import Loop
 from symcl.graph.traversal import toposort
 from symcl.inspection.formulas import Names, call_text
 from symcl.inspection.kernels import KernelFacts, kernel_facts, names_for
-from symcl.inspection.layout import counted, html_lines, html_report, origin_text, printable
+from symcl.inspection.layout import html_lines, html_report, origin_text, printable
 from symcl.linker.array import DeviceArray
 from symcl.linker.plan import Plan
 from symcl.linker.pool import format_bytes
 from symcl.linker.program import CompiledProgram, Step
+from symcl.linker.reporting import counted
 from symcl.linker.sizes import calculator
 from symcl.linker.stage import StageRunner
 from symcl.linker.watching import graph_runners
 from symcl.opt.groups import Group
+from symcl.opt.tensors import Tensor
 
 _MOST_LINES = 8  # of expressions, and of the user's source, for one kernel in the text
 
@@ -106,6 +108,7 @@ class _Explainer:
         self.plans: list[Plan] = []
         self.host_steps = 0
         self._names, self._run, self._kernels = names_for(program), run, 0
+        self._makers: dict[Tensor, int] = {}  # the number of the kernel that computes each
         self._add_steps(program.graph.steps, 0)
 
     def _add_steps(self, steps: Sequence[Any], level: int) -> None:
@@ -147,10 +150,21 @@ class _Explainer:
         item = _Item(level, title, facts.expressions, number=self._kernels, source=kernel.text)
         if facts.is_first:
             item.origins = list(map(origin_text, facts.origins))
-            refusals = dict.fromkeys(refusal for group in kernel.groups for refusal in group.refusals)
-            shown = 1 if kernel.groups[0].anchor else None  # the first reason explains any product
-            item.notes = [f"not fused with what it reads: {refusal}" for refusal in list(refusals)[:shown]]
+            item.notes = self._refusals(kernel)
+        self._makers.update({tensor: self._kernels for group in kernel.groups for tensor in group.tensors})
         self.items.append(item)
+
+    def _refusals(self, kernel: Kernel) -> list[str]:
+        """For each kernel that this one reads from, the first reason that kept them apart."""
+        reasons: dict[int, str] = {}
+        for group in kernel.groups:
+            for tensor, reason in group.refusals:
+                if tensor in self._makers and tensor not in group.tensors:
+                    reasons.setdefault(self._makers[tensor], reason)
+        alike: dict[str, list[str]] = {}
+        for number, reason in sorted(reasons.items()):
+            alike.setdefault(reason, []).append(str(number))
+        return [f"not fused with kernel {' or '.join(numbers)}: {reason}" for reason, numbers in alike.items()]
 
 
 def _explain_program(title: str, program: CompiledProgram, values: list[Any]) -> Explanation:

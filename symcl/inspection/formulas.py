@@ -7,13 +7,12 @@ from collections.abc import Collection, Sequence
 from symcl.graph.core import Apply, Constant, Op, Primitive, SharedVariable, Variable
 from symcl.graph.needs import value_inputs
 from symcl.graph.ops.control import Conditional, Loop
-from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.products import Contraction, Convolution
 from symcl.graph.ops.reductions import Reduce
-from symcl.graph.ops.softmax import Softmax
+from symcl.graph.ops.slicing import Slice
 from symcl.graph.ops.views import Broadcast, DimShuffle, Extent, Rebroadcast
 from symcl.graph.traversal import postorder
-from symcl.inspection.text import formula
+from symcl.inspection.notation import bare, formula, function_name
 from symcl.opt.stages import shape_operands
 
 _LONGEST_REPEATED, _LONGEST_INLINE = 24, 90  # characters
@@ -21,12 +20,8 @@ _LONGEST_REPEATED, _LONGEST_INLINE = 24, 90  # characters
 
 def operation_name(op: Op) -> str:
     """An operation in one word."""
-    if isinstance(op, Elemwise):
-        return op.scalar_op.name
-    if isinstance(op, Reduce):
-        return op.kind
-    if isinstance(op, Softmax) and op.logarithm:
-        return "log_softmax"
+    if name := function_name(op):
+        return name
     if isinstance(op, DimShuffle):
         return "dimshuffle"
     if isinstance(op, Convolution):
@@ -83,7 +78,8 @@ def operands(node: Apply) -> list[Variable]:
     return values[: len(node.inputs) - sizes]
 
 
-def _only_broadcasts(op: Op) -> bool:
+def only_broadcasts(op: Op) -> bool:
+    """Whether the operation at most repeats its operand, or adds or drops axes of extent 1."""
     kept = [axis for axis in op.new_order if axis != "x"] if isinstance(op, DimShuffle) else None
     return isinstance(op, Broadcast | Rebroadcast) or (kept is not None and kept == sorted(kept))
 
@@ -103,13 +99,17 @@ def statements(targets: Sequence[Variable], stored: Collection[Variable], names:
         if x.owner is None or (x in stored and x not in wanted):
             texts[x] = names(x)
             continue
-        parts = [texts[y] for y in children(x)] + ["..."] * bool(shape_operands(x.owner))
-        op = x.owner.op
+        op, parts, sizes = x.owner.op, [texts[y] for y in children(x)], shape_operands(x.owner)
+        if isinstance(op, Slice):
+            parts += [constant_text(y) if isinstance(y, Constant) else y.name or "..." for y in sizes]
+        elif sizes:
+            parts.append("...")
         text = "size" if isinstance(op, Extent) else formula(x, parts, operation_name(op))
-        text = texts[x] = parts[0] if _only_broadcasts(op) else text
-        if x in wanted or len(text) > (_LONGEST_REPEATED if uses[x] > 1 else _LONGEST_INLINE):
+        text = texts[x] = parts[0] if only_broadcasts(op) else text
+        is_costly = isinstance(op, Contraction | Convolution | Reduce)  # written twice, it would seem to run twice
+        if x in wanted or len(text) > (_LONGEST_INLINE if uses[x] <= 1 else 0 if is_costly else _LONGEST_REPEATED):
             texts[x] = names(x)
-            lines.append(f"{texts[x]} = {text[1:-1] if text.startswith('(') and text.endswith(')') else text}")
+            lines.append(f"{texts[x]} = {bare(text)}")
     return lines
 
 

@@ -1,15 +1,16 @@
 """A graph as a networkx graph of plain labels, from which the drawings are made."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import networkx as nx
 
 from symcl.compile.function import Function
 from symcl.graph.core import Apply, Constant, SharedVariable, Variable
-from symcl.graph.ops.control import Control
-from symcl.graph.traversal import toposort
-from symcl.inspection.formulas import Names, constant_text, operation_name
+from symcl.graph.needs import value_inputs
+from symcl.graph.ops.control import Control, Loop
+from symcl.graph.traversal import ancestors, postorder
+from symcl.inspection.formulas import Names, constant_text, only_broadcasts, operands, operation_name
 from symcl.inspection.kernels import kernel_facts
 from symcl.inspection.layout import origin_text
 from symcl.inspection.text import outputs_of
@@ -26,10 +27,21 @@ def _kernel_numbers(program: CompiledProgram) -> dict[Apply, list[int]]:
     return numbers
 
 
+def _sizes(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> set[Variable]:
+    """The integers that come from extents and constants alone."""
+    sizes: set[Variable] = set()
+    for x in ancestors(outputs, inputs):
+        if isinstance(x, Constant) or (x.owner and sizes.issuperset(value_inputs(x.owner)) and not x.ndim):
+            sizes.add(x)
+    return sizes
+
+
 class _Export:
-    def __init__(self, kernels: dict[Apply, list[int]]) -> None:
+    """With `compact`, broadcasts and the working out of sizes are left out, which in a network are most nodes."""
+
+    def __init__(self, kernels: dict[Apply, list[int]], compact: bool) -> None:
         self.graph: Any = nx.MultiDiGraph()
-        self._kernels = kernels
+        self._kernels, self._compact = kernels, compact
         self._numbers: dict[Apply | Variable, int] = {}
 
     def _add(self, label: str, kind: str, x: Variable, kernels: Sequence[int] = ()) -> int:
@@ -39,8 +51,15 @@ class _Export:
         )
         return number
 
+    def _shown(self, x: Variable) -> Variable:
+        """The variable that stands for `x` in the drawing."""
+        while self._compact and x.owner and only_broadcasts(x.owner.op) and x.owner not in self._kernels:
+            x = x.owner.inputs[0]
+        return x
+
     def source(self, x: Variable) -> int:
         """The node that gives a variable's value."""
+        x = self._shown(x)
         if x in self._numbers or x.owner in self._numbers:
             return self._numbers[x if x in self._numbers or x.owner is None else x.owner]
         if isinstance(x, Constant):  # each use gets its own, or a shared 1 would tie the whole drawing together
@@ -50,21 +69,35 @@ class _Export:
 
     def add_nodes(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Iterator[Apply]:
         """Add the operations, and yield those that have inner graphs."""
-        for node in toposort(outputs, inputs):
+        sizes, given = _sizes(outputs, inputs), set(inputs)
+
+        def read(node: Apply) -> dict[int, Variable]:
+            if not self._compact:
+                return dict(enumerate(node.inputs))
+            first = len(operands(node))
+            pairs = enumerate(value_inputs(node))
+            return {n: x for n, x in pairs if x not in sizes or (n < first and (n or not isinstance(node.op, Loop)))}
+
+        def owners(variables: Iterable[Variable]) -> list[Apply]:
+            return [x.owner for x in map(self._shown, variables) if x.owner and x not in given]
+
+        for node in postorder(owners(outputs), lambda node: owners(read(node).values())):
             if node not in self._numbers:
-                sources = list(map(self.source, node.inputs))
+                sources = {position: self.source(x) for position, x in read(node).items()}
                 number = self._add(operation_name(node.op), "operation", node.outputs[0], self._kernels.get(node, ()))
                 self._numbers[node] = number
-                self.graph.add_edges_from((start, number, {"position": n}) for n, start in enumerate(sources))
+                self.graph.add_edges_from((start, number, {"position": n}) for n, start in sources.items())
                 if isinstance(node.op, Control):
                     yield node
 
-    def add_graph(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
-        """Add a graph and all those inside it."""
+    def add_graph(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], updated: Sequence[Variable] = ()
+    ) -> None:
+        """Add a graph and all those inside it. The last outputs are the next values of the `updated` variables."""
         pending = list(self.add_nodes(inputs, outputs))
-        for position, x in enumerate(outputs):
-            start = self.source(x)
-            self.graph.add_edge(start, self._add(str(x.name or f"output {position}"), "output", x), position=0)
+        labels = [x.name or f"output {n}" for n, x in enumerate(outputs[: len(outputs) - len(updated)])]
+        for x, label in zip(outputs, labels + [f"next {y.name or 'shared value'}" for y in updated], strict=True):
+            self.graph.add_edge(self.source(x), self._add(str(label), "output", x), position=0)
         for node in pending:  # grows as inner graphs are met
             assert isinstance(node.op, Control)
             for inner in node.op.subgraphs:
@@ -75,12 +108,15 @@ class _Export:
                 self.graph.add_edges_from((self.source(x), self._numbers[node], {"inner": True}) for x in inner.outputs)
 
 
-def export(graph: Any) -> Any:
+def export(graph: Any, compact: bool = False) -> Any:
     """The graph that `symcl.printing.to_networkx` describes."""
-    if isinstance(graph, Function) and isinstance(program := graph._runner, CompiledProgram):
-        built = _Export(_kernel_numbers(program))
-        built.add_graph(program.inputs, program.outputs)
+    if not isinstance(graph, Function):
+        built = _Export({}, compact)
+        built.add_graph([], outputs_of(graph))
+    elif isinstance(program := graph._runner, CompiledProgram):
+        built = _Export(_kernel_numbers(program), compact)
+        built.add_graph(program.inputs, program.outputs, list(graph._definition.updates))
     else:
-        built = _Export({})
-        built.add_graph(graph.maker.fgraph.inputs if isinstance(graph, Function) else [], outputs_of(graph))
+        built = _Export({}, compact)
+        built.add_graph(graph.maker.fgraph.inputs, outputs_of(graph), list(graph._definition.updates))
     return built.graph

@@ -10,6 +10,8 @@ from symcl.codegen.kernel import Kernel, Zeros
 from symcl.graph.core import Apply, Variable
 from symcl.graph.integers import Integer, product, symbols_of, total
 from symcl.graph.ops.products import Contraction, Convolution
+from symcl.graph.ops.running import Cumulative, Recurrence
+from symcl.graph.ops.sorting import ArgSort, SearchSorted
 from symcl.graph.origin import Origin
 from symcl.graph.traversal import postorder
 from symcl.graph.types import is_float
@@ -79,9 +81,9 @@ def _elementwise_flops(group: Group) -> Integer:
 
 
 def _rearranges(tensor: Tensor) -> bool:
-    """Whether it is a copy in the layout that a product wants or gives."""
-    serves_product = tensor.node is not None and isinstance(tensor.node.op, Contraction | Convolution)
-    return serves_product and isinstance(tensor, Map | Transform)
+    """Whether it is a copy in the layout that a template wants or gives."""
+    kinds = Contraction | Convolution | ArgSort | SearchSorted | Cumulative | Recurrence
+    return isinstance(tensor, Map | Transform) and tensor.node is not None and isinstance(tensor.node.op, kinds)
 
 
 def _inlined(starts: Iterable[Tensor], roots: Collection[Tensor]) -> list[Tensor]:

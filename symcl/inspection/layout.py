@@ -6,21 +6,18 @@ from html import escape
 
 from symcl.graph.origin import Origin
 
-# Colours are translucent greys, so that a notebook's light and dark themes both work.
+# Colours are translucent greys, so that light and dark themes both work. Jupyter's own rules, which set table cells
+# to the right, are more specific than these.
 _STYLE = """<style>
-.symcl table {border-collapse: collapse; font-size: 13px; margin: 4px 0; table-layout: auto}
-.symcl td, .symcl th {padding: 4px 8px; text-align: left; vertical-align: top; border-top: 1px solid #8884}
-.symcl .number {text-align: right; white-space: nowrap}
-.symcl code, .symcl pre {font: 12px monospace; background: none; white-space: pre-wrap; overflow-wrap: anywhere}
-.symcl pre {background: #8881; padding: 6px; margin: 4px 0}
+.symcl table {border-collapse: collapse; font-size: 13px; margin: 4px 0; table-layout: auto !important}
+.symcl td, .symcl th {padding: 4px 8px; text-align: left !important; vertical-align: top; border-top: 1px solid #8884}
+.symcl td.number, .symcl th.number {text-align: right !important; white-space: nowrap}
+.symcl code {padding: 0 !important; background: none !important}
+.symcl code, .symcl pre {font: 12px monospace; white-space: pre-wrap; overflow-wrap: anywhere}
+.symcl pre {background: #8881 !important; padding: 6px !important; margin: 4px 0 !important}
 .symcl .note, .symcl summary {opacity: 0.7; font-size: 12px}
 .symcl summary {cursor: pointer; display: list-item}
 </style>"""
-
-
-def counted(number: int, noun: str) -> str:
-    """A number with its noun."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def duration(seconds: float) -> str:
@@ -30,10 +27,8 @@ def duration(seconds: float) -> str:
 
 
 def origin_text(origin: Origin) -> str:
-    """The user's line, without the file's folder. A notebook's cells are files with meaningless names."""
-    folder, name = os.path.split(origin.filename)
-    place = "cell" if os.path.basename(folder).startswith("ipykernel_") else name
-    return place + str(origin).removeprefix(origin.filename)
+    """The user's line, without the file's folder."""
+    return str(origin).removeprefix(os.path.join(os.path.dirname(origin.filename), ""))
 
 
 def aligned(rows: Sequence[Sequence[str]], numbers: int = 0) -> list[str]:

@@ -12,7 +12,8 @@ from html import escape
 from typing import Any, NamedTuple
 
 from symcl.errors import SymclError
-from symcl.inspection.layout import aligned, counted, duration, html_lines, html_report, printable
+from symcl.inspection.layout import aligned, duration, html_lines, html_report, printable
+from symcl.linker.reporting import counted
 
 _MOST_SPANS = 200_000
 _ROWS_SHOWN = 30
@@ -98,9 +99,8 @@ class Profile:
         kernels, host = (sum(row.seconds for row in rows if row.on_device == side) for side in (True, False))
         parts = {"kernels": kernels, "host steps": host, "compiling": compiling}
         parts["copies, launching and waiting"] = max(seconds - sum(parts.values()), 0)
-        lines += [", ".join(f"{name} {duration(part)}" for name, part in parts.items() if part).capitalize()] * bool(
-            calls
-        )
+        if calls:
+            lines.append("; ".join(f"{name} {duration(part)}" for name, part in parts.items() if part).capitalize())
         if limits := {subject.limits() for subject in list(self._totals) if subject.limits}:
             rates = " or ".join(f"{rate / 1e9:,.0f}" for rate in sorted({rate for _, rate in limits}))
             lines.append(f"Measured limits: {max(limits)[0] / 1e9:,.0f} GB/s, {rates} GFLOP/s")

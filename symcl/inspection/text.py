@@ -10,13 +10,9 @@ from symcl.compile.io import Out
 from symcl.compile.maker import FunctionGraph
 from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.control import Control
-from symcl.graph.ops.elementwise import Elemwise
-from symcl.graph.ops.products import Contraction
-from symcl.graph.ops.views import DimShuffle
 from symcl.graph.traversal import ancestors
+from symcl.inspection.notation import formula
 
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "true_div": "/", "int_div": "//", "mod": "%", "pow": "**"}
-_INFIX |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "and": "&", "or": "|", "xor": "^"}
 _LONGEST_REPEATED, _LONGEST_INLINE = 120, 2000  # characters; without limits, sharing makes the text exponential
 _DEEPEST_INDENT = 40
 
@@ -34,27 +30,6 @@ def outputs_of(graph: Any) -> list[Variable]:
         else:
             raise TypeError(f"Expected a variable, a node, a function or a list of them, but got {item!r:.80}.")
     return roots
-
-
-def formula(x: Variable, operands: list[str], label: str | None = None) -> str:
-    """The operation that makes `x`, written around its operands. `label` names one that has no notation."""
-    assert x.owner is not None
-    op = x.owner.op
-    name = op.scalar_op.name if isinstance(op, Elemwise) else None
-    if name in _INFIX:
-        return f"({f' {_INFIX[name]} '.join(operands)})"
-    if name == "neg":
-        return f"(-{operands[0]})"
-    if isinstance(op, DimShuffle):
-        rank = x.owner.inputs[0].ndim
-        if op.new_order == (*"x" * (x.ndim - rank), *range(rank)):  # what broadcasting adds
-            return operands[0]
-        if op.new_order == tuple(reversed(range(rank))):
-            return f"{operands[0]}.T"
-    if isinstance(op, Contraction) and op.left[-1:] == op.right[:1] and op.result == op.left[:-1] + op.right[1:]:
-        name = "dot"
-    call = f"{name or label or op}({', '.join(operands)})"
-    return call if len(x.owner.outputs) == 1 else f"{call}[{x.index}]"
 
 
 def pp(variable: Any) -> str:

@@ -13,6 +13,11 @@ QUIET_SECONDS = 2.0  # work that is over sooner shows no progress
 _TICK_SECONDS = 0.25
 
 
+def counted(number: int, noun: str) -> str:
+    """A number with its noun."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def _on_terminal() -> bool:
     try:
         return sys.stderr.isatty()

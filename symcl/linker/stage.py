@@ -23,7 +23,7 @@ from symcl.linker.array import DeviceArray
 from symcl.linker.atom_check import working_atom
 from symcl.linker.opencl import OpenCLDevice
 from symcl.linker.plan import Plan
-from symcl.linker.reporting import progress, recompile_reason
+from symcl.linker.reporting import counted, progress, recompile_reason
 from symcl.linker.sizes import SizeHistory, match
 from symcl.linker.tuning import Tuner
 from symcl.opt.specialise import Request, Rows, Specialisation, specialise
@@ -132,10 +132,12 @@ class StageRunner:
         else:
             pattern = self._history.pattern(sizes) + [_any_integer(f"argument{n}", v) for n, v in enumerate(free)]
             start = time.perf_counter()
-            _logger.info("Compiling %d nodes: %s", len(self.stage.nodes), self._reason(shapes, pattern, sizes + free))
+            reason = self._reason(shapes, pattern, sizes + free)
+            _logger.info("Compiling %s: %s", counted(len(self.stage.nodes), "node"), reason)
             with progress(f"compiling for {self._session.device}", is_long=len(self.stage.nodes) > 100):
                 entry = _Entry(self._new_plan(pattern, sizes + free, shapes, by_value, host_values), by_value, pattern)
-            _logger.info("Made a plan of %d kernels in %.2f s", len(entry.plan.kernels), time.perf_counter() - start)
+            seconds = time.perf_counter() - start
+            _logger.info("Made a plan of %s in %.2f s", counted(len(entry.plan.kernels), "kernel"), seconds)
             if self._session.compiled:
                 self._session.compiled(start)
             symbols = match(pattern, sizes + free)
@@ -148,7 +150,7 @@ class StageRunner:
 
     def _reason(self, shapes: Sequence[Any], pattern: list[Integer], sizes: list[int]) -> str:
         if not self._entries:
-            return "this is their first call"
+            return "this is the first call"
         names = [f"axis {axis} of {x}" for x, shape in zip(self.stage.inputs, shapes) for axis in range(len(shape))]
         names += [str(x) for _, x in self._sized + self._free]
         return recompile_reason(names, self._entries[0].pattern, pattern, sizes)

@@ -107,8 +107,8 @@ class _Fusion:
             if other is not own and other not in tried:
                 tried.add(other)
                 refusal = self._try_to_join(other, own)
-                if refusal and neighbour in made and refusal not in own.refusals:
-                    own.refusals.append(refusal)
+                if refusal and neighbour in made:
+                    own.refusals.append((neighbour, refusal))
 
     def _volume(self, group: Group) -> int:
         return self.setting.estimate(product(group.shape + group.depth))
@@ -175,7 +175,7 @@ class _Fusion:
 
     def _merge(self, host: Group, guest: Group, members: list[Member]) -> None:
         host.members = members
-        host.refusals += [refusal for refusal in guest.refusals if refusal not in host.refusals]
+        host.refusals += guest.refusals
         self.group_of.update(dict.fromkeys(guest.tensors, host))
         self.graph.add_edges_from([(g, host) for g in self.graph.predecessors(guest) if g is not host])
         self.graph.add_edges_from([(host, g) for g in self.graph.successors(guest) if g is not host])
@@ -221,5 +221,5 @@ def fuse(results: Sequence[Tensor], checks: Sequence[Tensor], setting: Setting) 
     wanted = {*results, *checks, *(source for group in fusion.graph for source in group.sources)}
     for group in fusion.graph:
         group.stored = wanted.intersection(group.tensors)
-        group.refusals += [r for t in group.sources if (r := reasons.get(t)) and r not in group.refusals][:1]
+        group.refusals += [(source, reasons[source]) for source in group.sources if source in reasons]
     return order_launches(fusion.graph, lambda group: fusion.rank[group.tensors[0]], setting)

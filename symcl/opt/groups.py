@@ -61,7 +61,7 @@ class Group:
     members: list[Member]
     anchor: Product | Routine | Transform | None = None
     stored: set[Tensor] = field(default_factory=set)
-    refusals: list[str] = field(default_factory=list)  # why it did not join the groups that it reads
+    refusals: list[tuple[Tensor, str]] = field(default_factory=list)  # why it did not join what it reads
 
     @property
     def axes(self) -> list[Integer]:

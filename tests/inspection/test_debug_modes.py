@@ -62,3 +62,9 @@ def test_nan_guard_names_the_expression_inside_a_loop_or_a_branch():
         f([0, 2])
     with pytest.raises(AssertionError, match=r"Elemwise\{sqrt\} holds NaN(?s:.*)root = T.sqrt"):
         f([2.125, 0])
+
+
+def test_nan_guard_names_the_element_and_its_operands():
+    f = symcl.function([x, v], x / v, mode="NanGuardMode")
+    with pytest.raises(AssertionError, match=r"2 of 6 elements, first at \(0, 2\), where it was given 3.0 and 0.0"):
+        f([[1, 2, 3], [4, 5, 6]], [1, 1, 0])

@@ -47,6 +47,18 @@ def test_a_called_function_is_drawn_with_its_kernels(without_graphviz):
     assert f"tanh [{last}]" in pydotprint(f)._repr_svg_()
 
 
+def test_a_compact_drawing_leaves_out_sizes_but_not_the_inputs_that_give_them(without_graphviz):
+    start, total = T.iscalar("start"), symcl.shared(numbers(4), "total")
+    f = symcl.function([x, start], updates={total: total + (x[start:] * total).reshape((-1, x.shape[1])).sum(0)})
+
+    def labels(**options):
+        image = pydotprint(f, format="svg", return_image=True, var_with_name_simple=True, **options)
+        return {text.text for text in ElementTree.fromstring(image).iter(f"{SVG}text")}
+
+    assert labels() == {"x", "start", "cast_int64", "slice", "total", "mul", "reshape", "sum", "add", "next total"}
+    assert labels(compact=False) - labels() == {"extent", "dimshuffle", "-1"}
+
+
 def test_our_own_layout_keeps_boxes_apart_and_names_as_text(without_graphviz, tmp_path):
     w = T.fmatrix("</text><script>&\x00")
     pydotprint(symcl.grad(T.tanh(T.dot(x, w) + v).var(), [w, v]), tmp_path / "graph.svg", var_with_name_simple=True)

@@ -23,15 +23,30 @@ def test_kernels_come_with_expressions_lines_reasons_and_source():
     text, kernels = str(report), f._runner.kernels()
     assert text.startswith(f"The function 'layer' on {f.device}: {len(kernels)} kernels, 0 host steps")
     assert re.findall(r"(?m)^ +\d+\. (\w+):", text) == [kernel.name for kernel in kernels]
-    product, total = text.split("hidden = tanh((dot(x, w) + v))")
+    product, total = text.split("hidden = tanh(dot(x, w) + v)")
     assert "40 x 16, each over 24" in product.splitlines()[-2]
     assert total.splitlines()[1].endswith(": hidden = T.tanh(T.dot(x, w) + v)")
-    assert "not fused with what it reads" in total.split("= sum(hidden)")[1]
+    number = re.findall(r"(?m)^ +(\d+)\. ", product)[-1]
+    assert f"not fused with kernel {number}: " in total.split("= sum(hidden, axis=0)")[1]
     assert all(kernel.text in report.source for kernel in kernels)
     f.device.build(report.source, ("-w",))
     least = 4 * (40 * 24 + 2 * 24 * 16 + 2 * 16 + 40 * 16)
     assert least <= report.peak_bytes <= 3 * least
     np.testing.assert_array_equal(w.get_value(), numbers(24, 16))
+
+
+def test_a_product_is_written_once_and_a_sort_after_its_operand():
+    square = T.dot(x, x.T)
+    f = symcl.function([x], T.tanh(square) * square)
+    assert len(re.findall(r"t\d = dot\(x, x.T\)", str(f.explain(numbers(8, 4))))) == 1
+    text = str(symcl.function([v], T.exp(v).argsort()).explain(numbers(8)))
+    assert re.search(r"(t\d) = exp\(v\)(?s:.*)= arg_sort\(\1\)", text) and text.count("= arg_sort") == 1
+
+
+def test_a_notebook_s_cell_is_not_named_by_its_file():
+    scope = {"v": v}
+    exec(compile("y = v * 2", "/tmp/ipykernel_12/345.py", "exec"), scope)
+    assert "from a cell, line 1" in str(symcl.function([v], scope["y"]).explain([1]))
 
 
 def test_loops_branches_and_host_steps_are_shown_as_they_ran():
@@ -43,7 +58,7 @@ def test_loops_branches_and_host_steps_are_shown_as_they_ran():
     flag = T.bscalar("flag")
     f = symcl.function([x, v, flag], ifelse(flag, backwards(last), T.cos(last)))
     taken, other = (str(f.explain(numbers(3, 4), numbers(4), choice)) for choice in (1, 0))
-    assert re.search(r"loop, queued(?s:.*)\n {7}\d\. (?s:.*)= sin\(\(t\d+\[step - 1\] \+ x\[step\]\)\)", taken)
+    assert re.search(r"loop, queued(?s:.*)\n {7}\d\. (?s:.*)= sin\(t\d+\[step - 1\] \+ x\[step\]\)", taken)
     assert "1 host step," in taken and "backwards" in taken and "cos(t" not in taken and "false: not taken" in taken
     assert "0 host steps" in other and "cos(t" in other and "true: not taken" in other
 

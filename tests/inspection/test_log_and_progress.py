@@ -22,7 +22,7 @@ def test_the_log_shows_passes_builds_cache_hits_and_reasons(capsys, empty_cache)
         f.copy()(numbers(40))
     log = capsys.readouterr().err
     assert "symcl.passes: merge, constant_folding, algebra: from 4 to 1 nodes" in log
-    assert log.count("symcl.plan: Compiling") == 5 and log.count("this is their first call") == 2
+    assert log.count("symcl.plan: Compiling") == 5 and log.count("this is the first call") == 2
     assert "axis 0 of v changed from 40 to 41\n" in log
     assert "changed from 42 to 43. The new kernels take any axis 0 of v from" in log
     assert log.count("Built the program") == 4 and log.count("in memory") == 1
