@@ -44,6 +44,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--epochs", type=int, default=20, help="passes over the training set (default: 20)")
     parser.add_argument("--seed", type=int, default=0, help="of the split, the weights and the order (default: 0)")
+    parser.add_argument("--profile", action="store_true", help="also show where a training step spends its time")
     options = parser.parse_args()
     symcl.config.floatX = "float32"
     start, generator = time.perf_counter(), np.random.default_rng(options.seed)
@@ -59,13 +60,14 @@ def main():
     x, y, rate = T.tensor4("x"), T.ivector("y"), T.scalar("rate")
     loss = T.nnet.categorical_crossentropy(network(layers, x, RandomStreams(options.seed)), y).mean()
     updates = optim.adamw(loss, [parameter for layer in layers for parameter in layer], rate)
-    train = symcl.function([x, y, rate], loss, updates=updates)
+    train = symcl.function([x, y, rate], loss, updates=updates, name="train", profile=options.profile or None)
     predict = symcl.function([x], network(layers, x).argmax(axis=1))
 
-    print(f"Training on {len(train_x)} digits with device {symcl.get_device()}")
+    print(f"Training on {len(train_x)} digits with device {symcl.get_device()}. The first step compiles.")
     batches = len(train_x) // BATCH
     steps = options.epochs * batches
-    with tqdm(range(steps), unit="step") as progress:
+    # The first step compiles, so a rate or an estimate of the time left would mislead.
+    with tqdm(range(steps), bar_format="{l_bar}{bar}| step {n}/{total}{postfix}") as progress:
         for step in progress:
             if step % batches == 0:
                 order = generator.permutation(len(train_x))[: batches * BATCH].reshape(batches, BATCH)
@@ -75,6 +77,8 @@ def main():
 
     accuracy = np.mean(predict(test_x) == test_y)
     print(f"Held-out accuracy: {accuracy:.2%} on {len(test_x)} digits, after {time.perf_counter() - start:.0f} s")
+    if options.profile:
+        print(train.profile)
 
 
 if __name__ == "__main__":
