@@ -54,7 +54,7 @@ def elementwise_op(
 
     `derivative` gives the partial derivative for each input. It is either a function of the symbolic inputs that
     returns them, or one C expression for each, which cannot be differentiated again. None marks one as undefined.
-    `numpy` computes the same function on arrays; only `device=numpy` and test values need it.
+    `numpy` computes the same function on arrays; `device=numpy`, test values and the two debug modes need it.
 
     The op can be pickled if the Python functions given here can.
     """
