@@ -8,14 +8,16 @@ from torch.utils import _pytree
 
 import symcl.torch  # noqa: F401
 
-INFOS = {info.full_name: info for info in op_db if torch.float32 in info.supported_dtypes("cpu")}
+INFOS = {info.full_name: info for info in op_db}
 
 
 def samples_of(name):
+    """In float32, or for an operator on bits in int32."""
     torch.manual_seed(0)
     info = INFOS[name]
     differentiable = info.supports_autograd and torch.float32 in info.supported_backward_dtypes("cpu")
-    return list(info.sample_inputs("cpu", torch.float32, requires_grad=differentiable, set_seed=False))
+    dtype = torch.float32 if torch.float32 in info.supported_dtypes("cpu") else torch.int32
+    return list(info.sample_inputs("cpu", dtype, requires_grad=differentiable, set_seed=False))
 
 
 def _moved(x, device):

@@ -52,6 +52,13 @@ def _group_norm(x: Tensor, weight: Any, bias: Any, batch: int, channels: int, ar
     return (y if bias is None else y + bias[:, None]).reshape(x.shape), mean.squeeze(2), inverse.squeeze(2)
 
 
+@composite("_weight_norm_interface_backward")
+def _weight_norm_backward(gradient: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int) -> Any:
+    unit, others = direction / norms, [axis for axis in range(direction.ndim) if axis != dim]
+    along = (gradient * unit).sum(others, keepdim=True) if others else gradient * unit
+    return (gradient - unit * along) * (length / norms), along
+
+
 @composite("mv")
 def _matrix_times_vector(matrix: Tensor, vector: Tensor) -> Tensor:
     return matrix.mm(vector.unsqueeze(1)).squeeze(1)

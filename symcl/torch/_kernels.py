@@ -14,7 +14,7 @@ from symcl.torch._missing import run_missing
 from symcl.torch._private import Operator
 from symcl.torch._queues import NAME, Queue, lock, queue_for
 from symcl.torch._recorders import ForeachRecorder, RuleRecorder, TraceRecorder
-from symcl.torch._recording import flattened
+from symcl.torch._recording import flattened, mapped
 from symcl.torch._table import RULES
 from symcl.torch._table.rules import overloads
 
@@ -92,7 +92,10 @@ def _index_with_positions(handler: Handler, args: Sequence[Any], kwargs: dict[st
 
 def _decomposed(operator: Operator, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Some of PyTorch's definitions lead back to the operator itself, and some decline a case."""
-    call = operator, [(x.shape, x.dtype) for x in flattened(args) if isinstance(x, torch.Tensor)]
+    call = (
+        operator,
+        mapped(lambda x: (x.shape, x.dtype) if isinstance(x, torch.Tensor) else x, (*args, *kwargs.values())),
+    )
     if call in _decomposing:
         return run_missing(operator, args, kwargs)
     _decomposing.append(call)

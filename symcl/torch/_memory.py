@@ -21,32 +21,26 @@ _set_storage = _private.cpu_kernel(aten.set_.source_Storage_storage_offset)
 
 
 class _StorageMethods:
-    """Stand in for the methods of a storage that saving and copying call, which would need real memory.
+    """Stand in for the methods of a storage that saving and copying call, which would need real memory."""
 
-    They are set on each storage, because PyTorch refuses a subclass.
-    """
+    __slots__ = ("buffer",)
 
-    __slots__ = ("_buffer",)
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
 
-    def __init__(self, buffer: Buffer, storage: Any) -> None:
-        self._buffer = storage.symcl_buffer = buffer
-        storage.data_ptr = buffer.__hash__  # it only tells storages apart
-        storage.cpu, storage.clone = self._cpu, self._clone
-        storage._write_file, storage._set_from_file = self._write, self._read
+    def cpu(self) -> torch.UntypedStorage:
+        return download_whole(self.buffer).untyped_storage()
 
-    def _cpu(self) -> Any:
-        return download_whole(self._buffer).untyped_storage()
+    def clone(self) -> torch.UntypedStorage:
+        return tensor_for(self.buffer).clone().untyped_storage()
 
-    def _clone(self) -> torch.UntypedStorage:
-        return tensor_for(self._buffer).clone().untyped_storage()
+    def write(self, *args: Any) -> None:
+        _private.write_storage(self.cpu(), *args)
 
-    def _write(self, *args: Any) -> None:
-        self._cpu()._write_file(*args)
-
-    def _read(self, *args: Any) -> None:
-        whole = download_whole(self._buffer)
-        whole.untyped_storage()._set_from_file(*args)
-        store(self._buffer, whole)
+    def read(self, *args: Any) -> None:
+        whole = download_whole(self.buffer)
+        _private.read_storage(whole.untyped_storage(), *args)
+        store(self.buffer, whole)
 
 
 def is_ours(tensor: torch.Tensor) -> bool:
@@ -62,9 +56,7 @@ def buffer_of(tensor: torch.Tensor) -> Buffer:
 def tensor_for(buffer: Buffer) -> torch.Tensor:
     """A tensor that shows a whole buffer, on a new storage."""
     shape, strides, _, dtype = buffer.layout
-    tensor = _private.hollow_tensor(shape, strides, dtype, buffer.queue.place)
-    _StorageMethods(buffer, tensor.untyped_storage())
-    return tensor
+    return _private.hollow_tensor(shape, strides, dtype, buffer.queue.place, _StorageMethods(buffer))
 
 
 def viewed(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:

@@ -33,6 +33,8 @@ _set_strategy = _find("torch", "_C._dynamo.eval_frame.set_code_exec_strategy")
 _decompositions = _find("torch._decomp", "decomposition_table")
 _CPU = _find("torch", "_C.DispatchKey.CPU")
 _as_strided = _find("torch", "ops.aten.as_strided.default._op_dk")
+write_storage = _find("torch", "UntypedStorage._write_file")
+read_storage = _find("torch", "UntypedStorage._set_from_file")
 Overload = _find("torch._ops", "OpOverload")
 
 
@@ -53,10 +55,18 @@ def add_device(name: str, module: Any) -> None:
     _set_up(name, module)
 
 
-def hollow_tensor(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device) -> Any:
-    """A plain tensor whose storage has a size but no memory. Backward passes then stay on the calling thread."""
+def hollow_tensor(shape: Any, strides: Any, dtype: torch.dtype, device: torch.device, methods: Any) -> torch.Tensor:
+    """A plain tensor whose storage has a size but no memory. Backward passes then stay on the calling thread.
+
+    The storage takes its buffer and its methods from `methods`, because PyTorch refuses a subclass.
+    """
     _set_threading(False)  # autograd has no thread for `ocl:1` and up, nor for `ocl:0` if it ran before that was added
-    return _as_strided(_CPU, _make_wrapper(_Shell, shape, strides, dtype=dtype, device=device), shape, strides, 0)
+    tensor = _as_strided(_CPU, _make_wrapper(_Shell, shape, strides, dtype=dtype, device=device), shape, strides, 0)
+    storage = tensor.untyped_storage()
+    storage.symcl_buffer, storage.data_ptr = methods.buffer, methods.buffer.__hash__  # it only tells storages apart
+    storage.cpu, storage.clone = methods.cpu, methods.clone
+    storage._write_file, storage._set_from_file = methods.write, methods.read
+    return tensor
 
 
 def strided_alias(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:

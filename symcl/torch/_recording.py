@@ -288,9 +288,9 @@ class Recorder:
         if len(self._recipes) >= _MOST_SIGNATURES:
             del self._recipes[next(iter(self._recipes))]
         recipe = self._recipes[key] = self._plan(call, values[:count], dict(zip(names, values[count:])))
-        if recipe is not None:
+        if recipe is not None and recipe.created:
             plain = [View(number, *layout) for number, layout in enumerate(recipe.created, len(call.buffers))]
-            recipe.is_plain = plain == ([recipe.results] if type(recipe.results) is View else [*(recipe.results or ())])
+            recipe.is_plain = plain == ([recipe.results] if type(recipe.results) is View else [*recipe.results])
 
     def _plan(self, call: Arguments, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe | None:
         """The recipe for these arguments, or None if the call depends on the values in them."""

@@ -137,6 +137,11 @@ def test_promotion_masks_and_out_arguments(on_numpy):
     assert_close(run("ocl"), run("cpu"), check_device=False)
 
 
+def test_equal_compares_shapes_and_values(on_numpy):
+    x = torch.ones(3, device="ocl")
+    assert [torch.equal(x, other) for other in (x.clone(), x[:1], x + 1)] == [True, False, False]
+
+
 def test_saving_loading_and_copying(on_numpy):
     model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Linear(3, 3))
     model[2].weight = model[0].weight
@@ -246,6 +251,24 @@ def test_compiled_code_with_breaks_mutation_and_changing_shapes(on_numpy):
             x = torch.arange(rows * 3.0).reshape(rows, 3) * value
             assert_close(compiled(x.to(device), ours), function(x, theirs), check_device=False)
             assert ours.item() == theirs.item()
+
+
+def test_compiled_code_with_constant_tensors(on_numpy):
+    def function(x):
+        return torch.add(x * torch.tensor([1.0, 2, 3], device=x.device), torch.tensor([1.0], device=x.device), alpha=2)
+
+    assert torch.compile(function, backend="symcl")(torch.ones(3, device="ocl")).tolist() == [3, 4, 5]
+
+
+@pytest.mark.parametrize("dim", [0, 2])
+def test_weight_norm(dim, on_numpy):
+    def gradients(device):
+        torch.manual_seed(0)
+        layer = nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 3, 4), dim=dim).to(device)
+        layer(torch.randn(2, 2, 6).to(device)).square().sum().backward()
+        return [parameter.grad.cpu() for parameter in layer.parameters()]
+
+    assert_close(gradients("ocl"), gradients("cpu"))
 
 
 def test_a_loader_that_pins_memory_works(on_numpy):

@@ -1,15 +1,17 @@
 """PyTorch's own operator samples (`OpInfo`) in float32: outputs and gradients against the CPU.
 
-Up to 100 samples of each operator run on NumPy, which checks the table. A sample costs a kernel or more on OpenCL, so
-there one each of the first batch of operators runs. SYMCL_TEST_SAMPLES=n runs n of every operator on both.
+Every sample runs on NumPy, which checks the table. A sample costs a kernel or more on OpenCL, so there two of each
+operator run, or as many as SYMCL_TEST_SAMPLES says, evenly spread.
 """
 
 import os
 
 import pytest
+import torch
 
 import symcl
-from symcl.torch import _queues
+from symcl.torch import _queues, _recorders
+from symcl.torch._table import RULES
 
 _PLAIN = """
 abs acos acosh add addcdiv addcmul addmm all amax amin any arange argmax argmin asin asinh atan atan2 atanh baddbmm bmm
@@ -21,7 +23,9 @@ min.reduction_with_dim minimum mm mul native_batch_norm native_layer_norm ne neg
 reciprocal remainder repeat round rsqrt rsub scatter scatter_add sigmoid sign signbit sin sinh softmax sort sqrt sub sum
 tan tanh topk trunc var where zero_
 addmv mv eye put take masked_scatter masked_select repeat_interleave native_group_norm var_mean as_strided unfold
-scatter_reduce.sum scatter_reduce.mean scatter_reduce.amax scatter_reduce.amin
+scatter_reduce.sum scatter_reduce.mean scatter_reduce.amax scatter_reduce.amin digamma __rpow__ __rmod__
+bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift
+polygamma.polygamma_n_0 equal roll
 """
 _FUNCTIONAL = """
 adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d avg_pool2d avg_pool3d batch_norm conv1d conv2d conv3d
@@ -30,10 +34,9 @@ interpolate.bilinear interpolate.linear interpolate.nearest interpolate.nearest-
 max_pool3d nll_loss pad.replicate relu silu softshrink
 """
 NAMES = _PLAIN.split() + [f"nn.functional.{name}" for name in _FUNCTIONAL.split()]
-BATCH = 16
 
 
-def check(names, most):
+def check(names, most=None):
     """Record all the samples before reading any, so that they compile together."""
     from torch_samples import compare, results_of, samples_of  # slow to import
 
@@ -41,7 +44,7 @@ def check(names, most):
     for name in names:
         samples = samples_of(name)
         assert samples, name
-        count = min(int(os.environ.get("SYMCL_TEST_SAMPLES", most)), len(samples))
+        count = min(most or len(samples), len(samples))
         for number in [(2 * n + 1) * len(samples) // (2 * count) for n in range(count)]:
             sample = samples[number]
             # Normalising a lone element divides PyTorch's own rounding by the root of epsilon.
@@ -53,18 +56,38 @@ def check(names, most):
     return len(pending)
 
 
+def check_other_overloads():
+    """The rows that no sample reaches, most of which take a Python number for a tensor."""
+
+    def run(device):
+        x, n = torch.linspace(-4, 4, 7).to(device), torch.arange(-3, 4, dtype=torch.int32).to(device)
+        floats = [x.fmod(1.5), x % -1.5, torch.remainder(5.0, x + 0.5), 2.0**x, x.clamp_max(1), x.clone().fill_(x[1])]
+        floats += [torch.ops.aten.div.Scalar_mode(x, 1.5, rounding_mode=mode) for mode in ("floor", "trunc", None)]
+        return [*floats, n & 5, n | 5, n ^ 5, n << 2, n >> 1, n << n.abs(), n >> n.abs()]
+
+    torch.testing.assert_close(run("ocl"), run("cpu"), check_device=False)
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("name", NAMES)
-def test_samples_on_numpy(name, monkeypatch, record_property):
+def test_all_samples_on_numpy_reach_the_whole_table(monkeypatch, record_property):
+    reached, plan = set(), _recorders.RuleRecorder._plan
+    monkeypatch.setattr(_recorders.RuleRecorder, "_plan", lambda self, *a: reached.add(self.rule) or plan(self, *a))
     monkeypatch.setattr(_queues, "_open", {})
     with symcl.change_flags(device="numpy"):
-        record_property("samples", check([name], 100))
+        record_property("samples", sum(check([name]) for name in NAMES))
+        check_other_overloads()
+    # Random draws cannot match the CPU's. test_torch_device.py checks their distributions.
+    assert [str(rule.operator) for rule in RULES.values() if rule not in reached and not rule.draws] == []
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("start", range(0, len(NAMES) if "SYMCL_TEST_SAMPLES" in os.environ else 1, BATCH))
-def test_samples_on_the_device(start):
-    check(NAMES[start : start + BATCH], 1)
+@pytest.mark.parametrize("name", NAMES)
+def test_samples_on_the_device(name, record_property):
+    record_property("samples", check([name], int(os.environ.get("SYMCL_TEST_SAMPLES", 2))))
+
+
+def test_other_overloads_on_the_device():
+    check_other_overloads()
 
 
 def test_a_few_samples_on_the_device():

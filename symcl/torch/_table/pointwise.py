@@ -35,7 +35,7 @@ def _whole(function: Callable[[Symbolic], Symbolic]) -> Callable[[Symbolic], Sym
 
 
 def _scaled(x: Symbolic, factor: Symbolic) -> Symbolic:
-    if isinstance(factor, symcl.Constant) and factor.data == 1:
+    if isinstance(factor, symcl.Constant) and not factor.ndim and factor.data == 1:
         return x
     return x & factor if x.dtype == "bool" else x * factor
 
@@ -138,6 +138,16 @@ rule("clamp_max clamp_max.Tensor")(partial(_in_result_dtype, T.minimum))
 def _clamp(call: Call, x: Symbolic, low: Any, high: Any) -> Symbolic:
     x = call.operand(x) if low is None else T.maximum(call.operand(x), call.operand(low))
     return x if high is None else T.minimum(x, call.operand(high))
+
+
+@rule("polygamma")
+def _polygamma(call: Call, order: int, x: Symbolic) -> Symbolic:
+    x = call.operand(x)
+    point = x.type()
+    result = T.psi(point)
+    for _ in range(order):
+        result = symcl.grad(result.sum(), point)
+    return symcl.clone(result, replace={point: x})
 
 
 @rule("div.Tensor_mode div.Scalar_mode")
