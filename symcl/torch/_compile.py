@@ -15,10 +15,19 @@ from symcl.torch._tape import Buffer
 aten = torch.ops.aten
 # The graph was captured with another device's strides, under which a view may be possible that is not here.
 _REPLACEMENTS = {aten.view.default: aten.reshape.default, aten._unsafe_view.default: aten.reshape.default}
+_NEED_CAPTURED_STRIDES = aten.as_strided.default, aten.as_strided_scatter.default
 
 
 def _moved(queue: Queue, x: Any) -> Any:
     return _memory.upload(queue, x) if isinstance(x, torch.Tensor) and x.device != queue.place else x
+
+
+def _ordered_like(x: Any, example: torch.Tensor) -> torch.Tensor:
+    """A dense tensor with its axes in memory as the example has them."""
+    order = example.dim_order()
+    if x.permute(order).is_contiguous() or not Layout.of(x).is_dense:
+        return x
+    return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
 
 
 class _OnDevice(torch.fx.Interpreter):
@@ -27,6 +36,12 @@ class _OnDevice(torch.fx.Interpreter):
     def __init__(self, module: torch.fx.GraphModule, queue: Queue) -> None:
         super().__init__(module)
         self.extra_traceback, self._queue = False, queue
+
+    def fetch_args_kwargs_from_env(self, node: Any) -> Any:
+        args, kwargs = super().fetch_args_kwargs_from_env(node)
+        if node.target in _NEED_CAPTURED_STRIDES:
+            args = (_ordered_like(args[0], node.args[0].meta["val"]), *args[1:])
+        return args, kwargs
 
     def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
         return _moved(self._queue, super().get_attr(target, args, kwargs))

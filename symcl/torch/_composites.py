@@ -1,5 +1,6 @@
 """Operators written in terms of others, where PyTorch has no such definition or its own does not suit."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -69,6 +70,38 @@ def _vector_plus_product(x: Tensor, matrix: Tensor, vector: Tensor, **factors: A
     return torch.addmm(x.unsqueeze(-1), matrix, vector.unsqueeze(1), **factors).squeeze(1)
 
 
+@composite("_cdist_forward")
+def _distances(a: Tensor, b: Tensor, p: float, mode: int | None) -> Tensor:
+    differences = a.unsqueeze(-2) - b.unsqueeze(-3)
+    return torch.linalg.vector_norm(differences, p, -1) if differences.numel() else differences.sum(-1)
+
+
+def _distance_slopes(differences: Tensor, distances: Tensor, p: float) -> Tensor:
+    shares = differences.abs() / distances.unsqueeze(-1)
+    slopes = shares == 1 if p == math.inf else shares ** (p - 1) if p else 0
+    return torch.where(differences == 0, 0, differences.sign() * slopes)
+
+
+@composite("_cdist_backward")
+def _distances_backward(gradient: Tensor, a: Tensor, b: Tensor, p: float, distances: Tensor) -> Tensor:
+    return (gradient.unsqueeze(-1) * _distance_slopes(a.unsqueeze(-2) - b.unsqueeze(-3), distances, p)).sum(-2)
+
+
+def _pairs(x: Tensor) -> tuple[Tensor, ...]:
+    return torch.triu_indices(len(x), len(x), 1, device="cpu").to(x.device).unbind()
+
+
+@composite("_pdist_forward")
+def _pair_distances(x: Tensor, p: float = 2) -> Tensor:
+    return _distances(x, x, p, None)[_pairs(x)]
+
+
+@composite("_pdist_backward")
+def _pair_distances_backward(gradient: Tensor, x: Tensor, p: float, distances: Tensor) -> Tensor:
+    upper, square = (x.new_zeros(len(x), len(x)).index_put(_pairs(x), values) for values in (gradient, distances))
+    return _distances_backward(upper + upper.T, x, x, p, square + square.T)
+
+
 @composite("adaptive_max_pool2d")
 def _adaptive_max_pool(x: Tensor, size: Any) -> Any:
     """Each window is as long as the longest, and a shorter one repeats its last element."""
@@ -131,6 +164,15 @@ def _scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, kind: st
     else:
         return NotImplemented
     return torch.where(counts > 0, result, x)
+
+
+@composite("as_strided_scatter")
+def _as_strided_scatter(x: Tensor, source: Tensor, size: Any, strides: Any, offset: int | None = None) -> Tensor:
+    """The strides refer to the storage, so all of that is copied."""
+    count = x.untyped_storage().nbytes() // x.element_size()
+    whole = x.as_strided([count], [1], 0).clone()
+    whole.as_strided(size, strides, x.storage_offset() if offset is None else offset).copy_(source)
+    return whole.as_strided(x.shape, x.stride(), x.storage_offset())
 
 
 @composite("put_")

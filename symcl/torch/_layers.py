@@ -1,4 +1,4 @@
-"""PyTorch's fused recurrent and attention operators, written in terms of others."""
+"""PyTorch's fused recurrent, attention and embedding operators, written in terms of others."""
 
 import math
 from typing import Any
@@ -185,3 +185,72 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
         else:
             x = functional.layer_norm(x + block(x), [width], weight, bias, epsilon)
     return x
+
+
+# Bags of embeddings. An index that is padding goes to a spare bag after the last, which is then dropped.
+
+_MEAN, _MAX = 1, 2
+
+
+@composite("_embedding_bag _embedding_bag_forward_only")
+def _embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    by_frequency: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    factors: Tensor | None = None,
+    has_end: bool = False,
+    padding: int = -1,
+) -> Any:
+    indices, offsets, count = indices.long(), offsets.long(), len(offsets) - has_end
+    owners = indices.new_zeros(len(indices) + 1).index_add(0, offsets, torch.ones_like(offsets))[:-1].cumsum(0) - 1
+    bags, rows = owners.masked_fill(indices == padding, count), weight.index_select(0, indices)
+    sizes = indices.new_zeros(count + 1).index_add(0, bags, torch.ones_like(bags))[:count]
+    output = weight.new_zeros(count + 1, weight.shape[1])
+    if mode != _MAX or not len(indices):
+        output = output.index_add(0, bags, rows if factors is None else rows * factors[:, None])[:count]
+        output = output / sizes.clamp(min=1)[:, None] if mode == _MEAN else output
+        return output, owners, sizes, indices.new_zeros(output.shape if mode == _MAX else count)
+    places = bags[:, None].expand(rows.shape)
+    output = output.scatter_reduce(0, places, rows, "amax", include_self=False)
+    positions = torch.arange(len(indices), device=rows.device)[:, None].where(rows == output[bags], len(indices) - 1)
+    firsts = positions.new_zeros(output.shape).scatter_reduce(0, places, positions, "amin", include_self=False)
+    return output[:count], owners, sizes, indices[firsts[:count]]
+
+
+def _for_each_index(gradient: Tensor, indices: Tensor, owners: Tensor, padding: int) -> Tensor:
+    return functional.pad(gradient, (0, 0, 0, 1))[owners.masked_fill(indices == padding, len(gradient))]
+
+
+@composite("_embedding_bag_backward")
+def _embedding_bag_backward(
+    gradient: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    owners: Tensor,
+    sizes: Tensor,
+    winners: Tensor,
+    height: int,
+    by_frequency: bool,
+    mode: int,
+    sparse: bool,
+    factors: Tensor | None,
+    padding: int = -1,
+) -> Any:
+    if sparse or by_frequency:
+        return NotImplemented
+    result = gradient.new_zeros(height, gradient.shape[1])
+    if mode == _MAX:
+        return result.scatter_add(0, winners, gradient.where(sizes[:, None] > 0, 0))
+    shares = gradient / sizes.clamp(min=1)[:, None] if mode == _MEAN else gradient
+    rows = _for_each_index(shares, indices, owners, padding)
+    return result.index_add(0, indices, rows if factors is None else rows * factors[:, None])
+
+
+@composite("_embedding_bag_per_sample_weights_backward")
+def _embedding_bag_factors_backward(
+    gradient: Tensor, weight: Tensor, indices: Tensor, offsets: Tensor, owners: Tensor, mode: int, padding: int = -1
+) -> Tensor:
+    return (_for_each_index(gradient, indices, owners, padding) * weight[indices]).sum(1)

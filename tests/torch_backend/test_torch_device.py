@@ -260,6 +260,16 @@ def test_compiled_code_with_constant_tensors(on_numpy):
     assert torch.compile(function, backend="symcl")(torch.ones(3, device="ocl")).tolist() == [3, 4, 5]
 
 
+def test_compiled_code_that_depends_on_strides(on_numpy):
+    def function(x):
+        y = nn.functional.scaled_dot_product_attention(*[x.transpose(1, 2)] * 3)  # the CPU's keeps those strides
+        y.as_strided((2, 3), (8, 1), 1).mul_(2)
+        return y.as_strided((4, 2), (5, 1))
+
+    x = torch.randn(2, 3, 2, 4)
+    assert_close(torch.compile(function, backend="symcl")(x), function(x))
+
+
 @pytest.mark.parametrize("dim", [0, 2])
 def test_weight_norm(dim, on_numpy):
     def gradients(device):
@@ -269,6 +279,15 @@ def test_weight_norm(dim, on_numpy):
         return [parameter.grad.cpu() for parameter in layer.parameters()]
 
     assert_close(gradients("ocl"), gradients("cpu"))
+
+
+def test_a_compiled_model_keeps_ocl_tensors_off_the_host(monkeypatch, on_numpy):
+    model, x = nn.Linear(3, 2).to("ocl"), torch.ones(4, 3).to("ocl")
+    with monkeypatch.context() as patch:
+        patch.setattr(_queues.Queue, "fetch", lambda *_: pytest.fail("A tensor was read."))
+        torch.compile(model, backend="symcl")(x).sum().backward()
+        torch.ocl.synchronize()
+    assert model.weight.grad.tolist() == [[4] * 3] * 2
 
 
 def test_a_loader_that_pins_memory_works(on_numpy):

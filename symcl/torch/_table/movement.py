@@ -7,7 +7,7 @@ from typing import Any
 
 import symcl.tensor as T
 from symcl.torch._layouts import Symbolic, expanded, reshaped, shape_of, shaped
-from symcl.torch._table.rules import Call, positions, rule, typed
+from symcl.torch._table.rules import Call, is_float, positions, rule, typed
 
 rule("clone")(lambda call, x, memory_format: x)
 rule("copy")(lambda call, x, source, non_blocking: typed(source, call.dtype))
@@ -19,8 +19,8 @@ rule("flip")(lambda call, x, dims: T.flip(x, [dim % x.ndim for dim in dims]) if 
 @rule("arange.start_step")
 def _arange(call: Call, start: Any, end: Any, step: Any, *_: Any) -> Symbolic:
     steps = T.arange(call.shape[0], dtype="int64")
-    if isinstance(start, int) and isinstance(step, int):
-        return steps * step + start
+    if not is_float(call.dtype):
+        return steps * int(step) + int(start)
     dtype = "float64" if call.dtype == "float64" else "float32"
     return typed(steps, dtype) * typed(step, dtype) + typed(start, dtype)
 
