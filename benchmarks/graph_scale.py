@@ -1,8 +1,9 @@
-"""Time and memory of building, differentiating and optimising graphs of 5,000 and of 50,000 nodes.
+"""Time and memory of building, differentiating, simplifying and planning graphs of 5,000 and of 50,000 nodes.
 
 Run `python -m benchmarks.graph_scale`. It fails if ten times the nodes cost more than 15 times as much.
 """
 
+import argparse
 import gc
 import itertools
 import multiprocessing
@@ -12,14 +13,20 @@ import time
 from collections.abc import Callable
 
 import symcl.tensor as T
+from symcl.codegen.generate import generate
 from symcl.gradient import grad
-from symcl.graph.core import Variable
-from symcl.graph.traversal import toposort
+from symcl.graph.core import Constant, Variable
+from symcl.graph.integers import Shape
+from symcl.graph.rewriting import collector_paused
+from symcl.graph.target import Target
+from symcl.graph.traversal import leaves, toposort
+from symcl.linker.memory import assign_buffers
 from symcl.opt.passes import simplify
+from symcl.opt.specialise import Request, specialise
+from symcl.opt.stages import Stage, split_into_stages
 
-SIZES = (5_000, 50_000)
 LIMIT = 15
-PHASES = ("build", "grad", "optimise")
+PHASES = ("build", "grad", "simplify", "plan")
 
 Builder = Callable[[int], tuple[Variable, list[Variable]]]
 
@@ -54,10 +61,24 @@ def wide(steps: int) -> tuple[Variable, list[Variable]]:
     return T.concatenate([T.nnet.sigmoid(p * 2) for p in parameters]).sum(), parameters
 
 
+GRAPHS = {build.__name__: build for build in (chain, switches, unrolled, wide)}
+
+
 def _usage() -> tuple[float, float]:
     """Processor seconds so far, and the most memory held so far in MiB."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return time.process_time(), peak / 2 ** (20 if sys.platform == "darwin" else 10)
+
+
+@collector_paused()  # as it is while a function makes a plan
+def plan(inputs: list[Variable], outputs: list[Variable], steps: int) -> None:
+    """All that a first call does before the driver compiles: stages, lowering, layout, fusion, OpenCL C and memory."""
+    (stage,) = split_into_stages(inputs, outputs)
+    assert isinstance(stage, Stage)
+    shapes: list[Shape] = [(steps, 32, 32)[3 - x.ndim :] for x in stage.inputs]
+    specialisation = specialise(stage, Request(shapes, {}, {}, {}, (), inputs), Target(), frozenset())
+    kernels = generate(specialisation.launches, specialisation.setting)
+    assign_buffers(kernels, {holder for holder, _ in specialisation.outputs}, specialisation.setting)
 
 
 def _phases(build: Builder, steps: int) -> list[tuple[float, float]]:
@@ -66,7 +87,9 @@ def _phases(build: Builder, steps: int) -> list[tuple[float, float]]:
     marks.append(_usage())
     gradients = grad(cost, parameters)
     marks.append(_usage())
-    simplify([cost, *gradients], frozenset())
+    outputs = simplify([cost, *gradients], frozenset())
+    marks.append(_usage())
+    plan([x for x in leaves(outputs) if not isinstance(x, Constant)], outputs, steps)
     marks.append(_usage())
     return [(after[0] - before[0], after[1] - marks[0][1]) for before, after in itertools.pairwise(marks)]
 
@@ -79,19 +102,21 @@ def measure(build: Builder, nodes: int) -> list[tuple[float, float]]:
         return pool.apply(_phases, (build, steps))
 
 
-def main() -> int:
+def main(arguments: list[str] | None = None) -> int:
     """Print the table. The exit status is 1 if a ratio is over the limit."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=GRAPHS)
+    parser.add_argument("--nodes", type=int, default=5000, help="of the smaller graph, before it is differentiated")
+    options = parser.parse_args(arguments)
     print("graph     phase       small s  large s  ratio  small MiB  large MiB  ratio")
     worst = 0.0
-    for build in (chain, switches, unrolled, wide):
-        small, large = (measure(build, nodes) for nodes in SIZES)
+    for name in options.graphs:
+        small, large = (measure(GRAPHS[name], nodes) for nodes in (options.nodes, 10 * options.nodes))
         for phase, (t, m), (large_t, large_m) in zip(PHASES, small, large):
-            print(
-                f"{build.__name__:10}{phase:10}{t:9.3f}{large_t:9.3f}{large_t / t:7.1f}"
-                f"{m:11.1f}{large_m:11.1f}{large_m / m:7.1f}",
-                flush=True,
-            )
-            worst = max(worst, large_t / t, large_m / m)
+            ratios = large_t / t, large_m / max(m, 1)
+            times, sizes = f"{t:9.3f}{large_t:9.3f}{ratios[0]:7.1f}", f"{m:11.1f}{large_m:11.1f}{ratios[1]:7.1f}"
+            print(f"{name:10}{phase:10}{times}{sizes}", flush=True)
+            worst = max(worst, *ratios)
     print(f"The largest ratio is {worst:.1f}; the limit is {LIMIT}.")
     return int(worst > LIMIT)
 
