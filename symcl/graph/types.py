@@ -43,6 +43,11 @@ def is_float(dtype: str) -> bool:
     return dtype in FLOAT_DTYPES
 
 
+def for_arithmetic(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """The array in the dtype that it is summed and multiplied in: float16 is only for storage."""
+    return array.astype("float32") if array.dtype == "float16" else array
+
+
 @dataclass(frozen=True, init=False)
 class TensorType:
     """An array type. An axis marked broadcastable has extent 1, and only such an axis broadcasts."""

@@ -149,4 +149,6 @@ class MeanAndVariance(Reducer):
 
     def finish(self, state: State) -> tuple[Value, ...]:
         count, mean, spread = state
-        return call("switch", call("eq", count, 0), np.nan, mean), call("true_div", spread, count)
+        # After an infinity the running mean is infinite or NaN, depending on the order of the elements.
+        variance = call("true_div", spread, count)
+        return call("switch", call("isnan", variance), variance, mean), variance

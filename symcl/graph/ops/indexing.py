@@ -23,7 +23,7 @@ from symcl.graph.ops.views import (
     rebroadcast,
     reshape,
 )
-from symcl.graph.types import TensorType
+from symcl.graph.types import TensorType, for_arithmetic
 
 
 def out_of_range(axis: int, extent: int, position: int | None = None) -> str:
@@ -113,7 +113,7 @@ class Scatter(_Indexed):
         return [facts.shape(node.inputs[0])]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        result = values[0].copy()
+        result = (for_arithmetic(values[0]) if self.add else values[0]).copy()
         target, key = self._indexed_first(result), self._key(result, values[2:])
         if self.add:
             np.add.at(target, key, values[1])

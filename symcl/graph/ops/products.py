@@ -12,15 +12,11 @@ from symcl.graph.core import Apply, Array, Primitive, Variable
 from symcl.graph.facts import Facts
 from symcl.graph.integers import Integer, Shape
 from symcl.graph.ops.views import extents
-from symcl.graph.types import TensorType
+from symcl.graph.types import TensorType, for_arithmetic
 
 
 def _spatial(slices: Iterable[slice]) -> tuple[Any, ...]:
     return (..., *slices)
-
-
-def _widened(x: Array) -> Array:
-    return x.astype("float32") if x.dtype == "float16" else x
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,7 @@ class Contraction(Primitive):
         return [tuple(found[label] for label in self.result)]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        a, b = map(_widened, values)
+        a, b = map(for_arithmetic, values)
         return [np.einsum(a, list(self.left), b, list(self.right), list(self.result), optimize=a.size * b.size > 4096)]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
@@ -147,7 +143,7 @@ class Convolution(Primitive):
             yield (..., *tap), (..., *(slice(t * d, t * d + n * s, s) for t, d, s, n in steps))
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        a, b = map(_widened, values[:2])
+        a, b = map(for_arithmetic, values[:2])
         arrays = [a, b]
         arrays.insert(_ROLES.index(self.result), np.zeros(shapes[0], a.dtype))
         image, filters, output = arrays

@@ -144,7 +144,7 @@ class ArgReduce(_AlongAxes):
 
 @dataclass(frozen=True)
 class Moments(_AlongAxes):
-    """The mean and the biased variance of floats, from one pass over them."""
+    """The mean and the biased variance of floats, from one pass over them. Both are NaN unless all are finite."""
 
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [self._reduced_type(inputs[0], inputs[0].dtype)] * 2
@@ -153,7 +153,8 @@ class Moments(_AlongAxes):
         x = values[0].astype("float64")
         count = np.prod([x.shape[axis] for axis in self.axes])
         mean = x.sum(self.axes, keepdims=True) / count
-        return [mean.reshape(shapes[0]), np.square(x - mean).sum(self.axes) / count]
+        variance = np.square(x - mean).sum(self.axes) / count
+        return [np.where(np.isnan(variance), np.nan, mean.reshape(shapes[0])), variance]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
         x = node.inputs[0]

@@ -70,6 +70,7 @@ def batch_normalization_train(
     `axes` is "per-activation" (axis 0), "spatial" (all but axis 1) or a tuple. The parameters lack those axes or
     have extent 1 on them, and the statistics come back shaped like `gamma`. Given `running_mean` and `running_var`,
     their next values follow; each moves `running_average_factor` of the way to the batch's mean and unbiased variance.
+    An infinite element makes its channel's mean NaN, like its variance.
     """
     if (running_mean is None) != (running_var is None):
         raise ValueError("Give both running_mean and running_var, or neither.")
