@@ -1,11 +1,12 @@
 import _ctypes
 import shutil
+from dataclasses import replace
 
 import pytest
 from processes import run
 
 from symcl.cli import main
-from symcl.linker import driver
+from symcl.linker import driver, health
 from symcl.linker.devices import get_device
 
 
@@ -67,3 +68,16 @@ def test_doctor_names_a_missing_linker(tmp_path, without_linker):
     name = next(info.name for info in driver.list_devices() if info.is_pocl)
     assert f"PROBLEM  {name} " in report
     assert "needs a working linker" in report
+
+
+@pytest.mark.pocl
+def test_doctor_does_not_ask_for_a_newer_pocl_that_is_installed(monkeypatch, capsys):
+    new = next(info for info in driver.list_devices() if info.is_pocl)
+    old = replace(new, name="opencl9:0")
+    monkeypatch.setattr(health, "examine", lambda info: health.remedy("unknown target CPU") if info is old else "")
+    for devices, verdict in (([old], "PROBLEM"), ([old, new], "skipped")):
+        monkeypatch.setattr(driver, "list_devices", devices.copy)
+        main(["doctor"])
+        report = capsys.readouterr().out
+        assert f"{verdict}  opencl9:0" in report
+        assert ("Install a newer one" in report) == (verdict == "PROBLEM")

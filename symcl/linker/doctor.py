@@ -82,13 +82,19 @@ def examine_machine(say: Callable[[str], None]) -> bool:
         report("PROBLEM", problem)
     if not devices:
         report("PROBLEM", _NO_DRIVER)
-    working = set()
+    working, broken = set(), []
     for info in devices:
         if problem := health.examine(info):
-            report("PROBLEM", f"{info} does not work.\n{problem}")
+            broken.append((info, problem))
         else:
             working.add(info.name)
             report("ok", f"{info}{'' if info.target.float64 else ', with floatX=float32 only'}")
+    cpu = next((info for info in devices if info.kind == "cpu" and info.name in working), None)
+    for info, problem in broken:
+        if cpu and problem.startswith(health.CPU_TOO_NEW):  # the remedy has been applied
+            report("skipped", f"{info} is a PoCL too old for this CPU, which {cpu.name} serves instead.")
+        else:
+            report("PROBLEM", f"{info} does not work.\n{problem}")
     cache = disk_cache()
     if cache.is_writable():
         report("ok", f"The cache {cache.path}")

@@ -9,16 +9,18 @@ import os
 import re
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from symcl.errors import DeviceError
+from symcl.errors import DeviceError, SymclWarning
 from symcl.graph.target import Target
 from symcl.linker import scratch
 
 NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
+_LEAST_ADDRESS_SPACE = 2**30
 
 
 @dataclass(frozen=True)
@@ -210,8 +212,27 @@ def _describe(name: str, device: Any) -> DeviceInfo:
     )
 
 
+def _warn_of_little_address_space() -> None:
+    """A driver that runs out of it while it loads or compiles ends the process, and says nothing of the cause."""
+    if sys.platform != "linux":
+        return
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    with contextlib.suppress(OSError):
+        left = limit - int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        if limit != resource.RLIM_INFINITY and left < _LEAST_ADDRESS_SPACE:
+            warnings.warn(
+                f"The limit on this process's memory leaves {left // 2**20} MiB, and an OpenCL driver may crash with "
+                f"less than {_LEAST_ADDRESS_SPACE // 2**20} MiB. Raise the limit (`ulimit -v`), or set device=numpy.",
+                SymclWarning,
+                stacklevel=2,
+            )
+
+
 def _start() -> dict[str, DeviceInfo]:
     global _started
+    _warn_of_little_address_space()
     cl = pyopencl()
     # By default PoCL compiles a kernel again for each local size, for large grids, and for the saved binary.
     # It reads this variable at launches too, so it stays set.

@@ -21,12 +21,10 @@ _FAILURE_MEMORY_SECONDS = 24 * 3600
 
 INSTALL_POCL = "`sudo apt install pocl-opencl-icd` on Debian and Ubuntu, or `conda install -c conda-forge pocl`"
 _INSTALL_LINKER = "`sudo apt install gcc` on Debian and Ubuntu, `sudo dnf install gcc` on Fedora"
+CPU_TOO_NEW = f"This CPU is too new for this build of PoCL. Install a newer one: {INSTALL_POCL}."
 # Signs in a driver's output, and what they mean.
 _REMEDIES = (
-    (
-        ("unknown target cpu",),
-        f"This CPU is too new for this build of PoCL. Install a newer one: {INSTALL_POCL}.",
-    ),
+    (("unknown target cpu",), CPU_TOO_NEW),
     (
         ("cannot find -l", "unable to find library", "cannot find crt"),
         f"PoCL's linker cannot find gcc's libraries. Install them: {_INSTALL_LINKER}.",

@@ -1,6 +1,5 @@
 """The optimiser's passes by name, and the order in which the graph passes run."""
 
-import difflib
 import logging
 import re
 import time
@@ -8,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from types import UnionType
 from typing import NamedTuple
 
+from symcl.configuration import suggestion
 from symcl.errors import ConfigError
 from symcl.graph.branches import close_branches
 from symcl.graph.core import Apply, Constant, Variable
@@ -91,7 +91,7 @@ def excluded_passes(names: str | Iterable[str]) -> frozenset[str]:
     chosen = [name for name in re.split(r"[:,\s]+", names) if name] if isinstance(names, str) else list(names)
     for name in chosen:
         if name not in ALL:
-            guess = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(str(name), NAMES, 1))
+            guess = suggestion(str(name), NAMES)
             raise ConfigError(f"There is no pass named {name!r}.{guess} The passes are: {', '.join(NAMES)}.")
     return frozenset(chosen)
 

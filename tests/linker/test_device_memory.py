@@ -69,3 +69,18 @@ def test_under_an_address_space_limit_allocation_fails_at_once():
             print("refused", add_one())
     """
     assert run(script, flags="device=cpu") == "refused 2"
+
+
+@pytest.mark.pocl
+def test_a_limit_too_low_for_a_driver_is_named_before_one_starts():
+    script = """
+        import resource, warnings
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 2**28, resource.getrlimit(resource.RLIMIT_AS)[1]))
+        warnings.simplefilter("error")
+        try:
+            get_device()
+        except Warning as warning:
+            print(warning)
+    """
+    assert "Raise the limit (`ulimit -v`)" in run(script, flags="device=cpu")
