@@ -37,7 +37,9 @@ class OpenCLDevice(Device):
         except cl.Error as error:
             raise DeviceError(f"Cannot open {info}: {error}. `symcl doctor` looks for the cause.") from None
         # A CPU stands in for a GPU only to check results, and optimising those kernels takes it six times as long.
-        self._options = ("-cl-opt-disable",) if info.kind == "cpu" and not self.target.is_cpu else ()
+        stands_in = info.kind == "cpu" and not self.target.is_cpu
+        # Oclgrind does not wrap the integers of odd widths, such as 31 bits, that the optimiser makes from range tests.
+        self._options = ("-cl-opt-disable",) if stands_in or info.kind == "simulator" else ()
         self._builder = ProgramBuilder(info, self.context, self.wait)
         driver.finish_at_exit.append(self.synchronize)
 

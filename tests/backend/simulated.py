@@ -38,6 +38,8 @@ def maps(device):
     x, images = shared(13, 27), shared(2, 5, 9, 7)
     outputs = [T.tanh(shared(1003)), x.T * 2, x[::-2, 1:5], T.inc_subtensor(x[1::3], 1), T.concatenate([x, x * x], 1)]
     outputs += [T.pad(x, [(1, 2), (3, 0)]), shared(3, 19, dtype="float16") * 2, shared(5, 12) > 0]
+    rows = [shared(count, 8) for count in (3, 5, 33, 2, 1, 13, 2)]
+    outputs.append(T.concatenate([*rows[:5], *rows[4:]]))  # wrong if Oclgrind runs optimised code
     outputs += with_gradients(pool_2d(images, (3, 3), True, (2, 2), (1, 1)), images)
     check(outputs + with_gradients(pool_2d(images, (2, 2), False, mode="average_exc_pad"), images), device)
 

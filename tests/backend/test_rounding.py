@@ -43,3 +43,10 @@ def test_a_running_total_of_sorted_numbers_is_as_accurate_as_numpys(device):
     got = symcl.function([x], T.cumsum(T.sort(x), 1), device=device)(values)
     exact = np.sort(values).cumsum(1, "float64")
     assert np.abs(got - exact).max() <= 2 * np.abs(np.sort(values).cumsum(1) - exact).max()
+
+
+def test_a_convolution_of_an_empty_image_is_zero_whatever_the_filter_holds(device):
+    x, w = T.ftensor4s(2)
+    function = symcl.function([x, w], T.nnet.conv2d(x, w, border_mode=2), device=device)
+    got = function(np.ones((1, 1, 0, 2), "float32"), np.full((1, 1, 2, 2), np.inf, "float32"))
+    np.testing.assert_array_equal(got, np.zeros((1, 1, 3, 5), "float32"), strict=True)

@@ -8,15 +8,15 @@ import symcl
 from differential.graphs import is_short
 from symcl.errors import SymclWarning
 from symcl.graph.evaluation import evaluate, evaluate_node
-from symcl.graph.ops.control import Loop
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.reductions import Reduce
+from symcl.graph.ops.running import Cumulative
 from symcl.graph.traversal import leaves
 from symcl.linker.link import optimised
 
 _MOVING = ("views", "slicing", "windows", "modifiers")
 _CHOOSING = ("switch", "maximum", "minimum", "identity", "relu")
-_NOISY_RUNS = 4
+_NOISY_RUNS = (4, 28)  # more follow before a complaint, as a few disturbances may cancel or miss a pole
 
 
 def _rounds(op):
@@ -35,14 +35,16 @@ def _noisy_step(numbers, float64):
     """Runs a node, then disturbs each number that it may have rounded by a few units in the last place."""
 
     def step(node, values):
-        results = evaluate_node(node, values)
+        if isinstance(node.op, Cumulative):  # a float32 total drifts, so a device may be far closer to the exact one
+            values = [x.astype("float64") if x.dtype.kind == "f" else x for x in values]
+        results = evaluate_node(node, values, step)
+        # A costly function may round to a short number, as tanh does to 1.
+        is_inexact = isinstance(node.op, Elemwise) and node.op.scalar_op.costly
         for position, value in enumerate(results):
             if value.dtype.kind == "f" and _rounds(node.op):
-                size = np.abs(value)
-                if isinstance(node.op, Loop):  # the rounding inside it is out of reach
-                    size = size + np.nan_to_num(size, posinf=0).max(initial=0)
-                noise = 2 * _epsilon(value.dtype, float64) * size * numbers.choice([-1.5, -1, 1, 1.5], value.shape)
-                results[position] = np.where(is_short(value), value, value + noise).astype(value.dtype)
+                noise = 2 * _epsilon(value.dtype, float64) * value * numbers.choice([-1.5, -1, 1, 1.5], value.shape)
+                is_exact = ~np.isfinite(value) if is_inexact else is_short(value)
+                results[position] = np.where(is_exact, value, value + noise).astype(value.dtype)
         return results
 
     return step
@@ -62,7 +64,7 @@ def _difference(got, wanted, disturbed, float64):
         rounding = units * _epsilon(wanted.dtype, float64) * (np.abs(exact) + typical) + np.finfo(wanted.dtype).tiny
         right |= finite & (np.abs(got - exact) <= 30 * np.nan_to_num(spread, nan=np.inf) + rounding)
         for other in disturbed:
-            right |= ~finite & (other != wanted) & ((other == other) | (wanted == wanted))
+            right |= ~(finite & np.isfinite(other)) & (other != wanted) & ((other == other) | (wanted == wanted))
     else:
         for other in disturbed:
             right |= other != wanted
@@ -81,10 +83,15 @@ def judge(graph, call, results, float64):
         wanted = evaluate(reference, values)
         if all(np.array_equal(a, b, equal_nan=True) and a.dtype == b.dtype for a, b in zip(results, wanted)):
             return
-        disturbed = [evaluate(reference, values, step) for _ in range(_NOISY_RUNS)]
-        for number, (got, right, *others) in enumerate(zip(results, wanted, *disturbed)):
-            if complaint := _difference(got, right, others, float64):
-                yield f"seed {graph.seed} ({' '.join(graph.steps)}), call {call}, output {number}: {complaint}"
+        disturbed = []
+        for count in _NOISY_RUNS:
+            disturbed += [evaluate(reference, values, step) for _ in range(count)]
+            complaints = [_difference(a, b, others, float64) for a, b, *others in zip(results, wanted, *disturbed)]
+            if not any(complaints):
+                return
+    for number, complaint in enumerate(complaints):
+        if complaint:
+            yield f"seed {graph.seed} ({' '.join(graph.steps)}), call {call}, output {number}: {complaint}"
 
 
 def function_of(graphs, device, mode=None):

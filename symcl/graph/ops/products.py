@@ -144,6 +144,8 @@ class Convolution(Primitive):
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         a, b = map(for_arithmetic, values[:2])
+        if not (a.size and b.size):  # the padding around nothing must not turn an infinity into NaN
+            return [np.zeros(shapes[0], a.dtype)]
         arrays = [a, b]
         arrays.insert(_ROLES.index(self.result), np.zeros(shapes[0], a.dtype))
         image, filters, output = arrays
