@@ -178,7 +178,7 @@ class KernelWriter:
             is_cpu=self.setting.target.is_cpu,
             **context,
         )
-        text = _indented(re.sub(r"\b(u?)index_t\b", rf"\1{index_type}", text))
+        text = _indented(re.sub(r"index_t\b", index_type, text))  # uindex_t too
         name = f"{template}_{hashlib.sha256(text.encode()).hexdigest()[:10]}"
         return Kernel(
             name,

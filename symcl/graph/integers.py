@@ -11,6 +11,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
+# A network repeats its layers, and a kernel its loads, so most results have been worked out before.
+_remembered = lru_cache(maxsize=65536, typed=True)
+
 
 class Atom:
     """A factor that the polynomial arithmetic does not look into."""
@@ -72,9 +75,9 @@ class Expression:
     __slots__ = ("high", "key", "low", "symbols", "terms")
 
     def __init__(self, terms: Terms) -> None:
-        self.terms = dict(sorted(terms.items()))
-        self.key = "+".join("*".join([str(c), *(atom.key for atom in m)]) for m, c in self.terms.items())
-        self.symbols: frozenset[Symbol] = frozenset().union(*(atom.symbols for m in terms for atom in m))
+        self.terms = dict(sorted(terms.items())) if len(terms) > 1 else terms
+        self.key = "+".join(["*".join([str(c), *[atom.key for atom in m]]) for m, c in self.terms.items()])
+        self.symbols: frozenset[Symbol] = frozenset().union(*[atom.symbols for m in terms for atom in m])
         self.low = self.high = 0
         for monomial, coefficient in terms.items():
             low = high = coefficient
@@ -94,17 +97,10 @@ class Expression:
         return self.key
 
     def __add__(self, other: Integer) -> Integer:
-        return self if other == 0 else total((self, other))
+        return self if other == 0 else _add(self, other)
 
     def __mul__(self, other: Integer) -> Integer:
-        if other == 1:
-            return self
-        terms: Terms = {}
-        for left, a in self.terms.items():
-            for right, b in terms_of(other).items():
-                monomial = tuple(sorted(left + right))
-                terms[monomial] = terms.get(monomial, 0) + a * b
-        return _from_terms(terms)
+        return self if other == 1 else _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -165,6 +161,22 @@ def _from_terms(terms: Terms) -> Integer:
     return Expression(terms) if any(terms) else terms.get((), 0)
 
 
+@_remembered
+def _add(first: Expression, second: Integer) -> Integer:
+    return total((first, second))
+
+
+@_remembered
+def _multiply(first: Expression, second: Integer) -> Integer:
+    terms: Terms = {}
+    for left, a in first.terms.items():
+        for right, b in terms_of(second).items():
+            monomial = tuple(sorted(left + right)) if right else left
+            terms[monomial] = terms.get(monomial, 0) + a * b
+    return _from_terms(terms)
+
+
+@_remembered
 def from_atom(atom: Atom) -> Integer:
     """The atom as an integer."""
     return atom.low if atom.low == atom.high else Expression({(atom,): 1})
@@ -175,7 +187,7 @@ def unknown(name: str, low: int, high: int) -> Expression:
     return Expression({(Symbol(name, low, high),): 1})
 
 
-@lru_cache(maxsize=4096)
+@_remembered
 def index(name: str, extent: Integer) -> Integer:
     """A loop index that runs from 0 to `extent - 1`."""
     return from_atom(Symbol(name, 0, max(bounds(extent)[1] - 1, 0), extent))
@@ -209,6 +221,7 @@ def ceiling_divide(value: Integer, divisor: Integer) -> Integer:
     return (value + divisor - 1) // divisor
 
 
+@_remembered
 def extreme(value: Integer, largest: bool) -> Integer:
     """A bound on the value over all loop indices, in terms of sizes alone."""
     parts: list[Integer] = []
@@ -234,7 +247,7 @@ def _extreme_atom(atom: Atom, largest: bool) -> Integer:
     return extreme(atom.dividend, True) // atom.divisor
 
 
-@lru_cache(maxsize=65536)
+@_remembered
 def surely_nonnegative(value: Integer) -> bool:
     """Whether the value is provably at least zero."""
     if isinstance(value, int):
@@ -270,6 +283,7 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
     return tuple(remaining)
 
 
+@_remembered
 def exact_quotient(value: Integer, divisor: Integer) -> Integer | None:
     """`value / divisor` if the division provably leaves nothing over."""
     whole, rest = _split(value, divisor)
@@ -289,7 +303,7 @@ def _below(value: Integer, limit: Integer) -> bool:
     return surely_nonnegative(value) and surely_nonnegative(limit - 1 - value)
 
 
-@lru_cache(maxsize=65536)
+@_remembered
 def _divide(value: Integer, divisor: Integer) -> tuple[Integer, Integer]:
     """Floor quotient and remainder. The divisor must be positive."""
     whole, rest = _split(value, divisor)
@@ -322,6 +336,7 @@ def _common_factors(value: Integer, divisor: Integer) -> list[Integer]:
     return sorted(found - {1, divisor}, key=lambda factor: (-bounds(factor)[1], key_of(factor)))
 
 
+@_remembered
 def recombine(value: Integer) -> Integer:
     """Undo the splitting of an index: `x // d * d + x % d` is `x`."""
     while isinstance(value, Expression) and (simpler := _recombine_one(value)) is not None:
@@ -351,6 +366,18 @@ def substitute(value: Integer, replacements: Mapping[Symbol, Integer]) -> Intege
     """The value with symbols replaced, all at once, and simplified."""
     if isinstance(value, int) or value.symbols.isdisjoint(replacements):
         return value
+    return _substitute(value, tuple([replacements.get(symbol) for symbol in _in_order(value.symbols)]))
+
+
+@_remembered
+def _in_order(symbols: frozenset[Symbol]) -> list[Symbol]:
+    return sorted(symbols)
+
+
+@_remembered
+def _substitute(value: Expression, places: tuple[Integer | None, ...]) -> Integer:
+    pairs = zip(_in_order(value.symbols), places, strict=True)
+    replacements = {symbol: place for symbol, place in pairs if place is not None}
 
     def replace(atom: Atom) -> Integer:
         if atom.symbols.isdisjoint(replacements):
@@ -364,6 +391,7 @@ def substitute(value: Integer, replacements: Mapping[Symbol, Integer]) -> Intege
     return recombine(total(c * product(map(replace, m)) for m, c in value.terms.items()))
 
 
+@_remembered
 def coefficient_of(value: Integer, symbol: Symbol) -> Integer | None:
     """How much the value grows with each step of the symbol, or None if that is not the same everywhere."""
     terms: Terms = {}

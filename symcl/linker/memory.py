@@ -2,33 +2,33 @@
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from symcl.codegen.kernel import Kernel
 from symcl.opt.tensors import Setting, Tensor
 
 
 def assign_buffers(kernels: Sequence[Kernel], results: Collection[Tensor], setting: Setting) -> list[list[Tensor]]:
-    """For each buffer, the temporaries that take turns in it. No kernel writes a buffer that it also reads."""
-    last_use = {x: kernel for kernel in kernels for x in kernel.arguments if isinstance(x, Tensor)}
+    """For each buffer, the temporaries that take turns in it. No kernel writes a buffer that it also reads.
+
+    The largest are placed first, so that no buffer ever has to grow. Each takes the shortest idle spell that it fits.
+    """
+    last_use = {x: number for number, kernel in enumerate(kernels) for x in kernel.arguments if isinstance(x, Tensor)}
+    lives = [(x, number) for number, kernel in enumerate(kernels) for x in kernel.written if x not in results]
+    lives.sort(key=lambda life: -setting.estimate(life[0].nbytes))
     buffers: list[list[Tensor]] = []
-    sizes: list[int] = []
-    home: dict[Tensor, int] = {}
-    free: list[int] = []
-    for kernel in kernels:
-        for tensor in kernel.written:
-            if tensor in results:
-                continue
-            size = setting.estimate(tensor.nbytes)
-            # A buffer far too large would be missed by the large tensor that comes next.
-            fitting = [number for number in free if size <= sizes[number] <= 4 * size + 4096]
-            nearly = [number for number in free if size // 2 <= sizes[number] < size]
-            number = min(fitting, key=sizes.__getitem__) if fitting else max(nearly, key=sizes.__getitem__, default=-1)
-            if number < 0:
-                number = len(buffers)
-                buffers.append([])
-                sizes.append(0)
-            else:
-                free.remove(number)
-            buffers[number].append(tensor)
-            sizes[number], home[tensor] = max(sizes[number], size), number
-        free += [home[x] for x in kernel.arguments if isinstance(x, Tensor) and x in home and last_use[x] is kernel]
+    owners: list[list[Tensor]] = []  # the buffer of each spell
+    starts, ends = np.zeros((2, 2 * len(lives)), "int32")  # a spell is idle from its start to its end, both included
+    for tensor, born in lives:
+        count, dies = len(owners), last_use[tensor]
+        fitting = np.flatnonzero((starts[:count] <= born) & (dies <= ends[:count]))
+        if fitting.size:
+            spell = int(fitting[np.argmin(ends[fitting] - starts[fitting])])
+        else:
+            spell, ends[count] = count, len(kernels)
+            buffers.append([])
+            owners.append(buffers[-1])
+        owners[spell].append(tensor)
+        starts[len(owners)], ends[len(owners)], ends[spell] = dies + 1, ends[spell], born - 1
+        owners.append(owners[spell])
     return buffers

@@ -17,6 +17,7 @@ from symcl.graph.core import Variable
 from symcl.graph.integers import Expression, Integer, symbol_of, unknown
 from symcl.graph.ops.products import Contraction, Convolution
 from symcl.graph.origin import located
+from symcl.graph.rewriting import collector_paused
 from symcl.graph.target import Target
 from symcl.graph.types import INTEGER_DTYPES
 from symcl.linker.array import DeviceArray
@@ -155,6 +156,7 @@ class StageRunner:
         names += [str(x) for _, x in self._sized + self._free]
         return recompile_reason(names, self._entries[0].pattern, pattern, sizes)
 
+    @collector_paused()
     def _new_plan(
         self, pattern: list[Integer], sizes: list[int], shapes: Sequence[Any], by_value: tuple[bool, ...], host: Any
     ) -> Plan:

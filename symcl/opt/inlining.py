@@ -12,6 +12,7 @@ from symcl.opt.values import MOST_DIVISION_DEPTH, Call, Choose, Read, Value, div
 _MOST_OPERATIONS = 192  # in one root, to bound compile time and registers
 _CHEAP_OPERATIONS = 16  # worth doing again in another kernel to save a trip through memory
 _TRIVIAL_OPERATIONS = 3  # worth doing again for each element that a broadcast reaches
+_FEW_VISITS = 2.5  # to each element, as by windows that just overlap; a cheap formula is then still worth repeating
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,13 @@ def is_elementwise(tensor: Tensor) -> bool:
     return isinstance(tensor, Map) or (isinstance(tensor, Reduction) and tensor.unrolled)
 
 
-def _repeats(reader: Tensor, read: Read, setting: Setting) -> bool:
-    """Whether the reader comes back to the same elements, as through a broadcast or overlapping windows."""
+def _visits(reader: Tensor, read: Read, setting: Setting) -> float:
+    """How often the reader comes to each element, as through a broadcast or overlapping windows."""
     if read.position == reader.axes:
-        return False
+        return 1
     visits = reader.size * product(reader.depth if isinstance(reader, Reduction | Product) else ())
     reached = product(extreme(place, True) - extreme(place, False) + 1 for place in read.position)
-    return 2 * setting.estimate(visits) > 3 * setting.estimate(reached)
+    return setting.estimate(visits) / max(setting.estimate(reached), 1)
 
 
 def _masked_values(tensor: Tensor) -> list[Value]:
@@ -53,13 +54,12 @@ def choose_roots(tensors: Sequence[Tensor], setting: Setting) -> tuple[list[Tens
     """The roots among tensors given in order, and why each elementwise one is not inlined."""
     values = {tensor: _masked_values(tensor) for tensor in tensors}
     uses: Counter[Tensor] = Counter()
-    repeated: set[Tensor] = set()
+    visits: dict[Tensor, float] = {}
     for tensor in tensors:
         for read in values[tensor]:
             if isinstance(read, Read) and is_elementwise(read.tensor):
                 uses[read.tensor] += 1
-                if _repeats(tensor, read, setting):
-                    repeated.add(read.tensor)
+                visits[read.tensor] = max(visits.get(read.tensor, 1), _visits(tensor, read, setting))
 
     costs: dict[Tensor, _Cost] = {}  # of the tensors that are inlined so far
     reasons: dict[Tensor, str] = {}
@@ -74,7 +74,7 @@ def choose_roots(tensors: Sequence[Tensor], setting: Setting) -> tuple[list[Tens
             del costs[largest]
             cost = _cost(tensor, values[tensor], costs)
         if is_elementwise(tensor):
-            reason = _reason_to_store(tensor, cost, uses[tensor], tensor in repeated, setting)
+            reason = _reason_to_store(tensor, cost, uses[tensor], visits.get(tensor, 1), setting)
             if reason:
                 reasons[tensor] = reason
             else:
@@ -95,14 +95,20 @@ def _cost(tensor: Tensor, values: Sequence[Value], costs: dict[Tensor, _Cost]) -
     return _Cost(operations, costly, frozenset().union(*(part.loaded for part in parts)), divisions)
 
 
-def _reason_to_store(tensor: Tensor, cost: _Cost, uses: int, repeated: bool, setting: Setting) -> str:
+def _is_large(source: Tensor, tensor: Tensor, setting: Setting) -> bool:
+    return 8 * setting.estimate(source.nbytes) > setting.estimate(tensor.nbytes)
+
+
+def _reason_to_store(tensor: Tensor, cost: _Cost, uses: int, visits: float, setting: Setting) -> str:
+    repeated = visits > 1.5
     if tensor.pinned:
         return "it is a result, or a product or a look-up needs it in memory"
     if "fusion" in setting.excluding:
         return "the pass 'fusion' is off"
     if cost.divisions > MOST_DIVISION_DEPTH:
         return "its indices have been through too many reshapes"
-    if repeated and (cost.costly or cost.operations > _TRIVIAL_OPERATIONS) and cost.loaded:
+    is_cheap = visits <= _FEW_VISITS and len([t for t in cost.loaded if _is_large(t, tensor, setting)]) == 1
+    if repeated and (cost.costly or cost.operations > (_CHEAP_OPERATIONS if is_cheap else _TRIVIAL_OPERATIONS)) and cost.loaded:
         return "a broadcast or a window would compute it many times"
     if (uses > 1 or repeated) and cost.costly:
         return "it has several readers and a costly function"

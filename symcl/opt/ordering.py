@@ -11,10 +11,11 @@ from symcl.opt.inlining import most_arguments
 from symcl.opt.tensors import Setting, Source, Tensor
 
 _SMALL = 2**22  # elements of a map that may wait to share a launch
+_MOST_GROWTH = 4  # a Winograd transform takes up to three times what it frees, and the product after it frees that
 
 
 def _thrifty_order(graph: "nx.DiGraph[Group]", rank: Callable[[Group], int], setting: Setting) -> list[Group]:
-    """By rank, except that a group which frees more memory than it takes runs as soon as it can.
+    """By rank, except that a group which frees a fair share of the memory that it takes runs as soon as it can.
 
     Otherwise every weight gradient would wait for the whole backward pass, and hold on to its two operands.
     """
@@ -29,7 +30,7 @@ def _thrifty_order(graph: "nx.DiGraph[Group]", rank: Callable[[Group], int], set
 
     def offer(group: Group) -> None:
         freed = sum(setting.estimate(t.nbytes) for t in sources[group] if len(readers[t]) == 1)
-        heapq.heappush(ready, (freed <= sum(setting.estimate(t.nbytes) for t in group.stored), rank(group)))
+        heapq.heappush(ready, (_MOST_GROWTH * freed <= sum(setting.estimate(t.nbytes) for t in group.stored), rank(group)))
 
     for group in graph:
         if not waiting[group]:

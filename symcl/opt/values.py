@@ -8,6 +8,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -214,6 +215,11 @@ def call(name: str, *operands: Value | float) -> Value:
 
 def conditions(members: Iterable[Integer]) -> Conditions:
     """The conditions without those that surely hold, or NEVER if one surely fails."""
+    return _open_conditions(tuple(members))
+
+
+@lru_cache(maxsize=16384)
+def _open_conditions(members: tuple[Integer, ...]) -> Conditions:
     open_ = frozenset(member for member in members if not surely_nonnegative(member))
     return NEVER if any(surely_nonnegative(-member - 1) for member in open_) else open_
 
