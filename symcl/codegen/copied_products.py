@@ -11,7 +11,7 @@ import numpy as np
 
 from symcl.codegen.atoms import ROW_BYTES, TEAM, TEAM_ROWS, Atom
 from symcl.codegen.block import Block, Code, lane_index
-from symcl.codegen.kernel import Kernel
+from symcl.codegen.kernel import Kernel, register_type
 from symcl.codegen.products import ProductWriter
 from symcl.graph.integers import ceiling_divide, exact_quotient, index
 from symcl.opt.values import literal, reads
@@ -76,8 +76,8 @@ class CopiedTiling:
 
     def kernels(self, hooks: ProductWriter) -> list[Kernel]:
         """The kernels of a product with its epilogue."""
-        width = 2 if exact_quotient(hooks.columns, 2) is not None else 1
-        sums = Code("float32", tuple(f"sums[j * 4 + i * 2 + c + {lane}]" for lane in range(width)))
+        width = next(n for n in (4, 2, 1) if exact_quotient(hooks.columns, n) is not None)
+        sums = Code("float32", ("total",), packed=width > 1)
         row, column = index("row", hooks.rows), index("column", hooks.columns // width) * width
         return hooks.tiled_kernels(
             "copied_product",
@@ -87,4 +87,5 @@ class CopiedTiling:
             operands=[self.copies(hooks, is_left) for is_left in (True, False)],
             epilogue=hooks.epilogue(index("batch", hooks.batches), row, column, sums, width),
             width=width,
+            piece_type=register_type("float32", width),
         )

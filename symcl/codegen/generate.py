@@ -9,6 +9,7 @@ from symcl.codegen.maps import map_kernel, routine_kernel, transform_kernel
 from symcl.codegen.products import ProductWriter
 from symcl.codegen.reductions import reduction_kernels
 from symcl.codegen.schedules import Schedule, ranked_schedules
+from symcl.codegen.sharing import share_launches
 from symcl.opt.groups import Group
 from symcl.opt.tensors import Product, Setting, Transform
 
@@ -39,4 +40,4 @@ def _kernels(groups: Sequence[Group], setting: Setting, choose: Chooser | None) 
 
 def generate(launches: Sequence[Sequence[Group]], setting: Setting, choose: Chooser | None = None) -> list[Kernel]:
     """The kernels for the launches, in order. `choose` may overrule the ranking of a product's schedules."""
-    return [kernel for groups in launches for kernel in _kernels(groups, setting, choose)]
+    return share_launches([_kernels(groups, setting, choose) for groups in launches], setting)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from symcl.codegen.block import Code, FetchBlock, lane_index
-from symcl.codegen.kernel import Kernel, register_type
+from symcl.codegen.kernel import Kernel, LocalArray, register_type
 from symcl.codegen.products import ProductWriter
 from symcl.graph.integers import Integer, ceiling_divide, exact_quotient, index
 from symcl.graph.target import Target
@@ -66,6 +66,7 @@ class Tiling:
             "product",
             self,
             options,
+            local_arrays=[LocalArray(dtype, 4, "space", self.local_elements // 4)],
             type=register_type(dtype),
             operands=[_loads(hooks, self, is_left, steps) for is_left in (True, False)],
             epilogue=hooks.epilogue(index("batch", hooks.batches), row, column, sums, width),

@@ -4,9 +4,10 @@ import hashlib
 import itertools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -80,6 +81,34 @@ class Zeros(Source):
     """What a masked load reads in place of its element."""
 
 
+class LocalArray(NamedTuple):
+    """An array in a work-group's local memory."""
+
+    dtype: str
+    lanes: int
+    name: str
+    length: int
+
+    @property
+    def type(self) -> str:
+        """The C type of an element."""
+        return register_type(self.dtype, self.lanes)
+
+    @property
+    def nbytes(self) -> int:
+        """Its size, rounded up so that any array may follow it."""
+        return -(-np.dtype(register_dtype(self.dtype)).itemsize * self.lanes * self.length // 32) * 32
+
+
+@dataclass(frozen=True)
+class Body:
+    """A kernel's parts, from which a launch can be made that it shares with others."""
+
+    parameters: list[str]
+    local_arrays: Sequence[LocalArray]
+    statements: Callable[[], str]
+
+
 @dataclass(eq=False)
 class Kernel:
     """One launch. Launches with equal text have the same name and share a function."""
@@ -95,6 +124,7 @@ class Kernel:
     groups: Sequence[Group]
     flops: Integer = 0
     options: tuple[str, ...] = ()
+    body: Body | None = None  # None if it cannot share a launch
 
 
 @dataclass(eq=False)
@@ -157,9 +187,19 @@ class KernelWriter:
         self._largest = max(self._largest, *map(abs, bounds(integer)))
 
     def finish(
-        self, template: str, groups: Sequence[Group], work_groups: Integer, group_size: int, /, **context: Any
+        self,
+        template: str,
+        groups: Sequence[Group],
+        work_groups: Integer,
+        group_size: int,
+        /,
+        local_arrays: Sequence[LocalArray] | None = None,
+        **context: Any,
     ) -> Kernel:
-        """Render a template, whose pieces of code are all written."""
+        """Render a template, whose pieces of code are all written.
+
+        A kernel that lists its `local_arrays`, rather than declaring them itself, can share a launch.
+        """
         from symcl.codegen.indices import Indices  # it names symbols through a writer
 
         offsets = [
@@ -171,18 +211,11 @@ class KernelWriter:
         index_type = "int" if self._largest < _INT_LIMIT else "long"
         parameters = [self._parameter(tensor, name) for tensor, name in self._buffers.items()]
         parameters += [f"const index_t {name}" for name in self._sizes] + ["global int *status"] * self._checks
-        text = _TEMPLATES.get_template(f"{template}.cl.j2").render(
-            parameters=parameters,
-            offsets=offsets,
-            group_size=group_size,
-            is_cpu=self.setting.target.is_cpu,
-            **context,
-        )
-        text = _indented(re.sub(r"index_t\b", index_type, text))  # uindex_t too
-        name = f"{template}_{hashlib.sha256(text.encode()).hexdigest()[:10]}"
+        context |= {"parameters": parameters, "offsets": offsets, "local_arrays": local_arrays or ()}
+        context |= {"group_size": group_size, "is_cpu": self.setting.target.is_cpu}
+        statements = partial(_render, template, index_type, context | {"only_statements": True})
         return Kernel(
-            name,
-            text.replace("KERNEL_NAME", name),
+            *named_text(template, index_type, context),
             tuple(self._support),
             [*self._buffers, *self._sizes.values(), *[Status()] * self._checks],
             list(self._written),
@@ -190,12 +223,25 @@ class KernelWriter:
             work_groups,
             group_size,
             groups,
+            body=None if local_arrays is None else Body(parameters, local_arrays, statements),
         )
 
     def _parameter(self, tensor: Tensor, name: str) -> str:
         if isinstance(tensor, Source) and tensor.by_value:
             return f"const {register_type(tensor.dtype)} {name}"
         return f"global {'' if tensor in self._written else 'const '}{memory_type(tensor.dtype)} *restrict {name}"
+
+
+def _render(template: str, index_type: str, context: Mapping[str, Any]) -> str:
+    text = _TEMPLATES.get_template(f"{template}.cl.j2").render(context)
+    return _indented(re.sub(r"index_t\b", index_type, text))  # uindex_t too
+
+
+def named_text(template: str, index_type: str, context: Mapping[str, Any]) -> tuple[str, str]:
+    """A kernel's name, which follows from its text, and that text."""
+    text = _render(template, index_type, context)
+    name = f"{template}_{hashlib.sha256(text.encode()).hexdigest()[:10]}"
+    return name, text.replace("KERNEL_NAME", name)
 
 
 def _indented(text: str) -> str:

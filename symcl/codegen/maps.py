@@ -30,7 +30,7 @@ def _sweeps(writer: KernelWriter, groups: Sequence[Group], sweeps: Sequence[tupl
         first, end = end, end + ceiling_divide(space.steps, span)
         sizes = {"first": indices.text(first), "end": indices.text(end), "steps": indices.text(space.steps)}
         parts.append({**sizes, "span": span, "body": body})
-    return writer.finish("map", groups, end, 1 if setting.target.is_cpu else size, parts=parts)
+    return writer.finish("map", groups, end, 1 if setting.target.is_cpu else size, local_arrays=[], parts=parts)
 
 
 def _lanes(group: Group, writer: KernelWriter) -> int:

@@ -15,6 +15,16 @@ from symcl.opt.reducers import Fold
 from symcl.opt.tensors import Product, Setting, address_of, depth_axes
 from symcl.opt.values import Value, choose, convert, reads
 
+_BAND_COLUMNS = 2048
+
+
+def _band(tiles: Integer, columns: int) -> int | None:
+    """How many tiles wide the equal bands are that a wide result is cut into, if it can be."""
+    most = _BAND_COLUMNS // columns
+    if not isinstance(tiles, int) or tiles <= most:
+        return None
+    return next((count for count in range(most, most // 2, -1) if tiles % count == 0), None)
+
 
 class ProductWriter:
     """The hooks that a product's template calls. Rows, columns, depth and batch are each one flat index here."""
@@ -92,6 +102,7 @@ class ProductWriter:
         sizes = {"rows": self.rows, "columns": self.columns, "batches": self.batches, "steps": steps}
         sizes |= {"row_tiles": row_tiles, "column_tiles": column_tiles, "part_steps": ceiling_divide(steps, self.parts)}
         context |= {name: text(size) for name, size in sizes.items()}
+        context["band"] = _band(column_tiles, tiling.columns)
         work_groups = row_tiles * column_tiles * self.batches * self.parts
         kernel = self.writer.finish(template, [self.group], work_groups, tiling.items, tiling=tiling, **context)
         kernel.options = options

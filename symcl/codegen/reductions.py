@@ -12,7 +12,7 @@ import numpy as np
 
 from symcl.codegen.block import Block, Code
 from symcl.codegen.indices import Indices
-from symcl.codegen.kernel import Kernel, KernelWriter, largest_group, power_of_two_above, register_dtype, register_type
+from symcl.codegen.kernel import Kernel, KernelWriter, LocalArray, largest_group, power_of_two_above, register_dtype
 from symcl.codegen.maps import steps_for_one_core
 from symcl.codegen.space import Space, integers_of
 from symcl.graph.integers import Integer, ceiling_divide, flatten, index, product
@@ -113,7 +113,7 @@ class _Reduction:
             # Wide work-groups read whole cache lines, but a small array is better spread over more compute units.
             wide = 16 if may_split or rows >= 16 * target.compute_units else max(8 // self.width, 2)
             sharers = 1 if busy else min(sharers, max(size // min(power_of_two_above(rows), wide), 1))
-        span = min(size // sharers, power_of_two_above(rows))
+        span = size // sharers  # even for few rows, since only work-groups of one size can share a launch
         parts = min(4 * target.compute_units // -(-rows // span), steps // (4 * sharers))
         return _Schedule(span, sharers, parts if may_split and parts >= 3 else 1)
 
@@ -186,7 +186,7 @@ class _Reduction:
             theirs = [block.variable(code.dtype, code, lanes=True) for code in theirs]
             for variable, code in zip(state, self._combine(reducer, state, theirs, block), strict=True):
                 block.assign(variable, code)
-            shared += [(register_type(code.dtype), name) for code in state for name in code.names]
+            shared += [(code.dtype, name) for code in state for name in code.names]
         return {"shared": shared, "combine": block.take()}
 
     def kernel(self, schedule: _Schedule, described: Group) -> Kernel:
@@ -205,11 +205,13 @@ class _Reduction:
         results = outer.take()
         outer.store_members(m for m in group.members if m.tensor in group.stored and not group.varies_with_depth(m))
         row_groups = ceiling_divide(self.rows.steps, schedule.rows)
+        size = 1 if self.setting.target.is_cpu else schedule.rows * schedule.sharers
         return self.writer.finish(
             "reduction",
             [described],
             row_groups * schedule.parts,
-            1 if self.setting.target.is_cpu else schedule.rows * schedule.sharers,
+            size,
+            local_arrays=[LocalArray(dtype, 1, f"{name}_all", size) for s in sweeps for dtype, name in s["shared"]],
             schedule=schedule,
             along_depth=self.along_depth,
             loops=self.loops,

@@ -153,7 +153,8 @@ class Function:
         values = list(args) if len(args) == self._arity and not kwargs else self._bind(args, kwargs)
         for position, dtype, ndim in self._plain:
             value = values[position]
-            if type(value) is not np.ndarray or value.dtype is not dtype or value.ndim != ndim:
+            is_array = type(value) is np.ndarray or (type(value) is DeviceArray and value._device is device)
+            if not is_array or value.dtype is not dtype or value.ndim != ndim:
                 values[position] = self._filter(position, value)
 
         state = list(map(_storage, self._read))  # in one step, so that no other thread's update is half seen

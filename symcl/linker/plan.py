@@ -57,6 +57,7 @@ class Plan:
         ]
         holders = dict.fromkeys(holder for holder, _ in self._outputs if isinstance(holder, Tensor))
         self._results = [holder for holder in holders if not isinstance(holder, Source)]
+        self._result_setters = [(n, s) for n, result in enumerate(self._results) for s in self._setters.get(result, ())]
         self._scratch = assign_buffers(self.kernels, holders, specialisation.setting)
         self._constants = {
             x: device.upload(x.data) for x in (*self._setters, *holders) if isinstance(x, Source) and x.data is not None
@@ -137,7 +138,7 @@ class Plan:
             partial(enqueue, queue, target, (next(numbers) * kernel.group_size,), (kernel.group_size,))
             for kernel, target in zip(self.kernels, self._objects, strict=True)
         ]
-        self._allocations = [(next(numbers), self._setters.get(result, [])) for result in self._results]
+        self._result_bytes = [next(numbers) or 1 for _ in self._results]
         self.output_shapes = [tuple(next(numbers) for _ in shape) for _, shape in self._outputs]
         self._check_extents = list(numbers)
         places = {tensor: number for number, tensor in enumerate((*self._results, *self.sources))}
@@ -216,11 +217,10 @@ class Plan:
 
     def run(self, values: list[Any]) -> list[Any]:
         """The stage's outputs, without waiting for them."""
-        device, held = self.device, []
-        for size, setters in self._allocations:
-            held.append(buffer := device.allocate(size))
-            for setter in setters:
-                setter(buffer)
+        device = self.device
+        held = device.pool.allocate_each(self._result_bytes)
+        for place, setter in self._result_setters:
+            setter(held[place])
         self.set_inputs(values)
         self.launch()
         outputs, count, wrap = [], len(held), DeviceArray._wrap

@@ -65,6 +65,19 @@ class BufferPool:
             self._managed = pool.managed_bytes
         return buffer
 
+    def allocate_each(self, sizes: list[int]) -> list[Any]:
+        """A buffer for each positive size. This is quicker than `allocate` when the pool has them all, as in a loop."""
+        pool = self._pool
+        if sum(sizes) <= min(_SLACK_BYTES, self._max_pooled):  # so little cannot overfill the device unnoticed
+            try:
+                buffers = list(map(pool.allocate, sizes))
+                if pool.managed_bytes == self._managed:
+                    return buffers
+                del buffers
+            except self._cl.Error:
+                pass  # `allocate` explains it
+        return [self.allocate(size) for size in sizes]
+
     def allocate_unpooled(self, nbytes: int) -> Any:
         """A buffer that is never handed out again, so any queue may use it."""
         if nbytes > self._max_allocation:

@@ -6,16 +6,20 @@ group there is nothing to tile, so the pass becomes a reduction over the window.
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 from symcl.graph.core import Apply
-from symcl.graph.integers import Integer, Shape, ceiling_divide
+from symcl.graph.integers import Integer, Shape, ceiling_divide, flatten, product
 from symcl.graph.ops.products import Convolution
 from symcl.opt.lowering import winograd
 from symcl.opt.lowering.context import Lowering, define, lowers, read, reshaped
 from symcl.opt.lowering.products import Problem, arranged, contract, in_product_format, wants_depth_innermost
 from symcl.opt.tensors import Tensor
 from symcl.opt.values import Value, choose, literal, within
+
+_MOST_SUMS = 9  # that one work-item keeps for each of its lanes
+import os; TAPS=os.environ.get("TAPS","1")=="1"
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,32 @@ def _output(lowering: Lowering, geometry: _Geometry, image: Tensor, filters: Ten
     return reshaped(contract(lowering, problem, geometry.dtype, geometry.tiled, is_window=True), geometry.output)
 
 
+def _tap_by_tap(lowering: Lowering, problem: Problem, dtype: str) -> Tensor:
+    """A sum of its own for each tap along the last axes. These fuse, and then share one pass over both operands."""
+    shape, first = problem.shape, len(problem.shape)
+    while first > 3 and isinstance(count := product(shape[first - 1 :]), int) and count <= _MOST_SUMS:
+        first -= 1
+    order = tuple(axis for axis in problem.order if axis < first)
+    rows = tuple(axis for axis in problem.rows if axis < first)
+
+    def sum_for(taps: tuple[int, ...]) -> Tensor:
+        def left(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
+            return problem.left((*i, *taps), k)
+
+        return contract(lowering, replace(problem, shape=shape[:first], left=left, rows=rows, order=order), dtype, False)
+
+    sums = {taps: sum_for(taps) for taps in itertools.product(*(range(cast(int, n)) for n in shape[first:]))}
+
+    def body(*i: Integer) -> Value:
+        values = [(taps, read(tensor, i[:first])) for taps, tensor in sums.items()]
+        result = values[0][1]
+        for taps, value in values[1:]:
+            result = choose([flatten(i[first:], shape[first:]) - flatten(taps, shape[first:])], value, result)
+        return result
+
+    return define(shape, body)
+
+
 def _filters(lowering: Lowering, geometry: _Geometry, image: Tensor, gradient: Tensor) -> Tensor:
     """Axes: group, feature, channel, tap. Depth: sample, position."""
     x, g = _padded_image(lowering, geometry, image), arranged(lowering, gradient, (0, *geometry.spatial(), 1))
@@ -128,6 +158,7 @@ def _filters(lowering: Lowering, geometry: _Geometry, image: Tensor, gradient: T
     depth, taps = (geometry.output[0], *geometry.output[2:]), (*geometry.spatial(3), 2)
     if not geometry.tiled:
         problem = Problem(shape, depth, windows, errors, (0,), taps, (1,), (*taps, 0, 1))
+        if TAPS: return reshaped(_tap_by_tap(lowering, problem, geometry.dtype), geometry.filters)
     elif lowering.target.is_cpu or lowering.target.matrix_atom:
         # A CPU packs the right operand, which thus must not be the windows. Matrix instructions want many rows.
         problem = Problem(shape, depth, windows, errors, (0,), taps, (1,), (0, *taps, 1))
