@@ -10,6 +10,7 @@ from symcl.graph.target import RETARGET_OPTION, Target
 
 TEAM, TEAM_ROWS = 128, 64
 ROW_BYTES = 128  # of depth in one step; a tile's rows are swizzled in pieces of 16 bytes
+_REGISTERS = 65536  # in a compute unit
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Atom:
     is_asynchronous: bool = False  # teams then drift apart, and one's arithmetic hides behind another's products
     local_memory: int | None = None  # what the hardware has, where the driver reports less
     options: tuple[str, ...] = ()
+
+    def resident(self, items: int, registers: int, local_memory: int) -> int:
+        """How many work-groups with these needs a compute unit runs at once."""
+        return max(min((self.local_memory or 65536) // local_memory, _REGISTERS // (items * registers)), 1)
 
     def splits_float32(self, target: Target) -> bool:
         """Whether three TF32 products beat one in float32. Consumer cards run TF32 no faster than float32."""

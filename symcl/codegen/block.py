@@ -53,6 +53,18 @@ INLINE_CALLS void store_half$N(float$N x, global half *place) {
     vstore$N(bits, 0, (global ushort *)place);
 }"""
 
+# NVIDIA's driver would move each half of a vector on its own.
+_ALIGNED_HALF_VECTORS = """
+float$N load_half$N(global const half *place) {
+    const ushort$N bits = *(global const ushort$N *)place;
+    return vloada_half$N(0, (const half *)&bits);
+}
+void store_half$N(float$N x, global half *place) {
+    ushort$N bits;
+    vstorea_half$N_rte(x, 0, (half *)&bits);
+    *(global ushort$N *)place = bits;
+}"""
+
 
 def lane_index(width: int) -> Integer:
     """Which of the neighbouring elements."""
@@ -279,6 +291,9 @@ class Block:
         parts = (self.at(address, 0), tensor.offset, *strides)
         return self._packs or all(exact_quotient(part, self.width) is not None for part in parts)
 
+    def _require_half_vectors(self) -> None:
+        self.writer.require((_HALF_VECTORS if self._packs else _ALIGNED_HALF_VECTORS).replace("$N", str(self.width)))
+
     def _load(self, read: Read, lookups: list[Code]) -> Code:
         tensor, dtype, width = read.tensor, read.dtype, self.width
         buffer = self.writer.buffer(tensor)
@@ -303,11 +318,11 @@ class Block:
 
         together = not any(map(self._varies, mask)) and all(code.uniform for code in lookups)
         if together and self._is_vector_access(tensor, address, strides):
-            if dtype == "float16" and self._packs:
-                self.writer.require(_HALF_VECTORS.replace("$N", str(width)))
+            if dtype == "float16":
+                self._require_half_vectors()
                 load = f"load_half{width}({pointer(0)})"
-            elif dtype == "float16" or self._packs:
-                load = f"vload{'a_half' * (dtype == 'float16')}{width}(0, {pointer(0)})"
+            elif self._packs:
+                load = f"vload{width}(0, {pointer(0)})"
             else:
                 load = f"*(global const {memory_type(dtype)}{width} *){pointer(0)}"
             return self._vector(dtype, guarded(f"convert_int{width}({load})" if dtype == "bool" else load, 0, width))
@@ -329,12 +344,11 @@ class Block:
         if self._is_vector_access(tensor, address):
             width, pointer = self.width, f"{buffer} + {self.indices.text(self.at(address, 0))}"
             vector = f"convert_uchar{width}({code.vector(width)})" if tensor.dtype == "bool" else code.vector(width)
-            if tensor.dtype == "float16" and self._packs:
-                self.writer.require(_HALF_VECTORS.replace("$N", str(width)))
+            if tensor.dtype == "float16":
+                self._require_half_vectors()
                 self.lines.append(f"store_half{width}({vector}, {pointer});")
-            elif tensor.dtype == "float16" or self._packs:
-                function = f"vstorea_half{width}_rte" if tensor.dtype == "float16" else f"vstore{width}"
-                self.lines.append(f"{function}({vector}, 0, {pointer});")
+            elif self._packs:
+                self.lines.append(f"vstore{width}({vector}, 0, {pointer});")
             else:
                 self.lines.append(f"*(global {memory_type(tensor.dtype)}{width} *)({pointer}) = {vector};")
             return

@@ -37,6 +37,11 @@ class FragmentTiling:
         return self.teams * TEAM_ROWS
 
     @property
+    def width(self) -> int:
+        """The columns of one instruction."""
+        return self.columns
+
+    @property
     def items(self) -> int:
         """The work-group's size."""
         return self.teams * TEAM
@@ -51,6 +56,11 @@ class FragmentTiling:
         """The bytes that the tiles take, with room to align them."""
         return self.buffers * (1 + self.splits) * self.columns * ROW_BYTES + 1280
 
+    @property
+    def resident(self) -> int:
+        """How many work-groups a compute unit runs at once."""
+        return self.atom.resident(self.items, 100 + self.columns // (1 if self.splits else 2), self.local_memory)
+
     def kernels(self, hooks: ProductWriter) -> list[Kernel]:
         """The kernels of a product with its epilogue."""
         text, batch = hooks.indices.text, index("batch", hooks.batches)
@@ -64,6 +74,7 @@ class FragmentTiling:
             "fragment_product",
             self,
             self.atom.options,
+            self._lasting_groups(hooks),
             left=self._left(hooks),
             right=self._right(hooks),
             epilogue=hooks.epilogue(batch, row, column, sums, width),
@@ -71,6 +82,11 @@ class FragmentTiling:
             depth=text(hooks.depth),
             exact={"code": exact.take(), "left": factors[0].lane(0), "right": factors[1].lane(0)},
         )
+
+    def _lasting_groups(self, hooks: ProductWriter) -> int:
+        """Work-groups that run side by side hide each other's start and end. A lone one must overlap them itself."""
+        is_known = self.atom.local_memory is not None or self.atom.capabilities is None
+        return hooks.setting.target.compute_units if is_known and self.resident == 1 else 0
 
     def _step(self, hooks: ProductWriter) -> Integer:
         return index("step", ceiling_divide(hooks.depth, DEPTH)) * DEPTH

@@ -92,6 +92,7 @@ def routine_kernel(group: Group, setting: Setting) -> Kernel:
         [group],
         ceiling_divide(routine.items, span),
         size,
+        local_arrays=None,
         **arrays,
         result=writer.buffer(routine, writes=True),
         result_type=memory_type(routine.dtype),

@@ -15,16 +15,6 @@ from symcl.opt.reducers import Fold
 from symcl.opt.tensors import Product, Setting, address_of, depth_axes
 from symcl.opt.values import Value, choose, convert, reads
 
-_BAND_COLUMNS = 2048
-
-
-def _band(tiles: Integer, columns: int) -> int | None:
-    """How many tiles wide the equal bands are that a wide result is cut into, if it can be."""
-    most = _BAND_COLUMNS // columns
-    if not isinstance(tiles, int) or tiles <= most:
-        return None
-    return next((count for count in range(most, most // 2, -1) if tiles % count == 0), None)
-
 
 class ProductWriter:
     """The hooks that a product's template calls. Rows, columns, depth and batch are each one flat index here."""
@@ -95,15 +85,30 @@ class ProductWriter:
         block.store_members(member for member in self._members if member.tensor in self._stored)
         return block.take()
 
-    def tiled_kernels(self, template: str, tiling: Any, options: tuple[str, ...], **context: Any) -> list[Kernel]:
-        """The kernels for a template in which each work-group takes one tile of the results."""
+    def _epilogue_loads(self) -> bool:
+        """Whether the epilogue reads arrays as large as the result, rather than a bias that stays in the cache."""
+        own, least = {member.tensor for member in self._members}, self.setting.estimate(self.product.size) // 2
+        sources = {read.tensor for member in self._members for read in member.reads} - own
+        return any(self.setting.estimate(tensor.size) >= least for tensor in sources)
+
+    def tiled_kernels(
+        self, template: str, tiling: Any, options: tuple[str, ...], most_groups: int = 0, **context: Any
+    ) -> list[Kernel]:
+        """The kernels for a template that works tile by tile.
+
+        Each tile has a work-group of its own, unless there are more than `most_groups`, which then share them out.
+        """
         steps, text = ceiling_divide(self.depth, tiling.depth), self.indices.text
         row_tiles, column_tiles = ceiling_divide(self.rows, tiling.rows), ceiling_divide(self.columns, tiling.columns)
         sizes = {"rows": self.rows, "columns": self.columns, "batches": self.batches, "steps": steps}
         sizes |= {"row_tiles": row_tiles, "column_tiles": column_tiles, "part_steps": ceiling_divide(steps, self.parts)}
         context |= {name: text(size) for name, size in sizes.items()}
-        context["band"] = _band(column_tiles, tiling.columns)
         work_groups = row_tiles * column_tiles * self.batches * self.parts
+        stride = most_groups if 0 < most_groups < self.setting.estimate(work_groups) and self.parts == 1 else 0
+        self.writer.covers((work_groups + stride) * tiling.items)
+        context |= {"works": text(work_groups), "stride": stride, "epilogue_loads": self._epilogue_loads()}
+        context["is_ragged"] = self.rows % tiling.rows != 0 or self.columns % tiling.columns != 0
+        work_groups = stride or work_groups
         kernel = self.writer.finish(template, [self.group], work_groups, tiling.items, tiling=tiling, **context)
         kernel.options = options
         return self.kernels(kernel)

@@ -1,30 +1,32 @@
 """Lists the ways to run a product on a GPU, ranked by a model of their times."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from symcl.codegen.atoms import ATOMS, TEAM_ROWS, Atom
-from symcl.codegen.copied_products import FORMATS, CopiedTiling
+from symcl.codegen.copied_products import FORMATS, CopiedTiling, Copying, TurnedTiling
 from symcl.codegen.fragment_products import FragmentTiling
 from symcl.codegen.gpu_products import TILINGS, Tiling
 from symcl.codegen.products import ProductWriter
 from symcl.graph.target import Target
 from symcl.opt.values import reads
 
+AnyTiling: TypeAlias = Tiling | FragmentTiling | CopiedTiling | TurnedTiling
+
 _PARTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 22, 26, 32, 44, 52, 64, 88, 104, 128, 176, 256)
 _LEAST_DEPTH_TO_CUT = 2048  # below it a second launch rarely pays, and a small layer stays one kernel
 _LEAST_DEPTH_TO_SPLIT = 64  # below it a float32 loop is so accurate that three TF32 products would not match it
 _LAUNCH_CLOCKS = 6000
+_LONE_CLOCKS = 2000  # held against tilings that cannot share a launch with maps; twice for the long code of atoms
 _FMA_SPEED = 95  # multiply-adds for each clock of a compute unit, with the best portable tiling
-_REGISTERS = 65536  # in a compute unit
 
 
 class Schedule(NamedTuple):
     """A tiling, and the number of parts that the depth is cut into."""
 
-    tiling: Tiling | FragmentTiling | CopiedTiling
+    tiling: AnyTiling
     parts: int
 
 
@@ -37,29 +39,21 @@ class _Pace(NamedTuple):
     resident: int  # work-groups that a unit runs at once
 
 
-def _pace(tiling: Tiling | FragmentTiling | CopiedTiling) -> _Pace:
+def _pace(tiling: AnyTiling, is_gathered: bool) -> _Pace:
     work = tiling.rows * tiling.columns * tiling.depth
     if isinstance(tiling, Tiling):
         step = work / (_FMA_SPEED * tiling.efficiency)
         return _Pace(step, max(900, 250 + step), 2000, max(512 // tiling.items, 1))
-    room = (tiling.atom.local_memory or 65536) // tiling.local_memory
-    if isinstance(tiling, CopiedTiling):
+    if isinstance(tiling, Copying):
         step = max(tiling.rows * tiling.columns * 32 / tiling.atom.speed * 1.15, (tiling.rows + tiling.columns) * 3.4)
-        return _Pace(
-            step,
-            400,
-            2500 + 12 * tiling.columns,
-            max(min(room, _REGISTERS // (tiling.items * (tiling.columns // 2 + 56))), 1),
-        )
+        return _Pace(step, 1000 if is_gathered else 400, 2500 + 12 * tiling.width, tiling.resident)
     products = (3 if tiling.splits else 1) * TEAM_ROWS * tiling.columns * tiling.depth / tiling.atom.speed
-    registers = 100 + tiling.columns // (1 if tiling.splits else 2)
     step = products * tiling.teams + (210 * tiling.teams + 3.6 * tiling.columns) * (1 if tiling.splits else 0.6)
-    resident = max(min(room, _REGISTERS // (tiling.items * registers)), 1)
-    return _Pace(step, 1000 + 5 * tiling.columns, 5000, resident)
+    return _Pace(step, 1000 + 5 * tiling.columns, 5000, tiling.resident)
 
 
-def _clocks(schedule: Schedule, sizes: tuple[int, ...], target: Target) -> float:
-    (tiling, parts), (batches, rows, columns, depth), pace = schedule, sizes, _pace(schedule.tiling)
+def _clocks(schedule: Schedule, sizes: tuple[int, ...], target: Target, is_gathered: bool) -> float:
+    (tiling, parts), (batches, rows, columns, depth), pace = schedule, sizes, _pace(schedule.tiling, is_gathered)
     groups = batches * -(-rows // tiling.rows) * -(-columns // tiling.columns) * parts
     steps = -(-depth // (tiling.depth * parts))
     full, rest = divmod(-(-groups // target.compute_units), pace.resident)
@@ -68,10 +62,11 @@ def _clocks(schedule: Schedule, sizes: tuple[int, ...], target: Target) -> float
         return steps * max(together * pace.step, pace.latency) + pace.overhead if together else 0
 
     adding = _LAUNCH_CLOCKS + 0.6 * parts * batches * rows * columns / target.compute_units
-    return full * wave(pace.resident) + wave(rest) + (parts > 1) * adding
+    starting = _LONE_CLOCKS * ((tiling.items != 256) if isinstance(tiling, Tiling) else 2)
+    return starting + full * wave(pace.resident) + wave(rest) + (parts > 1) * adding
 
 
-def _atom_tilings(hooks: ProductWriter, atom: Atom) -> Iterator[FragmentTiling | CopiedTiling]:
+def _atom_tilings(hooks: ProductWriter, atom: Atom) -> Iterator[FragmentTiling | CopiedTiling | TurnedTiling]:
     target, stored = hooks.setting.target, {read.dtype for read in reads(hooks.product.bodies)}
     splits = target.matmul_precision == "float32" and stored != {"float16"}
     if splits and not (atom.splits_float32(target) and hooks.estimates()[3] >= _LEAST_DEPTH_TO_SPLIT):
@@ -80,16 +75,17 @@ def _atom_tilings(hooks: ProductWriter, atom: Atom) -> Iterator[FragmentTiling |
         yield FragmentTiling(atom, teams, columns, splits)
     if not splits and len(stored) == 1 and stored <= set(FORMATS):
         shapes = ((2, 256, 4), (2, 128, 3), (2, 64, 4), (1, 64, 4), (1, 64, 2))
-        tilings = [CopiedTiling(atom, *shape, dtype) for shape in shapes for dtype in stored]
-        trial = ProductWriter(hooks.group, hooks.setting)
-        if tilings[-1].copies(trial, True) and tilings[-1].copies(trial, False):
+        (dtype,) = stored
+        is_turned = dtype == "float32" and not hooks.runs_along_depth(is_left=False)
+        tilings = [(TurnedTiling if is_turned else CopiedTiling)(atom, *shape, dtype) for shape in shapes]
+        if tilings[-1].suits(hooks):
             yield from tilings
 
 
 def ranked_schedules(hooks: ProductWriter) -> list[Schedule]:
     """Each tiling that the device can run, with its best number of parts; the fastest first."""
     target, sizes, itemsize = hooks.setting.target, hooks.estimates(), np.dtype(hooks.product.dtype).itemsize
-    tilings: list[Tiling | FragmentTiling | CopiedTiling] = [t for t in TILINGS if t.fits(target, itemsize)]
+    tilings: list[AnyTiling] = [t for t in TILINGS if t.fits(target, itemsize)]
     if target.matrix_atom and hooks.product.dtype == "float32":
         atom = ATOMS[target.matrix_atom]
         room = atom.local_memory or target.local_memory
@@ -98,7 +94,10 @@ def ranked_schedules(hooks: ProductWriter) -> list[Schedule]:
         ]
     cuts = [parts for parts in _PARTS if parts == 1 or sizes[3] >= max(128 * parts, _LEAST_DEPTH_TO_CUT)]
 
+    # Lanes load such an operand from its tile themselves, which takes longer than one step's products can hide.
+    is_gathered = any(isinstance(t, Copying) and t.gathers(hooks) for t in tilings[-1:])
+
     def clocks(schedule: Schedule) -> float:
-        return _clocks(schedule, sizes, target)
+        return _clocks(schedule, sizes, target, is_gathered)
 
     return sorted((min((Schedule(tiling, parts) for parts in cuts), key=clocks) for tiling in tilings), key=clocks)

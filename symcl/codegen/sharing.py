@@ -30,7 +30,9 @@ def _can_share(kernel: Kernel, setting: Setting) -> bool:
 
 def _has_room(parts: list[Kernel], kernel: Kernel, setting: Setting) -> bool:
     arguments = sum(len(part.arguments) for part in (*parts, kernel))
-    return len(parts) < _MOST_PARTS and parts[0].group_size == kernel.group_size and arguments <= most_arguments(setting)
+    return (
+        len(parts) < _MOST_PARTS and parts[0].group_size == kernel.group_size and arguments <= most_arguments(setting)
+    )
 
 
 def _joined(kernels: list[Kernel]) -> Kernel:

@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from symcl.codegen.atoms import Atom, atoms_for
-from symcl.codegen.copied_products import CopiedTiling
+from symcl.codegen.copied_products import CopiedTiling, TurnedTiling
 from symcl.codegen.fragment_products import FragmentTiling
 from symcl.codegen.products import ProductWriter
 from symcl.codegen.schedules import Schedule
@@ -23,22 +23,23 @@ from symcl.opt.stages import Stage
 
 def _hungriest(kind: type, hooks: ProductWriter, schedules: list[Schedule]) -> Schedule:
     """The tiling that asks for the most local memory, which can be more than the driver admits to."""
-    tilings = [s.tiling for s in schedules if isinstance(s.tiling, FragmentTiling | CopiedTiling)]
+    tilings = [s.tiling for s in schedules if isinstance(s.tiling, FragmentTiling | CopiedTiling | TurnedTiling)]
     return Schedule(max((t for t in tilings if isinstance(t, kind)), key=lambda t: t.local_memory), 1)
 
 
 def _multiplies_exactly(device: OpenCLDevice, atom: Atom, kind: type, precision: str) -> bool:
     """Small integers are exact in every format, so any difference is a fault."""
     a, b = np.random.default_rng(0).integers(-8, 9, (2, 260, 352)).astype("float32")
+    b, labels = (np.ascontiguousarray(b.T), (2, 1)) if kind is TurnedTiling else (b, (1, 2))
     with without_test_values():
         inputs = [TensorType("float32", [False, False])() for _ in range(2)]
-        node = Contraction((0, 2), (1, 2), (0, 1)).make_node(*inputs)
+        node = Contraction((0, 2), labels, (0, 1)).make_node(*inputs)
     target = replace(device.target, matrix_atom=atom.name, matmul_precision=precision)
     request = Request([a.shape, b.shape], {}, {}, {}, (), ())
     specialisation = specialise(Stage([node], inputs, node.outputs, set()), request, target, frozenset())
     plan = Plan(specialisation, device, partial(_hungriest, kind))
     plan.bind({}, {})
-    return np.array_equal(plan.run([a, b])[0].get(), a @ b.T)
+    return np.array_equal(plan.run([a, b])[0].get(), a @ (b if kind is TurnedTiling else b.T))
 
 
 @cache
@@ -49,6 +50,7 @@ def working_atom(device: OpenCLDevice, precision: str) -> str:
         trials = [
             (FragmentTiling, precision if atom.splits_float32(device.target) else rounding),
             (CopiedTiling, rounding),
+            *[(TurnedTiling, "tf32")] * (precision != "float32"),
         ]
         try:
             if all(_multiplies_exactly(device, atom, *trial) for trial in trials):

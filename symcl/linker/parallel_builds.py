@@ -48,7 +48,7 @@ def build_all(device: OpenCLDevice, builds: Sequence[Build]) -> list[Program]:
         len(missing),
         sum(len(source) for source, _ in missing) // _CHARACTERS_FOR_A_HELPER,
         device.info.memory // _MEMORY_FOR_A_HELPER,
-        os.cpu_count() or 1,
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
         _MOST_HELPERS,
     )
     if count > 1 and not getattr(sys, "frozen", False):  # a frozen application's executable is no Python

@@ -11,6 +11,8 @@ _SLACK_BYTES = 64 * 2**20
 
 def format_bytes(count: float) -> str:
     """A size as people read it."""
+    if count == 1:
+        return "1 byte"
     for unit in ("bytes", "KiB", "MiB", "GiB"):
         if count < 1024:
             return f"{count:.{0 if unit == 'bytes' else 1}f} {unit}"

@@ -51,7 +51,7 @@ class TimedPlan(WatchedPlan):
         self._last, self._earlier = None, [cl.enqueue_marker(queue)]
         queue.flush()
         try:
-            super().launch(*args)
+            super().launch()  # index checks are read later, when the timing queue has been flushed
         finally:
             timing_queue(self.device).flush()
             if self._last is not None:

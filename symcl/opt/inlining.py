@@ -12,6 +12,7 @@ from symcl.opt.values import MOST_DIVISION_DEPTH, Call, Choose, Read, Value, div
 _MOST_OPERATIONS = 192  # in one root, to bound compile time and registers
 _CHEAP_OPERATIONS = 16  # worth doing again in another kernel to save a trip through memory
 _TRIVIAL_OPERATIONS = 3  # worth doing again for each element that a broadcast reaches
+_FEW_TAPS = 4  # more loads than this for one element cost more than a trip through memory
 _FEW_VISITS = 2.5  # to each element, as by windows that just overlap; a cheap formula is then still worth repeating
 
 
@@ -23,6 +24,7 @@ class _Cost:
     costly: bool
     loaded: frozenset[Tensor]
     divisions: int = 0  # how deeply they may nest in its indices
+    taps: int = 1  # the size of the largest window that it goes through
 
 
 def most_arguments(setting: Setting) -> int:
@@ -86,13 +88,14 @@ def _cost(tensor: Tensor, values: Sequence[Value], costs: dict[Tensor, _Cost]) -
     calls = [value for value in values if isinstance(value, Call)]
     parts = [costs.get(v.tensor) or _Cost(0, False, frozenset([v.tensor])) for v in values if isinstance(v, Read)]
     operations = max(len(calls), 1) + sum(part.operations for part in parts)
+    taps = max((part.taps for part in parts), default=1)
     if isinstance(tensor, Reduction) and tensor.unrolled:
         count = product(tensor.depth)
         assert isinstance(count, int)
-        operations *= count
+        operations, taps = operations * count, taps * count
     costly = any(value.function.costly for value in calls) or any(part.costly for part in parts)
     divisions = max(map(division_depth, values), default=0) + max((part.divisions for part in parts), default=0)
-    return _Cost(operations, costly, frozenset().union(*(part.loaded for part in parts)), divisions)
+    return _Cost(operations, costly, frozenset().union(*(part.loaded for part in parts)), divisions, taps)
 
 
 def _is_large(source: Tensor, tensor: Tensor, setting: Setting) -> bool:
@@ -107,8 +110,9 @@ def _reason_to_store(tensor: Tensor, cost: _Cost, uses: int, visits: float, sett
         return "the pass 'fusion' is off"
     if cost.divisions > MOST_DIVISION_DEPTH:
         return "its indices have been through too many reshapes"
-    is_cheap = visits <= _FEW_VISITS and len([t for t in cost.loaded if _is_large(t, tensor, setting)]) == 1
-    if repeated and (cost.costly or cost.operations > (_CHEAP_OPERATIONS if is_cheap else _TRIVIAL_OPERATIONS)) and cost.loaded:
+    is_light = visits <= _FEW_VISITS and sum(_is_large(source, tensor, setting) for source in cost.loaded) == 1
+    affordable = _CHEAP_OPERATIONS if is_light else _TRIVIAL_OPERATIONS
+    if repeated and (cost.costly or cost.operations > affordable) and cost.loaded:
         return "a broadcast or a window would compute it many times"
     if (uses > 1 or repeated) and cost.costly:
         return "it has several readers and a costly function"
@@ -116,6 +120,7 @@ def _reason_to_store(tensor: Tensor, cost: _Cost, uses: int, visits: float, sett
         traffic = sum(
             min(setting.estimate(source.nbytes), setting.estimate(tensor.nbytes) * 8) for source in cost.loaded
         )
-        if cost.operations > _CHEAP_OPERATIONS or traffic > 2.25 * setting.estimate(tensor.nbytes) + 4096:
+        is_long = cost.operations > _CHEAP_OPERATIONS or cost.taps > _FEW_TAPS
+        if is_long or traffic > 2.25 * setting.estimate(tensor.nbytes) + 4096:
             return "it has several readers, and computing it again costs more than loading it"
     return ""

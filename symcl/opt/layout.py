@@ -65,13 +65,17 @@ def _same_memory(copy: Map) -> Tensor | None:
     return source if address_of(body) == flatten(copy.axes, copy.shape) else None
 
 
-def _settle_arrangement(copy: Map, setting: Setting) -> None:
-    """Keep the copy only if its source does not have the wanted axis innermost."""
-    assert copy.wanted_order is not None
+def _suits(copy: Tensor | None) -> bool:
+    """Whether the source of an arrangement has the wanted axis innermost already."""
+    if not isinstance(copy, Map) or copy.wanted_order is None or not isinstance(body := copy.body, Read):
+        return False
     inner = next((copy.axes[axis] for axis in reversed(copy.wanted_order) if copy.shape[axis] != 1), None)
-    body = copy.body
-    suits = isinstance(body, Read) and (inner is None or coefficient_of(address_of(body), symbol_of(inner)) == 1)
-    if suits or "layout" in setting.excluding:
+    return inner is None or coefficient_of(address_of(body), symbol_of(inner)) == 1
+
+
+def _settle_arrangement(copy: Map, setting: Setting) -> None:
+    """Keep the copy only if it is needed."""
+    if _suits(copy) or _suits(copy.spared_by) or "layout" in setting.excluding:
         for source in copy.sources:
             source.pinned = True
     else:

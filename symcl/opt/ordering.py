@@ -30,7 +30,9 @@ def _thrifty_order(graph: "nx.DiGraph[Group]", rank: Callable[[Group], int], set
 
     def offer(group: Group) -> None:
         freed = sum(setting.estimate(t.nbytes) for t in sources[group] if len(readers[t]) == 1)
-        heapq.heappush(ready, (_MOST_GROWTH * freed <= sum(setting.estimate(t.nbytes) for t in group.stored), rank(group)))
+        heapq.heappush(
+            ready, (_MOST_GROWTH * freed <= sum(setting.estimate(t.nbytes) for t in group.stored), rank(group))
+        )
 
     for group in graph:
         if not waiting[group]:

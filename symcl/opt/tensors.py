@@ -110,6 +110,7 @@ class Map(Tensor):
 
     body: Value
     wanted_order: tuple[int, ...] | None = None  # marks a copy that layout keeps only if the source does not suit
+    spared_by: Tensor | None = None  # another such copy; if its source suits, this one is not kept either
 
     @property
     def bodies(self) -> tuple[Value, ...]:

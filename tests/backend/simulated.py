@@ -10,6 +10,7 @@ from differential.judging import disagreements
 import symcl
 import symcl.tensor as T
 from backend.targets import TARGETS, assert_close, device_for, launches, numbers
+from symcl.codegen.atoms import Atom
 from symcl.codegen.schedules import Schedule
 from symcl.linker import sizes
 from symcl.linker.pool import BufferPool
@@ -50,6 +51,11 @@ def reductions(device):
         outputs += [x.sum(), x.max(0), x.argmin(1), x.var(0), *with_gradients(T.nnet.softmax(x), x)]
         outputs.append(T.nnet.logsoftmax(x, axis=0))
     check(outputs, device)
+
+
+def maps_and_products(device):
+    x, w, bias = shared(19, 37), shared(37, 21), shared(21)
+    check(with_gradients(T.nnet.softmax(T.tanh(x @ w + bias)), x, w, bias), device)
 
 
 def long_reductions(device):
@@ -127,6 +133,19 @@ def tilings(device, tolerance=2e-5):
 def tf32_tilings(device):
     with symcl.change_flags(matmul_precision="tf32"):
         tilings(device, 2e-3)
+        for output in (shared(35, 36) @ shared(36, 20), shared(36, 20).T @ shared(35, 36).T):
+            schedule = Schedule(next(t for t in tilings_for(output, device) if hasattr(t, "dtype")), 1)
+            check([output], device, lambda *_, schedule=schedule: schedule, 2e-3)
+
+
+def lasting_groups(device):
+    """Fewer work-groups than tiles."""
+    Atom.resident = lambda *_: 1
+    output = shared(5, 9, 64) @ shared(5, 64, 7) + shared(5, 9, 7)
+    for precision in ("float32", "tf32"):
+        with symcl.change_flags(matmul_precision=precision):
+            schedule = Schedule(next(t for t in tilings_for(output, device) if hasattr(t, "splits")), 1)
+            check([output], device, lambda *_, schedule=schedule: schedule, 2e-3)
 
 
 def random_graphs(device):

@@ -10,7 +10,7 @@ import symcl
 import symcl.tensor as T
 from backend.targets import TARGETS, launches, numbers
 from symcl.codegen.atoms import ATOMS, atoms_for
-from symcl.codegen.copied_products import CopiedTiling
+from symcl.codegen.copied_products import CopiedTiling, TurnedTiling
 from symcl.codegen.fragment_products import FragmentTiling
 from symcl.codegen.schedules import Schedule
 from symcl.errors import SymclWarning
@@ -34,7 +34,9 @@ def results(outputs, kind, precision="float32", parts=1, sizes=(0, -1)):
 
             def choose(hooks, ranked, size=size):
                 tilings = [schedule.tiling for schedule in ranked if isinstance(schedule.tiling, kind)]
-                return Schedule(sorted(tilings, key=lambda tiling: tiling.rows * tiling.columns)[size], parts)
+                return Schedule(
+                    sorted(tilings, key=lambda tiling: tiling.rows * tiling.columns)[size % len(tilings)], parts
+                )
 
             with symcl.change_flags(matmul_precision=precision):
                 function = symcl.function([], outputs, device=device)
@@ -117,6 +119,79 @@ def test_lower_precisions_on_a_padded_strided_convolution(kind, precision, least
     for got in results(outputs("float32"), kind, precision, sizes=(0,)):
         assert least < error(got[0], wanted[0]) < most
         assert error(got[1], wanted[1]) < 2 * most
+
+
+@pytest.mark.parametrize(
+    ("precision", "rows", "columns"),
+    [
+        ("float32", 300, 132),
+        pytest.param("tf32", 384, 128, marks=pytest.mark.full),
+    ],
+)
+def test_work_groups_that_take_several_tiles(precision, rows, columns):
+    """Small integers are exact in every format, and so are the tiny ones that make some tiles start again."""
+    a, b, added = (np.round(3 * numbers(*shape)) for shape in ((rows, 96), (columns, 96), (rows, columns)))
+    a[:128] *= np.float32(2**-110)
+    added[:128] = 0
+    for device in devices():
+        target = replace(device.target, compute_units=2, local_memory=device.info.target.local_memory)
+
+        def choose(hooks, ranked):
+            tilings = [schedule.tiling for schedule in ranked if isinstance(schedule.tiling, FragmentTiling)]
+            if hooks.setting.target.matrix_atom == "stand_in":  # it is slow, so it takes the smallest that will do
+                tilings = [t for t in tilings if t.resident == 1]
+                return Schedule(min(tilings, key=lambda tiling: tiling.rows * tiling.columns), 1)
+            return Schedule(max(tilings, key=lambda tiling: tiling.rows * tiling.columns), 1)
+
+        with symcl.change_flags(matmul_precision=precision):
+            result = symcl.shared(a) @ symcl.shared(b).T + symcl.shared(added)
+            function = symcl.function([], result, device=OpenCLDevice(device.info, target))
+        function._runner._session.choose = choose
+        np.testing.assert_array_equal(function(), a.astype("float64") @ b.T + added)
+        assert (function._runner.kernels()[-1].work_groups == 2) == (target.matrix_atom != "mma")
+
+
+@pytest.mark.parametrize(
+    ("kind", "transposed", "rows", "columns", "parts"),
+    [
+        (TurnedTiling, (False, False), 67, 76, 1),
+        (CopiedTiling, (True, True), 68, 67, 1),
+        pytest.param(TurnedTiling, (False, False), 259, 132, 2, marks=pytest.mark.full),
+        pytest.param(CopiedTiling, (True, True), 132, 258, 2, marks=pytest.mark.full),
+        pytest.param(CopiedTiling, (False, True), 129, 257, 1, marks=pytest.mark.full),
+    ],
+)
+def test_tf32_operands_are_copied_in_either_order(kind, transposed, rows, columns, parts):
+    a, b, added = (np.round(3 * numbers(*shape)) for shape in ((rows, 164), (164, columns), (rows, columns)))
+    output = operand(a, transposed[0]) @ operand(b, transposed[1]) + symcl.shared(added)
+    for (got,) in results([output], kind, "tf32", parts, sizes=(0, 2, 3, -1)):
+        np.testing.assert_array_equal(got, a @ b + added)
+
+
+def test_a_tf32_weight_gradient_copies_its_windows():
+    x, w, errors = (np.round(3 * numbers(*shape)) for shape in ((2, 60, 7, 6), (12, 60, 3, 3), (2, 7, 6, 12)))
+
+    def gradient(dtype):
+        filters = symcl.shared(w.astype(dtype))
+        y = T.nnet.conv2d(symcl.shared(x.astype(dtype)), filters, border_mode=1)
+        return symcl.grad(None, filters, known_grads={y: symcl.shared(errors.astype(dtype)).dimshuffle(0, 3, 1, 2)})
+
+    for (got,) in results([gradient("float32")], CopiedTiling, "tf32"):
+        np.testing.assert_array_equal(got, symcl.function([], gradient("float64"), device="numpy")())
+
+
+def test_three_channel_images_and_their_gradients():
+    x, w = numbers(2, 3, 13, 12), numbers(8, 3, 5, 5)
+
+    def outputs(dtype):
+        images, filters = symcl.shared(x.astype(dtype)), symcl.shared(w.astype(dtype))
+        y = T.nnet.conv2d(images, filters, border_mode=2, subsample=(2, 2))
+        return [y, *symcl.grad((y * y).sum(), [images, filters])]
+
+    wanted = symcl.function([], outputs("float64"), device="numpy")()
+    for device in devices():
+        for got, right in zip(symcl.function([], outputs("float32"), device=device)(), wanted, strict=True):
+            assert error(got, right) < 1e-6
 
 
 def test_instructions_that_fail_their_check_are_not_used(monkeypatch):

@@ -21,6 +21,7 @@ SUITES = {
     **{("routines", target): ROUTINES for target in ("gpu", "cpu")},
     **{("wrong_indices", target): set() for target in ("gpu", "cpu")},
     **{("products", target): {"cpu_product", "reduction"} for target in ("cpu", "wide_cpu")},
+    ("maps_and_products", "gpu"): {"shared"},
     ("products", "small"): {"product", "reduction"},
     ("convolutions", "cpu"): {"cpu_product"},
     ("convolutions", "gpu"): {"product"},
@@ -28,6 +29,7 @@ SUITES = {
     ("winograd_convolutions", "gpu"): {"product"},
     ("tilings", "gpu"): {"product", "reduction"},
     ("tilings", "stand_in"): {"fragment_product"},
+    ("lasting_groups", "stand_in"): {"fragment_product"},
     ("tf32_tilings", "stand_in"): {"fragment_product", "copied_product"},
     **{("random_graphs", target): set() for target in ("gpu", "small", "cpu")},
 }

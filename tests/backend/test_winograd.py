@@ -22,7 +22,8 @@ def run(x, w, border, target="real", **flags):
     with symcl.change_flags(vendor_kernels=False, **flags):
         function = symcl.function([], three_passes(x, w, border, "float32"), device=device_for(target))
     results = function()
-    return results, sum(isinstance(kernel.groups[0].anchor, Transform) for kernel in function._runner.kernels())
+    groups = [group for kernel in function._runner.kernels() for group in kernel.groups]
+    return results, sum(isinstance(group.anchor, Transform) for group in groups)
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,8 @@ from symcl.opt.lowering.products import Problem, arranged, contract, in_product_
 from symcl.opt.tensors import Tensor
 from symcl.opt.values import Value, choose, literal, within
 
+_REUSE_THAT_PAYS_FOR_A_COPY = 512  # of a gradient, so that matrix instructions can take it as it is
 _MOST_SUMS = 9  # that one work-item keeps for each of its lanes
-import os; TAPS=os.environ.get("TAPS","1")=="1"
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,9 @@ def _tap_by_tap(lowering: Lowering, problem: Problem, dtype: str) -> Tensor:
         def left(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
             return problem.left((*i, *taps), k)
 
-        return contract(lowering, replace(problem, shape=shape[:first], left=left, rows=rows, order=order), dtype, False)
+        return contract(
+            lowering, replace(problem, shape=shape[:first], left=left, rows=rows, order=order), dtype, False
+        )
 
     sums = {taps: sum_for(taps) for taps in itertools.product(*(range(cast(int, n)) for n in shape[first:]))}
 
@@ -146,7 +148,11 @@ def _tap_by_tap(lowering: Lowering, problem: Problem, dtype: str) -> Tensor:
 
 def _filters(lowering: Lowering, geometry: _Geometry, image: Tensor, gradient: Tensor) -> Tensor:
     """Axes: group, feature, channel, tap. Depth: sample, position."""
-    x, g = _padded_image(lowering, geometry, image), arranged(lowering, gradient, (0, *geometry.spatial(), 1))
+    x, order = _padded_image(lowering, geometry, image), (0, *geometry.spatial(), 1)
+    is_reused = geometry.tiled and lowering.estimate(product(geometry.filters[1:])) >= _REUSE_THAT_PAYS_FOR_A_COPY
+    if is_reused and wants_depth_innermost(lowering, gradient) and geometry.channels % 4 == 0:
+        order = (1, 0, *geometry.spatial())
+    g = arranged(lowering, gradient, order)
 
     def windows(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
         return x(k[0], i[0] * geometry.channels + i[2], geometry.met(k[1:], i[3:]))
@@ -158,8 +164,8 @@ def _filters(lowering: Lowering, geometry: _Geometry, image: Tensor, gradient: T
     depth, taps = (geometry.output[0], *geometry.output[2:]), (*geometry.spatial(3), 2)
     if not geometry.tiled:
         problem = Problem(shape, depth, windows, errors, (0,), taps, (1,), (*taps, 0, 1))
-        if TAPS: return reshaped(_tap_by_tap(lowering, problem, geometry.dtype), geometry.filters)
-    elif lowering.target.is_cpu or lowering.target.matrix_atom:
+        return reshaped(_tap_by_tap(lowering, problem, geometry.dtype), geometry.filters)
+    if lowering.target.is_cpu or lowering.target.matrix_atom:
         # A CPU packs the right operand, which thus must not be the windows. Matrix instructions want many rows.
         problem = Problem(shape, depth, windows, errors, (0,), taps, (1,), (0, *taps, 1))
     else:
@@ -254,6 +260,27 @@ def _image(lowering: Lowering, geometry: _Geometry, filters: Tensor, gradient: T
     return define(geometry.image, body, order=(0, *geometry.spatial(), 1) if strided else None)
 
 
+def _wants_fourth_channel(lowering: Lowering, geometry: _Geometry) -> bool:
+    """Matrix instructions multiply faster than colour images can be gathered one number at a time."""
+    return (
+        bool(lowering.target.matrix_atom)
+        and geometry.image[1] == geometry.channels == 3
+        and geometry.dtype == "float32"
+    )
+
+
+def _with_four_channels(lowering: Lowering, x: Tensor) -> Tensor:
+    key = (_with_four_channels, x)
+    if key not in lowering.shared:
+        lowering.shared[key] = define(
+            (x.shape[0], 4, *x.shape[2:]),
+            lambda n, c, *i: choose([2 - c], read(x, (n, c, *i))),
+            order=(0, *range(2, len(x.shape)), 1),
+            pinned=True,
+        )
+    return lowering.shared[key]
+
+
 @lowers(Convolution)
 def _convolution(lowering: Lowering, op: Convolution, node: Apply, shape: Shape) -> Tensor:
     shapes, (a, b) = op.all_shapes(node, lowering.facts), lowering.operands(node)
@@ -270,6 +297,11 @@ def _convolution(lowering: Lowering, op: Convolution, node: Apply, shape: Shape)
         if op.result == "image":
             return winograd.convolved(lowering, b, a, shape, [2 - margin for margin in before], back=True)
         return winograd.convolved(lowering, a, b, shape, before, back=False)
+    if tiled and op.result != "image" and _wants_fourth_channel(lowering, geometry):
+        a = _with_four_channels(lowering, a)
+        if op.result == "output":
+            b = _with_four_channels(lowering, b)
+            geometry = replace(geometry, image=a.shape, filters=b.shape)
     if tiled:
         a, b = in_product_format(lowering, a), in_product_format(lowering, b)
     return {"output": _output, "filters": _filters, "image": _image}[op.result](lowering, geometry, a, b)

@@ -45,11 +45,14 @@ class Problem:
     order: tuple[int, ...]
 
 
-def arranged(lowering: Lowering, x: Tensor, order: Sequence[int]) -> Tensor:
-    """The tensor in memory with `order`'s last axis innermost. Layout decides whether that takes a copy."""
-    key = (arranged, read(x, x.axes), x.shape, tuple(order))
+def arranged(lowering: Lowering, x: Tensor, order: Sequence[int], unless: Tensor | None = None) -> Tensor:
+    """The tensor in memory with `order`'s last axis innermost. Layout decides whether that takes a copy.
+
+    `unless` is another such arrangement. If that would take no copy, this one is left as it is.
+    """
+    key = (arranged, read(x, x.axes), x.shape, tuple(order), unless)
     if key not in lowering.shared:
-        lowering.shared[key] = define(x.shape, lambda *i: read(x, i), wanted_order=tuple(order))
+        lowering.shared[key] = define(x.shape, lambda *i: read(x, i), wanted_order=tuple(order), spared_by=unless)
     return lowering.shared[key]
 
 
@@ -137,16 +140,16 @@ def _contraction(lowering: Lowering, op: Contraction, node: Apply, shape: Shape)
     height, width = (product(shape[axis] for axis in axes) for axes in (rows, columns))
     dtype = a.dtype
 
-    def along_depth(x: Tensor, labels: Sequence[int]) -> Tensor:
+    def along_depth(x: Tensor, labels: Sequence[int], unless: Tensor | None = None) -> Tensor:
         places = [summed.index(label) if label in summed else -1 for label in labels]
-        return arranged(lowering, x, sorted(range(len(labels)), key=places.__getitem__))
+        return arranged(lowering, x, sorted(range(len(labels)), key=places.__getitem__), unless)
 
     if is_tiled(dtype, height, width, product(depth)):
         reuse = min(lowering.estimate(height), lowering.estimate(width))
         if lowering.target.is_cpu:
             a = along_depth(a, left)
         elif reuse >= _REUSE_THAT_PAYS_FOR_A_COPY and wants_depth_innermost(lowering, a):
-            a, b = along_depth(a, left), along_depth(b, right)
+            b = along_depth(b, right, unless=along_depth(a, left))  # one of the two is enough
         elif reuse >= _REUSE_THAT_PAYS_FOR_A_COPY // 4:
             a, b = in_product_format(lowering, a), in_product_format(lowering, b)
 

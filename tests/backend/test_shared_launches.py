@@ -1,0 +1,54 @@
+"""Small kernels that share a launch, and temporaries that share a buffer."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+import symcl
+import symcl.tensor as T
+from backend.targets import checked_function, device_for, launches, numbers
+from symcl.linker.memory import assign_buffers
+
+
+def classifier():
+    x, labels, scale = T.fmatrix(), T.ivector(), T.fscalar()
+    parameters = [symcl.shared(numbers(*shape) / 4) for shape in ((37, 48), (48,), (48, 10), (10,))]
+    hidden = T.tanh(x @ parameters[0] + parameters[1])
+    loss = T.nnet.categorical_crossentropy(T.nnet.softmax(hidden @ parameters[2] + parameters[3]), labels).mean()
+    outputs = [loss, *(scale * gradient for gradient in symcl.grad(loss, parameters))]
+    return [x, labels, scale], outputs, [numbers(33, 37), np.arange(33, dtype="int32") % 10, np.float32(0.5)]
+
+
+@pytest.mark.parametrize("target", ["large_gpu", "small"])
+def test_sharing_saves_launches_and_changes_no_bit(target):
+    inputs, outputs, arguments = classifier()
+    shared = checked_function(inputs, outputs, arguments, device_for(target))
+    mode = symcl.Mode().excluding("launch_packing")
+    alone = symcl.function(inputs, outputs, mode=mode, device=device_for(target))
+    for ours, theirs in zip(shared(*arguments), alone(*arguments), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    assert "shared" in launches(shared) and "shared" not in launches(alone)
+    assert len(launches(shared)) < len(launches(alone))
+
+
+def test_a_shared_launch_reports_a_wrong_index():
+    inputs, outputs, (x, labels, scale) = classifier()
+    function = checked_function(inputs, outputs, [x, labels, scale], device_for("large_gpu"))
+    with pytest.raises(IndexError, match="10"):
+        function(x, labels + 1, scale)
+    assert np.isfinite(function(x, labels, scale)[0])
+
+
+def test_temporaries_in_one_buffer_are_never_alive_together():
+    x = y = T.fmatrix()
+    weights = [symcl.shared(numbers(*shape) / 8) for shape in ((8, 64), (64, 16), (16, 64), (64, 8), (8, 32))]
+    for weight in weights:
+        y = T.tanh(y @ weight)
+    function = checked_function([x], symcl.grad(y.sum(), weights), [numbers(50, 8)], device_for("cpu"))
+    plan = next(function._runner.stages()).plan
+    buffers = assign_buffers(plan.kernels, (), plan.setting)
+    assert len(buffers) < sum(map(len, buffers))
+    for tensors in buffers:
+        uses = [[n for n, kernel in enumerate(plan.kernels) if tensor in kernel.arguments] for tensor in tensors]
+        assert all(a[-1] < b[0] or b[-1] < a[0] for a, b in combinations(uses, 2))
