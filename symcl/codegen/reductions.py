@@ -4,6 +4,7 @@ Work-items share out the results ("rows") and, on a GPU, the depth of each. If t
 is also cut into parts, whose states a second kernel combines in a fixed order, so that every run rounds alike.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -112,6 +113,8 @@ class _Reduction:
             busy = rows >= 1024 * target.compute_units
             # Wide work-groups read whole cache lines, but a small array is better spread over more compute units.
             wide = 16 if may_split or rows >= 16 * target.compute_units else max(8 // self.width, 2)
+            if may_split and rows < 64 and rows % 4 == 0:
+                wide = math.gcd(rows, wide)  # so that no work-item is spare
             sharers = 1 if busy else min(sharers, max(size // min(power_of_two_above(rows), wide), 1))
         span = size // sharers  # even for few rows, since only work-groups of one size can share a launch
         parts = min(4 * target.compute_units // -(-rows // span), steps // (4 * sharers))

@@ -10,6 +10,7 @@ from symcl.opt.groups import MOST_VALUES, Group, Member
 from symcl.opt.inlining import choose_roots, is_elementwise, most_arguments
 from symcl.opt.layout import stride_estimate
 from symcl.opt.ordering import order_launches
+from symcl.opt.recomputing import recompute_stored_maps
 from symcl.opt.tensors import Product, Reduction, Routine, Setting, Tensor, Transform, address_of, tensor_order
 
 _SIBLINGS_TRIED = 4
@@ -205,6 +206,8 @@ def pass_numbers(group: Group) -> dict[Member, int]:
 def fuse(results: Sequence[Tensor], checks: Sequence[Tensor], setting: Setting) -> list[list[Group]]:
     """The launches that compute the results and run the checks. Each launch is one or more independent groups."""
     tensors = tensor_order(result for result in (*checks, *results) if 0 not in result.shape)
+    if "fusion" not in setting.excluding:
+        recompute_stored_maps(tensors, setting)
     roots, reasons = choose_roots(tensors, setting)
     kept = set(roots)
     expand = Expander(lambda tensor: is_elementwise(tensor) and tensor not in kept)

@@ -142,3 +142,28 @@ def test_without_layout(device):
 
     on, off = with_and_without("layout", [images, filters], [output], arguments, device)
     assert (0, 2, 3, 1) in orders(on) and orders(off) == [(0, 1, 2, 3)]
+
+
+@pytest.mark.parametrize(("window", "stride", "features"), [((3, 3), 1, 8), ((3, 3), 2, 16), ((5, 4), 2, 8)])
+def test_a_depthwise_weight_gradient_reads_the_images_in_one_kernel(device, window, stride, features):
+    errors = T.ftensor4()
+    convolved = T.nnet.conv2d(images, filters, border_mode=2, subsample=stride, num_groups=8)
+    arguments = [numbers(3, 8, 11, 9), numbers(features, 1, *window)]
+    arguments.append(numbers(*convolved.shape.eval({images: arguments[0], filters: arguments[1]})))
+    gradient = symcl.grad(None, filters, known_grads={convolved: errors})
+    function = checked_function([images, filters, errors], [gradient], arguments, device, on_unused_input="ignore")
+    groups = [group for kernel in function._runner.kernels() for group in kernel.groups if group.reduces]
+    assert [sum(member.reducer is not None for member in group.members) for group in groups] == [
+        9 if window == (3, 3) else 4
+    ]
+
+
+def test_a_mask_is_computed_again_rather_than_loaded(device):
+    normalised = (x - u) * v
+    active = T.nnet.relu(normalised, grad_at_zero=0)
+    outputs = [active @ y, symcl.grad(None, v, known_grads={active: z})]
+    arguments = [numbers(4200, 64), numbers(64, 5), numbers(4200, 64, seed=1), numbers(64), numbers(64, seed=1)]
+    function = checked_function([x, y, z, u, v], outputs, arguments, device)
+    kernels = function._runner.kernels()
+    (stored,) = [tensor for kernel in kernels for tensor in kernel.written if tensor.shape == (4200, 64)]
+    assert all("product" in kernel.name for kernel in kernels if stored in set(kernel.arguments) - set(kernel.written))
