@@ -58,7 +58,7 @@ class Plan:
         ]
         holders = dict.fromkeys(holder for holder, _ in self._outputs if isinstance(holder, Tensor))
         self._results = [holder for holder in holders if not isinstance(holder, Source)]
-        self._result_setters = [(n, s) for n, result in enumerate(self._results) for s in self._setters.get(result, ())]
+        self._result_setters = [self._setters.get(result, []) for result in self._results]
         self._scratch = assign_buffers(self.kernels, holders, specialisation.setting)
         self._constants = {
             x: device.upload(x.data) for x in (*self._setters, *holders) if isinstance(x, Source) and x.data is not None
@@ -223,8 +223,9 @@ class Plan:
         """The stage's outputs, without waiting for them."""
         device = self.device
         held = device.pool.allocate_each(self._result_bytes)
-        for place, setter in self._result_setters:
-            setter(held[place])
+        for buffer, setters in zip(held, self._result_setters):
+            for setter in setters:
+                setter(buffer)
         self.set_inputs(values)
         self.launch(bool(self.checks))
         outputs, count, wrap = [], len(held), DeviceArray._wrap

@@ -28,8 +28,9 @@ def with_gradients(y, *wrt):
     return [y, *symcl.grad((y * y).sum(), list(wrt))]
 
 
-def check(outputs, device, choose=None, tolerance=2e-5):
-    function = symcl.function([], outputs, device=device)
+def check(outputs, device, choose=None, tolerance=2e-5, shares=False):
+    mode = symcl.Mode() if shares or device.target.is_cpu else symcl.Mode().excluding("launch_packing")
+    function = symcl.function([], outputs, mode=mode, device=device)
     function._runner._session.choose = choose
     assert_close(function(), symcl.function([], outputs, device="numpy")(), tolerance)
     used.update(launches(function))
@@ -55,11 +56,13 @@ def reductions(device):
 
 def maps_and_products(device):
     x, w, bias = shared(19, 37), shared(37, 21), shared(21)
-    check(with_gradients(T.nnet.softmax(T.tanh(x @ w + bias)), x, w, bias), device)
+    check(with_gradients(T.nnet.softmax(T.tanh(x @ w + bias)), x, w, bias), device, shares=True)
 
 
 def long_reductions(device):
     outputs = [shared(66001).sum(), shared(2, 33001).argmax(1), shared(7301, 9).var(0), shared(5501, 12).max(0)]
+    if not device.target.is_cpu:  # a GPU cuts only longer ones into parts
+        outputs = [shared(131101).sum(), shared(2, 66001).argmax(1), shared(10933, 12).var(0)]
     check(outputs, device)
 
 
