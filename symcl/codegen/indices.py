@@ -17,9 +17,15 @@ class Indices:
     def __init__(self, writer: KernelWriter, lines: list[str] | None = None) -> None:
         self._writer, self._lines = writer, lines
         self._named: dict[Atom, str] = {}
+        self._texts: dict[Integer, str] = {}
 
     def text(self, integer: Integer) -> str:
         """The integer as an operand of any C operator."""
+        if integer not in self._texts:
+            self._texts[integer] = self._write(integer)
+        return self._texts[integer]
+
+    def _write(self, integer: Integer) -> str:
         terms = []
         for monomial, coefficient in sorted(terms_of(integer).items(), key=lambda term: (term[1] < 0, not term[0])):
             factors = [self._atom(atom) for atom in monomial]

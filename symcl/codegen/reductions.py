@@ -17,7 +17,6 @@ from symcl.codegen.kernel import Kernel, KernelWriter, LocalArray, largest_group
 from symcl.codegen.maps import steps_for_one_core
 from symcl.codegen.space import Space, integers_of
 from symcl.graph.integers import Integer, ceiling_divide, flatten, index, product
-from symcl.opt.fusion import pass_numbers
 from symcl.opt.groups import Group, Member
 from symcl.opt.reducers import Reducer, State
 from symcl.opt.tensors import Setting, Tensor, axes_of, depth_axes, integers_in
@@ -79,7 +78,7 @@ class _Reduction:
         self.group, self.setting = group, setting
         self.writer = writer = KernelWriter(setting)
         self.position = flatten(depth_axes(group.depth), group.depth)
-        self.passes = pass_numbers(group)
+        self.passes = group.pass_numbers()
         updates = [r.update(_registers(r, ""), body, self.position) for r, body in _accumulators(group.members)]
         integers = integers_of(group.members) | set(integers_in(walk(value for state in updates for value in state)))
         self.along_depth = order[-1] in group.depth_axes

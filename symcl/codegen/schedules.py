@@ -39,21 +39,23 @@ class _Pace(NamedTuple):
     resident: int  # work-groups that a unit runs at once
 
 
-def _pace(tiling: AnyTiling, is_gathered: bool) -> _Pace:
+def _pace(tiling: AnyTiling, hooks: ProductWriter) -> _Pace:
     work = tiling.rows * tiling.columns * tiling.depth
     if isinstance(tiling, Tiling):
         step = work / (_FMA_SPEED * tiling.efficiency)
         return _Pace(step, max(900, 250 + step), 2000, max(512 // tiling.items, 1))
     if isinstance(tiling, Copying):
         step = max(tiling.rows * tiling.columns * 32 / tiling.atom.speed * 1.15, (tiling.rows + tiling.columns) * 3.4)
-        return _Pace(step, 1000 if is_gathered else 400, 2500 + 12 * tiling.width, tiling.resident)
+        if hooks.setting.estimate(hooks.product.depth[-1]) <= tiling.depth // 8:  # no two pieces are neighbours
+            step *= 2
+        return _Pace(step, 1000 if tiling.gathers(hooks) else 400, 2500 + 12 * tiling.width, tiling.resident)
     products = (3 if tiling.splits else 1) * TEAM_ROWS * tiling.columns * tiling.depth / tiling.atom.speed
     step = products * tiling.teams + (210 * tiling.teams + 3.6 * tiling.columns) * (1 if tiling.splits else 0.6)
     return _Pace(step, 1000 + 5 * tiling.columns, 5000, tiling.resident)
 
 
-def _clocks(schedule: Schedule, sizes: tuple[int, ...], target: Target, is_gathered: bool) -> float:
-    (tiling, parts), (batches, rows, columns, depth), pace = schedule, sizes, _pace(schedule.tiling, is_gathered)
+def _clocks(schedule: Schedule, pace: _Pace, sizes: tuple[int, ...], target: Target) -> float:
+    (tiling, parts), (batches, rows, columns, depth) = schedule, sizes
     groups = batches * -(-rows // tiling.rows) * -(-columns // tiling.columns) * parts
     steps = -(-depth // (tiling.depth * parts))
     full, rest = divmod(-(-groups // target.compute_units), pace.resident)
@@ -93,11 +95,9 @@ def ranked_schedules(hooks: ProductWriter) -> list[Schedule]:
             t for t in _atom_tilings(hooks, atom) if t.local_memory <= room and t.items <= target.max_group_size
         ]
     cuts = [parts for parts in _PARTS if parts == 1 or sizes[3] >= max(128 * parts, _LEAST_DEPTH_TO_CUT)]
-
-    # Lanes load such an operand from its tile themselves, which takes longer than one step's products can hide.
-    is_gathered = any(isinstance(t, Copying) and t.gathers(hooks) for t in tilings[-1:])
+    paces = {tiling: _pace(tiling, hooks) for tiling in tilings}
 
     def clocks(schedule: Schedule) -> float:
-        return _clocks(schedule, sizes, target, is_gathered)
+        return _clocks(schedule, paces[schedule.tiling], sizes, target)
 
     return sorted((min((Schedule(tiling, parts) for parts in cuts), key=clocks) for tiling in tilings), key=clocks)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from symcl.errors import ShapeError
-from symcl.graph.integers import Expression, Integer, Shape, Symbol, substitute, surely_nonnegative
+from symcl.graph.integers import Expression, Integer, Shape, Symbol, surely_nonnegative, value_of
 
 if TYPE_CHECKING:
     from symcl.graph.core import Variable
@@ -27,9 +27,7 @@ class Facts:
 
     def value(self, integer: Integer) -> int:
         """The integer's value at this call. Nothing is recorded, so it may guide speed but not results."""
-        result = substitute(integer, self.values)
-        assert isinstance(result, int), f"{integer} is not a size"
-        return result
+        return value_of(integer, self.values)
 
     def at_least(self, left: Integer, right: Integer) -> bool:
         """Whether `left >= right`."""

@@ -369,6 +369,13 @@ def substitute(value: Integer, replacements: Mapping[Symbol, Integer]) -> Intege
     return _substitute(value, tuple([replacements.get(symbol) for symbol in _in_order(value.symbols)]))
 
 
+def value_of(value: Integer, values: Mapping[Symbol, int]) -> int:
+    """The number that the value stands for, given those of all its symbols."""
+    result = substitute(value, values)
+    assert isinstance(result, int), f"{value} is not a size"
+    return result
+
+
 @_remembered
 def _in_order(symbols: frozenset[Symbol]) -> list[Symbol]:
     return sorted(symbols)

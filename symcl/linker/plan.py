@@ -9,7 +9,7 @@ import numpy as np
 from symcl.codegen.generate import Chooser, generate
 from symcl.codegen.kernel import Status, program_source, register_dtype
 from symcl.graph.core import Array, Variable
-from symcl.graph.integers import Integer, substitute, symbols_of
+from symcl.graph.integers import Integer, symbols_of, value_of
 from symcl.graph.ops.indexing import out_of_range
 from symcl.graph.origin import located
 from symcl.linker import driver
@@ -250,6 +250,4 @@ class Plan:
 
 
 def _value(values: Mapping[str, int], integer: Integer) -> int:
-    result = substitute(integer, {symbol: values[symbol.name] for symbol in symbols_of(integer)})
-    assert isinstance(result, int)
-    return result
+    return value_of(integer, {symbol: values[symbol.name] for symbol in symbols_of(integer)})

@@ -8,7 +8,7 @@ import numpy as np
 
 from symcl.codegen.schedules import Schedule
 from symcl.graph.core import Array
-from symcl.graph.integers import Integer, product, substitute
+from symcl.graph.integers import Integer, product, value_of
 from symcl.linker.opencl import OpenCLDevice
 from symcl.linker.watching import TimedPlan
 from symcl.opt.groups import Group
@@ -48,9 +48,7 @@ class Trial:
         self._events: list[Any] = []
 
     def _value(self, integer: Integer) -> int:
-        value = substitute(integer, self._symbols)
-        assert isinstance(value, int)
-        return value
+        return value_of(integer, self._symbols)
 
     def plan(self, schedule: Schedule) -> TimedPlan:
         """The schedule's kernels, built and ready to launch. Raises DeviceError if the driver refuses them."""

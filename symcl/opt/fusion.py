@@ -150,7 +150,7 @@ class _Fusion:
         return ""
 
     def _unprofitable(self, group: Group) -> str:
-        if group.reduces and max(pass_numbers(group).values()) > 0 and not group.takes_whole_rows(self.setting):
+        if group.reduces and max(group.pass_numbers().values()) > 0 and not group.takes_whole_rows(self.setting):
             return "the reduction is spread over many work-groups, so its result comes too late"
         if isinstance(group.anchor, Product) and not self.setting.target.is_cpu:
             inner = [axis for axis in group.axes if axis in map(group.anchor.axes.__getitem__, group.anchor.columns)]
@@ -189,18 +189,6 @@ class _Fusion:
                 if self.level[later] <= self.level[group]:
                     self.level[later] = self.level[group] + 1
                     pending.append(later)
-
-
-def pass_numbers(group: Group) -> dict[Member, int]:
-    """For the members that loop over the depth, in which sweep: one that needs a reduction's result comes later."""
-    available: dict[Tensor, int] = {}
-    numbers = {}
-    for member in group.members:
-        number = max((available.get(read.tensor, 0) for read in member.reads), default=0)
-        available[member.tensor] = number + (member.reducer is not None)
-        if member.reducer or group.varies_with_depth(member):
-            numbers[member] = number
-    return numbers
 
 
 def fuse(results: Sequence[Tensor], checks: Sequence[Tensor], setting: Setting) -> list[list[Group]]:

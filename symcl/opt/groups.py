@@ -105,6 +105,17 @@ class Group:
         """Whether the member has an element for each position of the depth too."""
         return any(symbols_of(axis) <= symbols_of(member.address) for axis in self.depth_axes)
 
+    def pass_numbers(self) -> dict[Member, int]:
+        """For the members that loop over the depth, in which sweep: one that needs a reduction's result comes later."""
+        available: dict[Tensor, int] = {}
+        numbers = {}
+        for member in self.members:
+            number = max((available.get(read.tensor, 0) for read in member.reads), default=0)
+            available[member.tensor] = number + (member.reducer is not None)
+            if member.reducer or self.varies_with_depth(member):
+                numbers[member] = number
+        return numbers
+
     def memory_order(self, setting: Setting) -> list[Integer]:
         """All its loop indices, with the one that walks the most memory in the smallest steps last."""
         axes = self.axes + self.depth_axes

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from symcl.graph.integers import extreme, product
-from symcl.opt.expansion import moved
+from symcl.opt.expansion import Expander
 from symcl.opt.tensors import Map, Product, Reduction, Setting, Source, Tensor
 from symcl.opt.values import MOST_DIVISION_DEPTH, Call, Choose, Read, Value, division_depth, walk
 
@@ -49,7 +49,7 @@ def _visits(reader: Tensor, read: Read, setting: Setting) -> float:
 def _masked_values(tensor: Tensor) -> list[Value]:
     """Its values as expansion will see them: an element that is read under two masks is expanded twice."""
     values = walk(tensor.bodies)
-    return walk(moved(body, None) for body in tensor.bodies) if any(isinstance(v, Choose) for v in values) else values
+    return walk(map(Expander(), tensor.bodies)) if any(isinstance(v, Choose) for v in values) else values
 
 
 def choose_roots(tensors: Sequence[Tensor], setting: Setting) -> tuple[list[Tensor], dict[Tensor, str]]:

@@ -50,6 +50,7 @@ class Tensor:
     pinned: bool = field(default=False, kw_only=True)  # must exist in memory
     offset: Integer = field(default=0, kw_only=True)  # where it starts in its buffer: a loop's current row
     node: Apply | None = field(default=None, kw_only=True)  # what it was lowered from
+    _sources: tuple[tuple[Value, ...], list[Tensor]] = field(default=((), []), init=False)
 
     @property
     def axes(self) -> tuple[Integer, ...]:
@@ -74,7 +75,9 @@ class Tensor:
     @property
     def sources(self) -> list[Tensor]:
         """The tensors that it reads."""
-        return list(dict.fromkeys(read.tensor for read in reads(self.bodies)))
+        if self._sources[0] != (bodies := self.bodies):  # passes replace formulas, but ask far more often
+            self._sources = bodies, list(dict.fromkeys(read.tensor for read in reads(bodies)))
+        return self._sources[1].copy()
 
     def stride(self, axis: int) -> Integer:
         """How many elements apart two neighbours along the axis lie."""
