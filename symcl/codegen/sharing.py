@@ -45,7 +45,7 @@ def _joined(kernels: list[Kernel]) -> Kernel:
         assert body is not None and isinstance(kernel.work_groups, int)
         for argument, parameter in zip(kernel.arguments, body.parameters, strict=True):
             declaration = parameter.rsplit(" ", 1)[0] if not isinstance(argument, Status) else "global int *"
-            declarations.setdefault(argument, f"{declaration} argument{len(declarations)}")
+            declarations.setdefault(argument, f"{declaration} passed{len(declarations)}")  # no symbol has this name
         names = [declarations[argument].rsplit(" ", 1)[1] for argument in kernel.arguments]
         starts = list(accumulate((array.nbytes for array in body.local_arrays), initial=0))
         parts.append(

@@ -12,6 +12,7 @@ from symcl.graph.core import Array, Variable
 from symcl.graph.integers import Integer, symbols_of, value_of
 from symcl.graph.ops.indexing import out_of_range
 from symcl.graph.origin import located
+from symcl.graph.rewriting import collector_paused
 from symcl.linker import driver
 from symcl.linker.array import DeviceArray
 from symcl.linker.memory import assign_buffers
@@ -34,7 +35,8 @@ class Plan:
 
     def __init__(self, specialisation: Specialisation, device: OpenCLDevice, choose: Chooser | None = None) -> None:
         self.device, self._cl = device, driver.pyopencl()
-        self.kernels = generate(specialisation.launches, specialisation.setting, choose)
+        with collector_paused():
+            self.kernels = generate(specialisation.launches, specialisation.setting, choose)
         self.checks, self.setting = specialisation.checks, specialisation.setting
         self._derived, self._guards_hold = specialisation.derived, tester(specialisation.guards)
         self._unproven: list[tuple[Program, list[int]]] = []  # programs that have not run yet, and their launches

@@ -156,7 +156,6 @@ class StageRunner:
         names += [str(x) for _, x in self._sized + self._free]
         return recompile_reason(names, self._entries[0].pattern, pattern, sizes)
 
-    @collector_paused()
     def _new_plan(
         self, pattern: list[Integer], sizes: list[int], shapes: Sequence[Any], by_value: tuple[bool, ...], host: Any
     ) -> Plan:
@@ -174,7 +173,8 @@ class StageRunner:
             passed,
             self._arguments,
         )
-        specialisation = specialise(self.stage, request, session.target(self.stage), self.excluding, self._rows)
+        with collector_paused():
+            specialisation = specialise(self.stage, request, session.target(self.stage), self.excluding, self._rows)
         if specialisation.demoted and not session.warned:
             session.warned = True
             message = f"{session.device} has no float64, so float64 that comes from promotion is computed in float32."

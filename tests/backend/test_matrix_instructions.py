@@ -10,7 +10,7 @@ import symcl
 import symcl.tensor as T
 from backend.targets import TARGETS, launches, numbers
 from symcl.codegen.atoms import ATOMS, atoms_for
-from symcl.codegen.copied_products import CopiedTiling, TurnedTiling
+from symcl.codegen.copied_products import CopiedTiling, Copying, TurnedTiling
 from symcl.codegen.fragment_products import FragmentTiling
 from symcl.codegen.schedules import Schedule
 from symcl.errors import SymclWarning
@@ -178,6 +178,20 @@ def test_a_tf32_weight_gradient_copies_its_windows():
 
     for (got,) in results([gradient("float32")], CopiedTiling, "tf32"):
         np.testing.assert_array_equal(got, symcl.function([], gradient("float64"), device="numpy")())
+
+
+def test_tf32_errors_do_not_pile_up_from_layer_to_layer():
+    """Cutting the operands off, as the instructions do, would shrink the result by 7e-4 in each layer."""
+    x, filters = np.abs(numbers(1, 8, 8, 8)), [np.abs(numbers(8, 8, 1, 1, seed=seed)) / 6 for seed in range(6)]
+
+    def output(dtype):
+        y = symcl.shared(x.astype(dtype))
+        for w in filters:
+            y = T.nnet.conv2d(y, symcl.shared(w.astype(dtype)))
+        return y
+
+    for (got,) in results([output("float32")], Copying, "tf32", sizes=(0,)):
+        assert error(got, symcl.function([], output("float64"), device="numpy")()) < 5e-4
 
 
 def test_three_channel_images_and_their_gradients():

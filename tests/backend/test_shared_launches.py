@@ -40,6 +40,15 @@ def test_a_shared_launch_reports_a_wrong_index():
     assert np.isfinite(function(x, labels, scale)[0])
 
 
+def test_integer_arguments_reach_each_part_of_a_shared_launch():
+    i, j, k = T.lscalars(3)
+    y, z = symcl.shared(numbers(30, 12)), symcl.shared(numbers(9, 5))
+    function = checked_function(
+        [i, j, k], [y[i] + y[j], z[k].sum()], [np.int64(n) for n in (3, 4, 5)], device_for("large_gpu")
+    )
+    assert launches(function) == ["shared"]
+
+
 def test_temporaries_in_one_buffer_are_never_alive_together():
     x = y = T.fmatrix()
     weights = [symcl.shared(numbers(*shape) / 8) for shape in ((8, 64), (64, 16), (16, 64), (64, 8), (8, 32))]

@@ -297,11 +297,11 @@ def _convolution(lowering: Lowering, op: Convolution, node: Apply, shape: Shape)
         if op.result == "image":
             return winograd.convolved(lowering, b, a, shape, [2 - margin for margin in before], back=True)
         return winograd.convolved(lowering, a, b, shape, before, back=False)
+    if tiled:
+        a, b = in_product_format(lowering, a), in_product_format(lowering, b)
     if tiled and op.result != "image" and _wants_fourth_channel(lowering, geometry):
         a = _with_four_channels(lowering, a)
         if op.result == "output":
             b = _with_four_channels(lowering, b)
             geometry = replace(geometry, image=a.shape, filters=b.shape)
-    if tiled:
-        a, b = in_product_format(lowering, a), in_product_format(lowering, b)
     return {"output": _output, "filters": _filters, "image": _image}[op.result](lowering, geometry, a, b)

@@ -13,7 +13,7 @@ from symcl.graph.types import is_float
 from symcl.opt.lowering.context import Lowering, define, lowers, read, widened
 from symcl.opt.lowering.reductions import reduction
 from symcl.opt.reducers import Fold
-from symcl.opt.tensors import Product, Tensor, axes_of, depth_axes, panel_axes
+from symcl.opt.tensors import Map, Product, Tensor, axes_of, depth_axes, panel_axes
 from symcl.opt.values import ALWAYS, Read, Value, apply, call, choose, convert
 
 Operand = Callable[[Sequence[Integer], Sequence[Integer]], Value]  # of the result's position and the depth position
@@ -28,6 +28,7 @@ def _device_only(name: str, dtype: str, code: str) -> ScalarFunction:
 _TO_BFLOAT16 = _device_only(
     "to_bfloat16", "uint16", "{0} != {0} ? 0x7fc0 : (as_uint({0}) + 0x7fff + (as_uint({0}) >> 16 & 1)) >> 16"
 )
+_TO_TF32 = _device_only("to_tf32", "float32", "{0} != {0} ? {0} : as_float((as_uint({0}) + 0x1000) & 0xffffe000)")
 _FROM_BFLOAT16 = _device_only("from_bfloat16", "float32", "as_float((uint){0} << 16)")
 
 
@@ -57,14 +58,24 @@ def arranged(lowering: Lowering, x: Tensor, order: Sequence[int], unless: Tensor
 
 
 def in_product_format(lowering: Lowering, x: Tensor) -> Tensor:
-    """The operand as the matrix instructions take it. bfloat16 is kept as its bits."""
+    """The operand as the matrix instructions take it. bfloat16 is kept as its bits.
+
+    The instructions would cut TF32 off rather than round it, and in a deep network that bias adds up.
+    """
     target = lowering.target
-    if not (target.matrix_atom and target.matmul_precision == "bfloat16" and x.dtype == "float32"):
+    if not target.matrix_atom or target.matmul_precision == "float32" or x.dtype != "float32":
         return x
+    function, dtype = (_TO_TF32, "float32") if target.matmul_precision == "tf32" else (_TO_BFLOAT16, "uint16")
     key = (in_product_format, read(x, x.axes), x.shape)
     if key not in lowering.shared:
-        lowering.shared[key] = define(x.shape, lambda *i: apply(_TO_BFLOAT16, "uint16", [read(x, i)]))
+        lowering.shared[key] = define(x.shape, lambda *i: apply(function, dtype, [read(x, i)]))
     return lowering.shared[key]
+
+
+def _is_computed(x: Tensor) -> bool:
+    """Whether it is the result of a map, whose kernel can then round it too."""
+    element = read(x, x.axes)
+    return not isinstance(element, Read) or isinstance(element.tensor, Map)
 
 
 def wants_depth_innermost(lowering: Lowering, x: Tensor) -> bool:
@@ -148,8 +159,10 @@ def _contraction(lowering: Lowering, op: Contraction, node: Apply, shape: Shape)
         reuse = min(lowering.estimate(height), lowering.estimate(width))
         if lowering.target.is_cpu:
             a = along_depth(a, left)
-        elif reuse >= _REUSE_THAT_PAYS_FOR_A_COPY and wants_depth_innermost(lowering, a):
-            b = along_depth(b, right, unless=along_depth(a, left))  # one of the two is enough
+        elif wants_depth_innermost(lowering, a):
+            a, b = (in_product_format(lowering, x) if _is_computed(x) else x for x in (a, b))
+            if reuse >= _REUSE_THAT_PAYS_FOR_A_COPY:
+                b = along_depth(b, right, unless=along_depth(a, left))  # one of the two is enough
         elif reuse >= _REUSE_THAT_PAYS_FOR_A_COPY // 4:
             a, b = in_product_format(lowering, a), in_product_format(lowering, b)
 
