@@ -1,13 +1,14 @@
 """Every use of a private PyTorch interface. Importing this module checks that they all exist."""
 
 import importlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
 import torch
 
-VERSIONS = "2.11 to 2.13"
+VERSIONS = "2.11 to 2.14"
 Operator = Any  # one overload, such as torch.ops.aten.add.Tensor
 
 
@@ -48,11 +49,20 @@ class _Shell(torch.Tensor):
         raise AssertionError("A shell only lends its storage to a plain tensor.")
 
 
+class _Guard(_find("torch", "_C._acc.DeviceGuard")):  # type: ignore[misc]
+    """PyTorch asks for the type several times in each operation, so the answer runs no Python code."""
+
+    type_ = staticmethod(itertools.repeat(_find("torch", "_C._autograd.DeviceType.PrivateUse1")).__next__)
+
+
+_guard = _Guard()
+
+
 def add_device(name: str, module: Any) -> None:
     """Claim PyTorch's one spare device type."""
     if (taken := _backend_name()) != "privateuseone":
         raise ImportError(f"PyTorch has room for one added device type, and {taken!r} has it. Import only one of them.")
-    _set_up(name, module)
+    _set_up(name, module, device_guard=_guard)
 
 
 def hollow_tensor(shape: Any, strides: Any, dtype: torch.dtype, device: torch.device, methods: Any) -> torch.Tensor:

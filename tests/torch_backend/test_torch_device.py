@@ -1,6 +1,7 @@
 """The `ocl` device in ordinary PyTorch code."""
 
 import configparser
+import contextlib
 import copy
 import io
 import pickle
@@ -17,6 +18,7 @@ from torch.testing import assert_close
 import symcl
 import symcl.torch
 from symcl.errors import DeviceError, SymclWarning
+from symcl.linker import driver
 from symcl.torch import _queues
 
 
@@ -324,13 +326,20 @@ assert torch.compile(lambda x: x * 2, backend="symcl")(torch.ones(1)).item() == 
 @pytest.mark.full
 @pytest.mark.pocl
 def test_only_the_device_in_use_is_opened(monkeypatch):
+    def works(info):
+        with contextlib.suppress(DeviceError):
+            return symcl.get_device(info.name)
+
+    first = next(info.name for info in driver.list_devices() if info.is_pocl and works(info))
     monkeypatch.setenv("POCL_DEVICES", "pthread pthread")
+    monkeypatch.setenv("FIRST_DEVICE", first)
     run_python("""
+import os
 import torch
 torch.ones((), requires_grad=True).exp().backward()
 import symcl.torch
 from symcl.linker import devices, driver
-index = max(n for n, info in enumerate(driver.list_devices()) if info.is_pocl)
+index = [info.name for info in driver.list_devices()].index(os.environ["FIRST_DEVICE"]) + 1
 x = torch.tensor([1.0, 2.0], device=f"ocl:{index}", requires_grad=True)
 (x * x).sum().backward()
 assert index > 0 and x.grad.device.index == index and x.grad.tolist() == [2, 4]
