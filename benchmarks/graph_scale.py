@@ -12,6 +12,8 @@ import sys
 import time
 from collections.abc import Callable
 
+import numpy as np
+
 import symcl.tensor as T
 from symcl.codegen.generate import generate
 from symcl.gradient import grad
@@ -81,7 +83,8 @@ def plan(inputs: list[Variable], outputs: list[Variable], steps: int) -> None:
     assign_buffers(kernels, {holder for holder, _ in specialisation.outputs}, specialisation.setting)
 
 
-def _phases(build: Builder, steps: int) -> list[tuple[float, float]]:
+def phases(build: Builder, steps: int) -> list[tuple[float, float]]:
+    """The time of each phase, and the growth in memory by its end."""
     marks = [_usage()]
     cost, parameters = build(steps)
     marks.append(_usage())
@@ -95,11 +98,11 @@ def _phases(build: Builder, steps: int) -> list[tuple[float, float]]:
 
 
 def measure(build: Builder, nodes: int) -> list[tuple[float, float]]:
-    """The time of each phase and the growth in memory by its end, in a process that has done nothing else."""
+    """The phases of a graph of about this many nodes, in a process that has done nothing else."""
     steps = round(nodes * 100 / len(toposort([build(100)[0]])))
     gc.collect()
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        return pool.apply(_phases, (build, steps))
+        return pool.apply(phases, (build, steps))
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -111,7 +114,8 @@ def main(arguments: list[str] | None = None) -> int:
     print("graph     phase       small s  large s  ratio  small MiB  large MiB  ratio")
     worst = 0.0
     for name in options.graphs:
-        small, large = (measure(GRAPHS[name], nodes) for nodes in (options.nodes, 10 * options.nodes))
+        small = np.mean([measure(GRAPHS[name], options.nodes) for _ in range(3)], 0)  # a short run is noisy
+        large = measure(GRAPHS[name], 10 * options.nodes)
         for phase, (t, m), (large_t, large_m) in zip(PHASES, small, large):
             ratios = large_t / t, large_m / max(m, 1)
             times, sizes = f"{t:9.3f}{large_t:9.3f}{ratios[0]:7.1f}", f"{m:11.1f}{large_m:11.1f}{ratios[1]:7.1f}"

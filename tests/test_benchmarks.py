@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import __main__ as command
+from benchmarks import graph_scale
 from benchmarks.harness import Case, Row, relative_error
 
 
@@ -37,3 +38,8 @@ def test_a_failure_or_an_absent_peer_does_not_end_the_run(tmp_path, monkeypatch,
     assert [(row["ratio"], row["correct"]) for row in report["rows"]] == [(2, False)]
     assert "WRONG" in capsys.readouterr().out
     assert (run(tmp_path, "wrong")[0], run(tmp_path, "lonely")[0]) == (1, 0)
+
+
+@pytest.mark.parametrize("build", graph_scale.GRAPHS.values())
+def test_each_phase_of_the_scaling_benchmark_runs(build):
+    assert len(graph_scale.phases(build, 12)) == len(graph_scale.PHASES)

@@ -246,6 +246,7 @@ def rearrange(g, x):
         lambda: T.tile(x, [count if a == axis else 1 for a in range(x.ndim)]),
         lambda: T.pad(x, [(count, g.random.randint(0, 2)) if a == axis else (0, 0) for a in range(x.ndim)]),
         lambda: T.stack([x, g.operand(g.shapes(x), x.dtype)], axis),
+        lambda: T.stack([x.flatten()[-1], x.max(), x.shape[axis].astype(x.dtype)]),
         lambda: T.alloc(x, count, *x.shape),
         lambda: T.diagonal(x, count - 2),
         lambda: T.tril(x, count - 2),

@@ -13,7 +13,11 @@ from hypothesis import strategies as st
 import symcl
 from differential.graphs import KINDS, Graph, Kind, graphs_from
 from differential.judging import disagreements, function_of, judge
+from symcl.graph.ops.elementwise import Elemwise
+from symcl.graph.scalars import FUNCTIONS
+from symcl.graph.traversal import toposort
 from symcl.linker import sizes
+from symcl.opt.lowering.context import _RULES
 from symcl.opt.passes import LATER_PASSES
 
 FRESH = int(os.environ.get("SYMCL_TEST_GRAPHS", "0"))
@@ -49,6 +53,14 @@ def test_devices_agree_with_the_interpreter(target, kind, monkeypatch, request):
 def test_with_a_pass_switched_off(name):
     graphs = graphs_from(1000 * LATER_PASSES.index(name), "small", device_for("real"))
     assert not disagreements(graphs, device_for("real"), symcl.Mode().excluding(name))
+
+
+@pytest.mark.full
+def test_the_graphs_reach_every_primitive_and_scalar_function():
+    ops = [node.op for seed in range(4000) for node in toposort(Graph(seed, Kind()).outputs)]
+    assert not [kind for kind in _RULES if not any(isinstance(op, kind) for op in ops)]
+    # Only the back end makes fma.
+    assert set(FUNCTIONS) - {op.scalar_op.name for op in ops if isinstance(op, Elemwise)} == {"fma"}
 
 
 def test_a_small_error_is_noticed():
