@@ -75,7 +75,7 @@ def smooth(g, x):
     return getattr(T.nnet if name in _ACTIVATIONS else T, name)(x)
 
 
-@step(0.4, exact=False)
+@step(1, exact=False)
 def special(g, x):
     require(x.dtype in ("float32", "float64") and not g.has_specials and not g.kind.large)
     choices = [T.gamma, T.gammaln, T.psi, T.tri_gamma, T.erfcx, T.i0, T.j1]
@@ -358,6 +358,45 @@ def loop(g, x):
 
     (states, sums), _ = symcl.scan(body, x, [start, None], go_backwards=g.chance(0.3))
     return g.random.choice([states, states, states[-1], sums])
+
+
+def random_formula(g, values):
+    """A bounded function of some of the values, which all have one shape."""
+    pool = list(values)
+    for _ in range(g.random.randint(0, 3)):
+        a, b = g.random.choice(pool), g.random.choice(pool)
+        choices = [a + b, a * b / 4, T.sin(a), a - b.mean(), T.nnet.sigmoid(a) * b]
+        choices += [a[::-1] + b, T.dot(a, T.outer(b[0], b[0]) / 512) if a.ndim == 2 else -a] if a.ndim else []
+        pool.append(g.random.choice(choices))
+    return T.patternbroadcast(T.sin(pool[-1] / 2 + g.random.choice(pool) / 4), values[0].broadcastable)
+
+
+@step(1, exact=False)
+def tangled_loop(g, x):
+    """Several sequences and states, with taps, an early stop or an inner loop, for the loop passes to take apart."""
+    require(x.dtype in ("float32", "float64") and x.ndim and not g.has_specials and not g.kind.large)
+    require(all(2 < shape[0] < 40 and 0 not in shape for shape in g.shapes(x)))
+    x, rows, pick = T.unbroadcast(x, *range(x.ndim)), [shape[1:] for shape in g.shapes(x)], g.random.choice
+
+    def operand(shapes):
+        y = g.operand(shapes, x.dtype)
+        return T.unbroadcast(y, *range(y.ndim))
+
+    deep = {"initial": operand([(2, *row) for row in rows]), "taps": pick([[-2, -1], [-2]])}
+    states = [pick([operand(rows), operand(rows), deep, None]) for _ in range(g.random.randint(1, 3))]
+    sequences = [pick([x, x, {"input": x, "taps": [-1, 0]}])] + [x[::-1]] * g.chance(0.3)
+    stops, nests = g.chance(0.15), g.chance(0.15)
+
+    def body(*values):
+        if nests:
+            inner, _ = symcl.scan(lambda *both: random_formula(g, both), None, values[-1], values[0], n_steps=2)
+            values = (*values, inner[-1])
+        results = [random_formula(g, values) for _ in states]
+        return (results, symcl.until(values[0].flatten()[0] > 1.01)) if stops else results
+
+    options = {"go_backwards": g.chance(0.2), "return_list": True}
+    histories, _ = symcl.scan(body, sequences, states, [operand(rows)], **options)
+    return sum(pick([history, history[-1], history.sum(0), history[-2:].sum(0)]) for history in histories)
 
 
 @step(0.7)
