@@ -1,5 +1,6 @@
 """A PyTorch training loop on `ocl`, against the same network written in symcl and against PyTorch's own device."""
 
+import gc
 import multiprocessing
 import time
 from collections.abc import Callable, Iterator
@@ -41,7 +42,7 @@ def _on_ocl(model: str, compiled: bool, small: bool, seconds: float, flags: dict
     import symcl.torch
 
     with symcl.change_flags(**flags):
-        bench, problem, count = Bench(small, seconds), make_problem(model, small), 2 if small else 50
+        bench, problem, count = Bench(small, seconds), make_problem(model, small), 2 if small else 30
         twin, x, y = problem.in_torch("ocl", "float32")
         forward = torch.compile(twin.train(), backend="symcl") if compiled else twin.train()
         optimizer = torch.optim.SGD(twin.parameters(), LEARNING_RATE, MOMENTUM)
@@ -56,8 +57,10 @@ def _on_ocl(model: str, compiled: bool, small: bool, seconds: float, flags: dict
             steps(1)  # after which the velocities are the gradients
             gradients = [optimizer.state[p]["momentum_buffer"].cpu().numpy() for p in twin.parameters()]
         steps(2)
+        torch.ocl.synchronize()
+        gc.collect()  # what compiling left, which Python would otherwise walk during the timed steps
         ours = bench.time(steps, torch.ocl.synchronize) / count
-        return ours, _breakdown(partial(steps, 1), min(count, 15)), gradients, usage
+        return ours, _breakdown(partial(steps, 1), min(count, 7)), gradients, usage
 
 
 def training(name: str, model: str, compiled: bool, bench: Bench) -> Iterator[Row]:

@@ -8,8 +8,9 @@ import torch
 
 from symcl.torch import _memory, _private
 from symcl.torch._layouts import Layout
-from symcl.torch._queues import Queue, lock, queue_for
+from symcl.torch._queues import NAME, Queue, lock, queue_for
 from symcl.torch._recorders import TraceRecorder
+from symcl.torch._recording import Held, View, mapped
 from symcl.torch._tape import Buffer
 
 aten = torch.ops.aten
@@ -20,6 +21,12 @@ _NEED_CAPTURED_STRIDES = aten.as_strided.default, aten.as_strided_scatter.defaul
 
 def _moved(queue: Queue, x: Any) -> Any:
     return _memory.upload(queue, x) if isinstance(x, torch.Tensor) and x.device != queue.place else x
+
+
+def _queue_holding(x: Any) -> Queue | None:
+    if type(x) is Held:
+        return x.buffer.queue
+    return _memory.buffer_of(x).queue if isinstance(x, torch.Tensor) and _memory.is_ours(x) else None
 
 
 def _ordered_like(x: Any, example: torch.Tensor) -> torch.Tensor:
@@ -52,6 +59,36 @@ class _OnDevice(torch.fx.Interpreter):
         return _REPLACEMENTS.get(target, target)(*args, **kwargs)
 
 
+class _GraphRecorder(TraceRecorder):
+    """What only the backward pass will see needs no `ocl` tensor, which is slow to make.
+
+    Autograd saves an empty token in its place, and the token carries the buffer.
+    """
+
+    _blank = torch.empty(0, device="cpu")
+
+    def _results(self, views: Any, given: Sequence[Buffer], args: Sequence[Any], created: Sequence[Buffer]) -> Any:
+        if self.visible is None or _private.has_saving_hooks():
+            return super()._results(views, given, args, created)
+        shown = {view.buffer for view in views[: self.visible] if type(view) is View}
+        results, rest, first = list(views), [], len(given)
+        for position, view in enumerate(views):
+            if type(view) is View and view.buffer >= first and view.buffer not in shown:
+                results[position] = token = self._blank.detach()
+                token.symcl_held = Held(created[view.buffer - first], view[1:])  # type: ignore[attr-defined]
+            else:
+                rest.append(position)
+        for position, x in zip(rest, super()._results([views[n] for n in rest], given, args, created)):
+            results[position] = x
+        return results
+
+    def _run_directly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        def tensor(x: Any) -> Any:
+            return _memory.viewed(_memory.tensor_for(x.buffer), Layout(*x.layout)) if type(x) is Held else x
+
+        return super()._run_directly(mapped(tensor, args), kwargs)
+
+
 class _CompiledGraph:
     """Results return to the devices where PyTorch expects them. Those saved for the backward pass stay on ours."""
 
@@ -59,7 +96,9 @@ class _CompiledGraph:
         results: Any = module.graph.output_node().args[0]
         examples = [getattr(node, "meta", {}).get("val") for node in results[:visible]]
         self._places = [x.device if isinstance(x, torch.Tensor) else None for x in examples]
-        self._recorder = TraceRecorder("a compiled graph", self._run, writes=False, fresh=False)
+        writes = any(node.target is aten.copy_.default for node in module.graph.nodes)
+        self._recorder = _GraphRecorder("a compiled graph", self._run, writes, fresh=False)
+        self._recorder.visible = visible
         self._module, self._is_for_training = module, visible is not None
 
     def _run(self, *inputs: Any, device: torch.device) -> Any:
@@ -67,12 +106,13 @@ class _CompiledGraph:
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         with lock:
-            ours = (x.device.index for x in inputs if isinstance(x, torch.Tensor) and _memory.is_ours(x))
-            queue = queue_for(next(ours, None))
+            values = [x.__dict__.get("symcl_held", x) if type(x) is torch.Tensor else x for x in inputs]
+            queue = next(filter(None, map(_queue_holding, values)), None) or queue_for(None)
             if self._is_for_training and queue.tape.has_backward and not _private.in_backward():
                 queue.flush()  # a step begins, which the recorder cannot see: gradients are off inside this call
-            results = list(self._recorder([_moved(queue, x) for x in inputs], {"device": queue.place}))
+            results = list(self._recorder([_moved(queue, x) for x in values], {"device": queue.place}))
             inputs.clear()
+            del values
             copies: dict[Buffer, torch.Tensor] = {}  # so that results which share memory still do
             for position, (x, place) in enumerate(zip(list(results), self._places)):
                 if place is not None and place != x.device:
@@ -87,7 +127,9 @@ def backend(graph: torch.fx.GraphModule, example_inputs: Sequence[Any], **settin
     """What `torch.compile(model, backend="symcl")` calls."""
     if given := {name: value for name, value in settings.items() if value}:
         raise ValueError(f"The symcl back end takes no mode or options, but got {given}. Use symcl's flags.")
-    return _private.through_autograd(_CompiledGraph, graph, example_inputs)
+    places = {x.device for x in example_inputs if isinstance(x, torch.Tensor)}
+    in_place = [place.type for place in places] == [NAME]  # an input from elsewhere is only a copy
+    return _private.through_autograd(_CompiledGraph, graph, example_inputs, in_place)
 
 
 def register() -> None:

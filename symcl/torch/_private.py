@@ -29,6 +29,7 @@ _has_kernel = _find("torch", "_C._dispatch_has_kernel_for_dispatch_key")
 _operator_names = _find("torch", "_C._dispatch_get_all_op_names")
 _graph_task = _find("torch", "_C._current_graph_task_id")
 _set_threading = _find("torch", "_C._set_multithreading_enabled")
+_saving_hooks = _find("torch", "_C._autograd._top_saved_tensors_default_hooks")
 _frames = _find("torch", "_C._dynamo.eval_frame")
 _set_strategy = _find("torch", "_C._dynamo.eval_frame.set_code_exec_strategy")
 _decompositions = _find("torch._decomp", "decomposition_table")
@@ -113,6 +114,11 @@ def in_backward() -> bool:
     return bool(_graph_task() != -1)
 
 
+def has_saving_hooks() -> bool:
+    """Whether something, such as checkpointing, wants to see the tensors that autograd saves."""
+    return _saving_hooks(True) is not None
+
+
 def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     """Keep torch.compile from tracing a kernel, and all that it calls, when uncompiled code reaches it."""
     skip = _frames._FrameAction.SKIP
@@ -125,8 +131,11 @@ def add_backend(name: str, backend: Callable[..., Any]) -> None:
     _find("torch._dynamo", "register_backend")(backend, name=name)
 
 
-def through_autograd(compiler: Callable[..., Any], graph: Any, inputs: Sequence[Any]) -> Any:
-    """Split a captured graph into ATen graphs, and give each to `compiler(graph, results that are not saved)`."""
+def through_autograd(compiler: Callable[..., Any], graph: Any, inputs: Sequence[Any], in_place: bool) -> Any:
+    """Split a captured graph into ATen graphs, and give each to `compiler(graph, results that are not saved)`.
+
+    With `in_place` the graphs write to their inputs. Otherwise PyTorch copies each new value afterwards.
+    """
     aot_autograd = _find("torch._dynamo.backends.common", "aot_autograd")
     context = _find("torch._guards", "TracingContext")
 
@@ -145,4 +154,5 @@ def through_autograd(compiler: Callable[..., Any], graph: Any, inputs: Sequence[
     def whole(module: Any, _: Any) -> Any:
         return boxed(module, None)
 
-    return aot_autograd(fw_compiler=forward, bw_compiler=whole, inference_compiler=whole)(graph, inputs)
+    compilers = {"fw_compiler": forward, "bw_compiler": whole, "inference_compiler": whole}
+    return aot_autograd(**compilers, keep_inference_input_mutations=in_place)(graph, inputs)

@@ -22,8 +22,6 @@ _MOST_ENTRIES = 10_000
 _MOST_SIGNATURES = 4096  # for each operator
 _FIXED_NUMBERS = (0, 1, -1)
 _SEQUENCES = (list, tuple)
-# Types that need no `isinstance`, which is slow when it fails.
-_TENSOR_TYPES, _OTHER_TYPES = {torch.Tensor, torch.nn.Parameter}, {int, float, bool, list, type(None)}
 _layout = attrgetter("layout")
 _new = tuple.__new__  # makes a named tuple without a call in Python
 
@@ -50,6 +48,18 @@ class Number(NamedTuple):
     kind: type
 
 
+@dataclass(slots=True)
+class Held:
+    """An argument that is a layout on a buffer, and has no tensor."""
+
+    buffer: Buffer
+    layout: tuple[Any, ...]
+
+
+# Types that need no `isinstance`, which is slow when it fails.
+_TENSOR_TYPES, _OTHER_TYPES = {torch.Tensor, torch.nn.Parameter}, {int, float, bool, list, type(None), Held}
+
+
 class Key(int):
     """A leaf of a traced tape: the random key that is this far after the first."""
 
@@ -70,7 +80,7 @@ class Recipe:
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     """Nested lists and tuples, with a function applied to everything else in them."""
     if type(tree) not in (View, Number) and isinstance(tree, _SEQUENCES):
-        parts = [mapped(function, part) for part in tree]
+        parts = [function(part) if type(part) is View else mapped(function, part) for part in tree]
         return parts if isinstance(tree, list) else tuple(parts)
     return function(tree)
 
@@ -139,6 +149,10 @@ class Arguments:
                     value = _new(Number, (len(self.numbers) - 1, kind))
                 elif kind is float:
                     value = _Float(value.hex())
+            elif kind is Held:
+                if value.buffer.lost:
+                    raise lost_error()
+                value = _new(View, (buffers.setdefault(value.buffer, len(buffers)), *value.layout))
             elif kind is bool:
                 value = _TRUE if value else _FALSE
             elif kind is list or isinstance(value, _SEQUENCES):
@@ -202,33 +216,12 @@ def _begins_step(tape: Tape, args: Sequence[Any]) -> bool:
     return tape.has_backward and torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(args))
 
 
-def _results(views: Any, given: Sequence[Buffer], args: Sequence[Any], created: Sequence[Buffer]) -> Any:
-    """The tensors that a recipe's views stand for."""
-    made = list(map(_memory.tensor_for, created))
-    owners: dict[Buffer | None, torch.Tensor] = {}
-
-    def result(view: Any) -> Any:
-        if type(view) is not View:
-            return view
-        if view.buffer >= len(given):
-            position = view.buffer - len(given)
-            whole = view[1:] == created[position].layout
-            return made[position] if whole else _memory.viewed(made[position], view.layout)
-        if not owners:
-            owners.update({getattr(x.untyped_storage(), "symcl_buffer", None): x for x in [*tensors_in(args)][::-1]})
-        owner = owners.get(given[view.buffer])
-        if owner is not None and view[1:] == (owner.shape, owner.stride(), owner.storage_offset(), owner.dtype):
-            return owner  # so that autograd notices a later change to a saved input
-        return _memory.viewed(_memory.tensor_for(given[view.buffer]) if owner is None else owner, view.layout)
-
-    return mapped(result, views)
-
-
 class Recorder:
     """Records calls of one operator or function."""
 
     passes_numbers = False
     takes_host_indices = False
+    visible: int | None = None  # how many results come before those that are only saved for a backward pass
 
     def __init__(self, name: str, writes: bool) -> None:
         self.name, self.writes = name, writes
@@ -278,11 +271,34 @@ class Recorder:
         results = recipe.results
         if results is None:
             return args[0] if self.writes and isinstance(args[0], torch.Tensor) else None
-        if not recipe.is_plain:
-            return _results(results, list(buffers), args, created)
+        if not recipe.is_plain or self.visible is not None:
+            return self._results(results, list(buffers), args, created)
         if type(results) is View:
             return _memory.tensor_for(created[0])
         return type(results)(map(_memory.tensor_for, created))
+
+    def _results(self, views: Any, given: Sequence[Buffer], args: Sequence[Any], created: Sequence[Buffer]) -> Any:
+        """The tensors that a recipe's views stand for."""
+        made: dict[Buffer, torch.Tensor] = {}
+        owners: dict[Buffer | None, torch.Tensor] = {}
+
+        def result(view: Any) -> Any:
+            if type(view) is not View:
+                return view
+            if view.buffer >= len(given):
+                buffer = created[view.buffer - len(given)]
+                if buffer not in made:
+                    made[buffer] = _memory.tensor_for(buffer)
+                return made[buffer] if view[1:] == buffer.layout else _memory.viewed(made[buffer], view.layout)
+            if not owners:
+                for x in [*tensors_in(args)][::-1]:
+                    owners[getattr(x.untyped_storage(), "symcl_buffer", None)] = x
+            owner = owners.get(given[view.buffer])
+            if owner is not None and view[1:] == (owner.shape, owner.stride(), owner.storage_offset(), owner.dtype):
+                return owner  # so that autograd notices a later change to a saved input
+            return _memory.viewed(_memory.tensor_for(given[view.buffer]) if owner is None else owner, view.layout)
+
+        return mapped(result, views)
 
     def _remember(self, key: Any, call: Arguments, values: Sequence[Any], count: int, names: Iterable[str]) -> None:
         if len(self._recipes) >= _MOST_SIGNATURES:

@@ -292,6 +292,29 @@ def test_a_compiled_model_keeps_ocl_tensors_off_the_host(monkeypatch, on_numpy):
     assert model.weight.grad.tolist() == [[4] * 3] * 2
 
 
+@pytest.mark.parametrize("saving", [contextlib.nullcontext, torch.autograd.graph.save_on_cpu])
+def test_what_a_compiled_model_saves_outlives_a_read_and_a_backward_pass(saving, on_numpy):
+    def run(device, wrap):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 2), nn.Sigmoid()).to(device)
+        with saving():
+            first, second = (wrap(model)(torch.randn(5, 3).to(device)) for _ in range(2))
+        results = [first.tolist()]
+        (first * second).sum().backward(retain_graph=True)
+        first.sum().backward()
+        return results, model.state_dict(), [parameter.grad for parameter in model.parameters()]
+
+    torch.compiler.reset()
+    found = run("ocl", lambda model: torch.compile(model, backend="symcl"))
+    assert_close(found, run("cpu", lambda model: model), rtol=1e-4, atol=1e-5, check_device=False)
+
+
+def test_a_change_to_what_a_compiled_model_saved_is_noticed(on_numpy):
+    y = torch.compile(lambda x: x.exp(), backend="symcl")(torch.ones(2, device="ocl", requires_grad=True))
+    with pytest.raises(RuntimeError, match="modified"):
+        y.mul_(2).sum().backward()
+
+
 def test_a_loader_that_pins_memory_works(on_numpy):
     loader = torch.utils.data.DataLoader(torch.arange(4.0), batch_size=2, pin_memory=True)
     assert [x.to("ocl", non_blocking=True).sum().item() for x in loader] == [1, 5]
