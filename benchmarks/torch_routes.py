@@ -39,7 +39,7 @@ def _on_ocl(model: str, compiled: bool, small: bool, seconds: float, flags: dict
     """The time of a step, its parts, the first step's gradients, and what that step took."""
     import torch
 
-    import symcl.torch
+    from symcl.torch._queues import queue_for
 
     with symcl.change_flags(**flags):
         bench, problem, count = Bench(small, seconds), make_problem(model, small), 2 if small else 30
@@ -60,7 +60,9 @@ def _on_ocl(model: str, compiled: bool, small: bool, seconds: float, flags: dict
         torch.ocl.synchronize()
         gc.collect()  # what compiling left, which Python would otherwise walk during the timed steps
         ours = bench.time(steps, torch.ocl.synchronize) / count
-        return ours, _breakdown(partial(steps, 1), min(count, 7)), gradients, usage
+        note = _breakdown(partial(steps, 1), min(count, 7))
+        queue_for(None).programs.clear()  # with their working memory
+        return ours, note, gradients, usage
 
 
 def training(name: str, model: str, compiled: bool, bench: Bench) -> Iterator[Row]:
@@ -68,9 +70,8 @@ def training(name: str, model: str, compiled: bool, bench: Bench) -> Iterator[Ro
     bench.require("torch")
     flags = {flag: getattr(symcl.config, flag) for flag in ("device", "floatX", "base_compiledir")}
     # In a process of its own, because `ocl` displaces CUDA as PyTorch's accelerator, and the peer needs that.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        job = pool.submit(_on_ocl, model, compiled, bench.small, bench.seconds, flags)
-        ours, note, gradients, usage = job.result()
+    pool = bench.once("ocl", lambda: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+    ours, note, gradients, usage = pool.submit(_on_ocl, model, compiled, bench.small, bench.seconds, flags).result()
 
     problem, key = bench.once((model, None), lambda: make_problem(model, bench.small)), (model, None, True)
     exact = bench.once((key, "float64"), lambda: networks._twin_results(bench, problem, True, "float64", False))[1]

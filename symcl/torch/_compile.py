@@ -1,6 +1,6 @@
 """The `torch.compile` back end. Each ATen graph becomes one step on the `ocl` device's tape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -10,7 +10,7 @@ from symcl.torch import _memory, _private
 from symcl.torch._layouts import Layout
 from symcl.torch._queues import NAME, Queue, lock, queue_for
 from symcl.torch._recorders import TraceRecorder
-from symcl.torch._recording import Held, View, mapped
+from symcl.torch._recording import Held, Recipe, View, mapped, shows, tensors_for
 from symcl.torch._tape import Buffer
 
 aten = torch.ops.aten
@@ -67,24 +67,38 @@ class _GraphRecorder(TraceRecorder):
 
     _blank = torch.empty(0, device="cpu")
 
-    def _results(self, views: Any, given: Sequence[Buffer], args: Sequence[Any], created: Sequence[Buffer]) -> Any:
-        if self.visible is None or _private.has_saving_hooks():
-            return super()._results(views, given, args, created)
-        shown = {view.buffer for view in views[: self.visible] if type(view) is View}
-        results, rest, first = list(views), [], len(given)
+    def __init__(self, function: Callable[..., Any], targets: Sequence[int], visible: int | None) -> None:
+        super().__init__("a compiled graph", function, writes=False, fresh=False)
+        self._targets = targets  # the positions of the inputs that the graph writes
+        self._visible = visible  # how many results come before the saved ones
+
+    def may_write(self, buffer: Buffer, args: Sequence[Any]) -> bool:
+        return any(shows(args[position], buffer) for position in self._targets)
+
+    def adopt(self, queue: Queue, tensor: torch.Tensor, is_first: bool) -> torch.Tensor:
+        return _memory.upload(queue, tensor)
+
+    def _results(self, recipe: Recipe, given: Any, args: Sequence[Any], created: Sequence[Buffer]) -> Any:
+        if self._visible is None or _private.has_saving_hooks():
+            return super()._results(recipe, given, args, created)
+        views, first = recipe.results, len(given)
+        shown = {view.buffer for view in views[: self._visible] if type(view) is View}
+        results, rest = list(views), []
         for position, view in enumerate(views):
             if type(view) is View and view.buffer >= first and view.buffer not in shown:
                 results[position] = token = self._blank.detach()
                 token.symcl_held = Held(created[view.buffer - first], view[1:])  # type: ignore[attr-defined]
             else:
                 rest.append(position)
-        for position, x in zip(rest, super()._results([views[n] for n in rest], given, args, created)):
+        for position, x in zip(rest, tensors_for([views[n] for n in rest], recipe, given, args, created)):
             results[position] = x
         return results
 
     def _run_directly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         def tensor(x: Any) -> Any:
-            return _memory.viewed(_memory.tensor_for(x.buffer), Layout(*x.layout)) if type(x) is Held else x
+            if type(x) is Held:
+                return _memory.viewed(_memory.tensor_for(x.buffer), Layout(*x.layout))
+            return _moved(queue_for(kwargs["device"].index), x)
 
         return super()._run_directly(mapped(tensor, args), kwargs)
 
@@ -96,9 +110,9 @@ class _CompiledGraph:
         results: Any = module.graph.output_node().args[0]
         examples = [getattr(node, "meta", {}).get("val") for node in results[:visible]]
         self._places = [x.device if isinstance(x, torch.Tensor) else None for x in examples]
-        writes = any(node.target is aten.copy_.default for node in module.graph.nodes)
-        self._recorder = _GraphRecorder("a compiled graph", self._run, writes, fresh=False)
-        self._recorder.visible = visible
+        written = {node.args[0] for node in module.graph.nodes if node.target is aten.copy_.default}
+        targets = [n for n, node in enumerate(module.graph.find_nodes(op="placeholder")) if node in written]
+        self._recorder = _GraphRecorder(self._run, targets, visible)
         self._module, self._is_for_training = module, visible is not None
 
     def _run(self, *inputs: Any, device: torch.device) -> Any:
@@ -110,7 +124,7 @@ class _CompiledGraph:
             queue = next(filter(None, map(_queue_holding, values)), None) or queue_for(None)
             if self._is_for_training and queue.tape.has_backward and not _private.in_backward():
                 queue.flush()  # a step begins, which the recorder cannot see: gradients are off inside this call
-            results = list(self._recorder([_moved(queue, x) for x in values], {"device": queue.place}))
+            results = list(self._recorder(values, {"device": queue.place}))
             inputs.clear()
             del values
             copies: dict[Buffer, torch.Tensor] = {}  # so that results which share memory still do

@@ -5,7 +5,7 @@ other operators. Later calls only look it up.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -75,6 +75,7 @@ class Recipe:
     draws: int = 0
     number_dtype: str = ""
     is_plain: bool = False  # whether the results are just the created buffers, whole and in order
+    passed: dict[View, int] = field(default_factory=dict)  # the position of each view that is an argument
 
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -118,10 +119,10 @@ def _window(buffer: Buffer, tensor: torch.Tensor) -> Buffer:
 class Arguments:
     """Splits a call's arguments into what its step depends on, and the buffers and numbers that the step reads."""
 
-    __slots__ = ("buffers", "numbers", "queue", "recorder")
+    __slots__ = ("args", "buffers", "numbers", "queue", "recorder")
 
-    def __init__(self, recorder: "Recorder", queue: Queue) -> None:
-        self.recorder, self.queue = recorder, queue
+    def __init__(self, recorder: "Recorder", queue: Queue, args: Sequence[Any]) -> None:
+        self.recorder, self.queue, self.args = recorder, queue, args
         self.buffers: dict[Buffer, int] = {}  # with their positions
         self.numbers: list[Any] = []
 
@@ -171,9 +172,10 @@ class Arguments:
             _memory.reinterpret(buffer, tensor.dtype)
         if (
             buffer.array is not None
-            and not (self.recorder.writes or self.queue.is_tracing)
+            and not self.queue.is_tracing
             and 0 < tensor.numel() < buffer.layout.size
             and tensor.is_contiguous()
+            and not self.recorder.may_write(buffer, self.args)
         ):
             return tensor, _window(buffer, tensor), 0
         return tensor, buffer, int(tensor.storage_offset())
@@ -216,16 +218,47 @@ def _begins_step(tape: Tape, args: Sequence[Any]) -> bool:
     return tape.has_backward and torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(args))
 
 
+def shows(x: Any, buffer: Buffer) -> bool:
+    """Whether an argument is a tensor on this buffer."""
+    return type(x) is not Held and getattr(x.untyped_storage(), "symcl_buffer", None) is buffer
+
+
+def tensors_for(views: Any, recipe: Recipe, given: Any, args: Sequence[Any], created: Sequence[Buffer]) -> Any:
+    """The tensors that some of a recipe's results stand for. `given` holds the call's buffers in order."""
+    made: dict[Buffer, torch.Tensor] = {}
+    buffers, first = list(given), len(given)
+
+    def result(view: Any) -> Any:
+        if type(view) is not View:
+            return view
+        if view.buffer >= first:
+            buffer = created[view.buffer - first]
+            if buffer not in made:
+                made[buffer] = _memory.tensor_for(buffer)
+            return made[buffer] if view[1:] == buffer.layout else _memory.viewed(made[buffer], view.layout)
+        position, buffer = recipe.passed.get(view), buffers[view.buffer]
+        if position is not None and shows(args[position], buffer):
+            return args[position]  # so that autograd notices a later change to a saved input
+        owners = (x for x in tensors_in(args) if shows(x, buffer))
+        owner = next(owners, None)
+        return _memory.viewed(_memory.tensor_for(buffer) if owner is None else owner, view.layout)
+
+    return mapped(result, views)
+
+
 class Recorder:
     """Records calls of one operator or function."""
 
     passes_numbers = False
     takes_host_indices = False
-    visible: int | None = None  # how many results come before those that are only saved for a backward pass
 
     def __init__(self, name: str, writes: bool) -> None:
         self.name, self.writes = name, writes
         self._recipes: dict[Any, Recipe | None] = {}
+
+    def may_write(self, buffer: Buffer, args: Sequence[Any]) -> bool:
+        """Whether a call may change this buffer of one of its arguments."""
+        return self.writes
 
     def adopt(self, queue: Queue, tensor: torch.Tensor, is_first: bool) -> torch.Tensor:
         """A tensor from elsewhere on the queue's device, where PyTorch allows the mixture."""
@@ -244,7 +277,7 @@ class Recorder:
             queue = queue_of(args, kwargs)
         if not queue.is_tracing and (_begins_step(queue.tape, args) or len(queue.tape.entries) >= _MOST_ENTRIES):
             queue.flush()
-        call = Arguments(self, queue)
+        call = Arguments(self, queue, args)
         described = call.describe((*args, *kwargs.values()) if kwargs else args)
         buffers = call.buffers
         key = queue, torch.get_default_dtype(), described, *kwargs, *map(_layout, buffers)
@@ -268,43 +301,25 @@ class Recorder:
             slots,
             [*map(list(buffers).__getitem__, recipe.written), *created] if recipe.written else created,
         )
-        results = recipe.results
-        if results is None:
+        if recipe.results is None:
             return args[0] if self.writes and isinstance(args[0], torch.Tensor) else None
-        if not recipe.is_plain or self.visible is not None:
-            return self._results(results, list(buffers), args, created)
-        if type(results) is View:
+        return self._results(recipe, buffers, args, created)
+
+    def _results(self, recipe: Recipe, given: Any, args: Sequence[Any], created: Sequence[Buffer]) -> Any:
+        if not recipe.is_plain:
+            return tensors_for(recipe.results, recipe, given, args, created)
+        if type(recipe.results) is View:
             return _memory.tensor_for(created[0])
-        return type(results)(map(_memory.tensor_for, created))
-
-    def _results(self, views: Any, given: Sequence[Buffer], args: Sequence[Any], created: Sequence[Buffer]) -> Any:
-        """The tensors that a recipe's views stand for."""
-        made: dict[Buffer, torch.Tensor] = {}
-        owners: dict[Buffer | None, torch.Tensor] = {}
-
-        def result(view: Any) -> Any:
-            if type(view) is not View:
-                return view
-            if view.buffer >= len(given):
-                buffer = created[view.buffer - len(given)]
-                if buffer not in made:
-                    made[buffer] = _memory.tensor_for(buffer)
-                return made[buffer] if view[1:] == buffer.layout else _memory.viewed(made[buffer], view.layout)
-            if not owners:
-                for x in [*tensors_in(args)][::-1]:
-                    owners[getattr(x.untyped_storage(), "symcl_buffer", None)] = x
-            owner = owners.get(given[view.buffer])
-            if owner is not None and view[1:] == (owner.shape, owner.stride(), owner.storage_offset(), owner.dtype):
-                return owner  # so that autograd notices a later change to a saved input
-            return _memory.viewed(_memory.tensor_for(given[view.buffer]) if owner is None else owner, view.layout)
-
-        return mapped(result, views)
+        return type(recipe.results)(map(_memory.tensor_for, created))
 
     def _remember(self, key: Any, call: Arguments, values: Sequence[Any], count: int, names: Iterable[str]) -> None:
         if len(self._recipes) >= _MOST_SIGNATURES:
             del self._recipes[next(iter(self._recipes))]
         recipe = self._recipes[key] = self._plan(call, values[:count], dict(zip(names, values[count:])))
-        if recipe is not None and recipe.created:
+        if recipe is None:
+            return
+        recipe.passed = {view: position for position, view in enumerate(values[:count]) if type(view) is View}
+        if recipe.created:
             plain = [View(number, *layout) for number, layout in enumerate(recipe.created, len(call.buffers))]
             recipe.is_plain = plain == ([recipe.results] if type(recipe.results) is View else [*recipe.results])
 

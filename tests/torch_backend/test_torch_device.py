@@ -315,6 +315,13 @@ def test_a_change_to_what_a_compiled_model_saved_is_noticed(on_numpy):
         y.mul_(2).sum().backward()
 
 
+def test_compiled_code_reads_any_slice_with_one_program_and_writes_to_one(programs, on_numpy):
+    add = torch.compile(lambda total, x: total.add_(x).sum(), backend="symcl")
+    totals, data = torch.zeros(6).to("ocl"), torch.arange(8.0).to("ocl")
+    assert [add(totals[2:4], data[start : start + 2]).item() for start in (2, 4, 6)] == [5, 14, 27]
+    assert totals.tolist() == [0, 0, 12, 15, 0, 0] and len(programs) == 1
+
+
 def test_a_loader_that_pins_memory_works(on_numpy):
     loader = torch.utils.data.DataLoader(torch.arange(4.0), batch_size=2, pin_memory=True)
     assert [x.to("ocl", non_blocking=True).sum().item() for x in loader] == [1, 5]
