@@ -31,7 +31,7 @@ class OpenCLDevice(Device):
         try:
             self.context = cl.Context([info.handle])
             self.queue = cl.CommandQueue(self.context)
-            self.side_queue = cl.CommandQueue(self.context)  # for small reads that overtake queued kernels
+            self._side_queue = cl.CommandQueue(self.context)
             self.pool = BufferPool(info, self.queue, self.target.max_allocation)
             self._transfers = (Transfers if info.shares_host_memory else PinnedTransfers)(self.queue, self.wait)
         except cl.Error as error:
@@ -82,6 +82,16 @@ class OpenCLDevice(Device):
                 self._transfers.read(data, result)
             except self._cl.Error as error:
                 raise self.failure(error) from None
+        return result
+
+    def download_after(self, event: Any, array: DeviceArray) -> np.ndarray:
+        """Copy a small array once a command has ended, while the commands queued after that one go on running."""
+        self.wait(event)
+        result = np.empty(array.shape, array.dtype)
+        try:
+            self._cl._enqueue_read_buffer(self._side_queue, array._data, result)
+        except self._cl.Error as error:
+            raise self.failure(error) from None
         return result
 
     def wait(self, event: Any) -> None:

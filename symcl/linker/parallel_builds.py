@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from time import perf_counter
 from typing import TypeAlias
 
 from symcl.configuration import config
@@ -19,6 +20,7 @@ Build: TypeAlias = tuple[str, tuple[str, ...]]  # a source and its options
 _CHARACTERS_FOR_A_HELPER = 40_000  # of source: about what compiles in the time that one takes to start
 _MEMORY_FOR_A_HELPER = 4 * 2**30  # each opens a context, which takes a small share of this
 _MOST_HELPERS = 8
+_SLOW_LOAD_SECONDS = 0.25
 _PATIENCE_SECONDS = 600
 
 
@@ -41,9 +43,23 @@ def serve() -> None:
         device.build(source, tuple(options))
 
 
+def _slow_to_build(device: OpenCLDevice, builds: Sequence[Build]) -> list[Build]:
+    """Those that are not cached, or all but one if that one was slow to load.
+
+    NVIDIA's binaries are not yet machine code. That is in a cache of the driver's, which may have lost it.
+    """
+    cached = [build for build in builds if device.has_built(*build)]
+    if cached and device.info.kind == "gpu":
+        largest, start = max(cached, key=lambda build: len(build[0])), perf_counter()
+        device.build(*largest)
+        if perf_counter() - start > _SLOW_LOAD_SECONDS:
+            cached = [largest]
+    return [build for build in builds if build not in cached]
+
+
 def build_all(device: OpenCLDevice, builds: Sequence[Build]) -> list[Program]:
     """The programs, in order."""
-    missing = [build for build in builds if not device.has_built(*build)] if len(builds) > 1 else []
+    missing = _slow_to_build(device, builds) if len(builds) > 1 else []
     count = min(
         len(missing),
         sum(len(source) for source, _ in missing) // _CHARACTERS_FOR_A_HELPER,

@@ -19,7 +19,6 @@ from symcl.linker.memory import assign_buffers
 from symcl.linker.opencl import OpenCLDevice, Program
 from symcl.linker.parallel_builds import build_all
 from symcl.linker.sizes import calculator, tester
-from symcl.linker.status import StatusWords
 from symcl.opt.host_values import Recipe
 from symcl.opt.specialise import ROW, Specialisation
 from symcl.opt.tensors import Source, Tensor
@@ -67,7 +66,7 @@ class Plan:
         }
         for constant, array in self._constants.items():
             self.set_buffer(constant, array._data)
-        self.status = StatusWords(device, len(self.checks))
+        self._status: DeviceArray | None = None
         self._last_check = max((n for n, k in enumerate(self.kernels) if Status() in k.arguments), default=0)
         self._calculate = calculator(self._quantities())
         self._buffers: list[Any] = []
@@ -202,18 +201,15 @@ class Plan:
             data = value._data
             for setter in setters:
                 setter(data)
-        if self.checks and (words := self.status.renew()) is not None:
+        if self.checks and self._status is None:
+            self._status = self.device.upload(np.zeros(len(self.checks), "int32"))
             for setter in self._setters[Status()]:
-                setter(words)
+                setter(self._status._data)
 
-    def launch(self, reads_checks: bool = False) -> None:
-        """Queue every kernel, and if asked also the reading of their index checks."""
-        count = self._last_check + 1 if reads_checks else 0
+    def launch(self) -> None:
+        """Queue every kernel."""
         try:
-            events = [launch() for launch in self._launches[:count]]
-            if events:
-                self.status.expect(events[-1])
-            self._events = events = events + [launch() for launch in self._launches[count:]]
+            events = self._events = [launch() for launch in self._launches]
         except self._cl.Error as error:
             raise self.device.failure(error) from None
         while self._unproven:
@@ -229,7 +225,7 @@ class Plan:
             for setter in setters:
                 setter(buffer)
         self.set_inputs(values)
-        self.launch(bool(self.checks))
+        self.launch()
         outputs, count, wrap = [], len(held), DeviceArray._wrap
         for place, shape, dtype in self._returns:
             if place is None:
@@ -244,11 +240,18 @@ class Plan:
 
     def raise_failed_check(self) -> None:
         """Wait for the launches that check indices, and raise IndexError if a kernel met an index out of range."""
-        words = self.status.read(self._events[self._last_check]) if self._events else []
-        for check, extent, word in zip(self.checks, self._check_extents, words):
-            if word:
-                position = word if -(2**31) < word < 2**31 - 1 else None
-                raise IndexError(located(out_of_range(check.axis, extent, position), check.origin))
+        status, self._status = self._status, None  # it is trusted again only once it is seen to be clear
+        if status is not None and self._events:
+            words = self.device.download_after(self._events[self._last_check], status)
+            for check, extent, word in zip(self.checks, self._check_extents, words.tolist(), strict=True):
+                if word:
+                    position = word if -(2**31) < word < 2**31 - 1 else None
+                    raise IndexError(located(out_of_range(check.axis, extent, position), check.origin))
+            self._status = status
+
+    def forget_checks(self) -> None:
+        """Drop what the checks found, for a call that has failed anyway."""
+        self._status = None
 
 
 def _value(values: Mapping[str, int], integer: Integer) -> int:

@@ -122,7 +122,7 @@ class CompiledProgram:
                 session.raise_failed_checks()
             except BaseException:
                 while session.unchecked:
-                    session.unchecked.popitem()[0].status.forget()
+                    session.unchecked.popitem()[0].forget_checks()
                 raise
         session.device.queue.flush()
         for position, variable in self._demoted:

@@ -45,13 +45,13 @@ class TimedPlan(WatchedPlan):
             timing_queue(self.device).flush()
         return self._last
 
-    def launch(self, *args: Any) -> None:
+    def launch(self) -> None:
         """Queue the kernels after all earlier work, and before all later work."""
         cl, queue = self._cl, self.device.queue
         self._last, self._earlier = None, [cl.enqueue_marker(queue)]
         queue.flush()
         try:
-            super().launch()  # index checks are read later, when the timing queue has been flushed
+            super().launch()
         finally:
             timing_queue(self.device).flush()
             if self._last is not None:

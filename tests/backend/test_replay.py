@@ -15,7 +15,6 @@ import symcl.tensor as T
 from backend.targets import assert_close, checked_function, device_for, numbers
 from symcl.linker import driver, stage
 from symcl.linker.opencl import OpenCLDevice
-from symcl.linker.status import StatusWords
 
 
 @pytest.fixture
@@ -90,8 +89,8 @@ def test_a_loop_reads_its_index_checks_once(device, monkeypatch):
     table, i = T.fmatrix(), T.lvector()
     history, _ = symcl.scan(lambda j, state: T.tanh(state + state[j] * table[j]), i, table[0])
     function = checked_function([table, i], [history], [numbers(4, 4), np.arange(50) % 4], device)
-    reads, start = [], StatusWords._start
-    monkeypatch.setattr(StatusWords, "_start", lambda *arguments: reads.append(1) or start(*arguments))
+    reads, download = [], device.download_after
+    monkeypatch.setattr(device, "download_after", lambda *arguments: reads.append(1) or download(*arguments))
     function(numbers(4, 4), np.arange(50) % 4)
     assert 1 <= len(reads) <= 2
 
