@@ -28,6 +28,7 @@ from symcl.opt.specialise import Request, specialise
 from symcl.opt.stages import Stage, split_into_stages
 
 LIMIT = 15
+_ROUNDS = 3
 PHASES = ("build", "grad", "simplify", "plan")
 
 Builder = Callable[[int], tuple[Variable, list[Variable]]]
@@ -83,7 +84,7 @@ def plan(inputs: list[Variable], outputs: list[Variable], steps: int) -> None:
     assign_buffers(kernels, {holder for holder, _ in specialisation.outputs}, specialisation.setting)
 
 
-def phases(build: Builder, steps: int) -> list[tuple[float, float]]:
+def phases(build: Builder, steps: int, plans: bool = True) -> list[tuple[float, float]]:
     """The time of each phase, and the growth in memory by its end."""
     marks = [_usage()]
     cost, parameters = build(steps)
@@ -92,17 +93,34 @@ def phases(build: Builder, steps: int) -> list[tuple[float, float]]:
     marks.append(_usage())
     outputs = simplify([cost, *gradients], frozenset())
     marks.append(_usage())
-    plan([x for x in leaves(outputs) if not isinstance(x, Constant)], outputs, steps)
-    marks.append(_usage())
+    if plans:
+        plan([x for x in leaves(outputs) if not isinstance(x, Constant)], outputs, steps)
+        marks.append(_usage())
     return [(after[0] - before[0], after[1] - marks[0][1]) for before, after in itertools.pairwise(marks)]
 
 
-def measure(build: Builder, nodes: int) -> list[tuple[float, float]]:
+def measure(build: Builder, nodes: int, plans: bool) -> list[tuple[float, float]]:
     """The phases of a graph of about this many nodes, in a process that has done nothing else."""
     steps = round(nodes * 100 / len(toposort([build(100)[0]])))
     gc.collect()
+    gc.freeze()  # or the child's first full collection would copy every page that it inherited
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        return pool.apply(phases, (build, steps))
+        return pool.apply(phases, (build, steps, plans))
+
+
+def compare(build: Builder, nodes: int) -> list[np.ndarray]:
+    """The mean costs of each phase at two sizes, which take turns, since a shared machine's speed drifts.
+
+    Planning is long enough to be steady, so only the first round has it.
+    """
+    runs: dict[int, list[list[tuple[float, float]]]] = {nodes: [], 10 * nodes: []}
+    for number in range(_ROUNDS):
+        for size in (nodes, 10 * nodes, nodes):
+            runs[size].append(measure(build, size, plans=number == 0))
+    return [
+        np.array([np.mean([run[phase] for run in found if len(run) > phase], 0) for phase in range(len(PHASES))])
+        for found in runs.values()
+    ]
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -114,8 +132,7 @@ def main(arguments: list[str] | None = None) -> int:
     print("graph     phase       small s  large s  ratio  small MiB  large MiB  ratio")
     worst = 0.0
     for name in options.graphs:
-        small = np.mean([measure(GRAPHS[name], options.nodes) for _ in range(3)], 0)  # a short run is noisy
-        large = measure(GRAPHS[name], 10 * options.nodes)
+        small, large = compare(GRAPHS[name], options.nodes)
         for phase, (t, m), (large_t, large_m) in zip(PHASES, small, large):
             ratios = large_t / t, large_m / max(m, 1)
             times, sizes = f"{t:9.3f}{large_t:9.3f}{ratios[0]:7.1f}", f"{m:11.1f}{large_m:11.1f}{ratios[1]:7.1f}"
