@@ -193,7 +193,8 @@ class Function:
         """The shared values on this function's device, where they then stay."""
         moved = []
         for variable, value in zip(self._definition.shared, state, strict=True):
-            moved.append(value.to(self._device) if type(value) is DeviceArray else self._device.upload(value))
+            move = DeviceArray.to if type(value) is DeviceArray else DeviceArray.from_numpy
+            moved.append(move(value, self._device))
             if variable.storage is value:  # unless another thread has just set it
                 variable.storage = moved[-1]
         return moved

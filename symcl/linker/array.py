@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from symcl.linker.devices import Device
 
 
+def integer_range(values: np.ndarray) -> tuple[int, int] | None:
+    """The least and the greatest element, if there are any and they are integers."""
+    return (int(values.min()), int(values.max())) if values.dtype.kind in "iu" and values.size else None
+
+
 class DeviceArray:
     """An immutable, C-contiguous array on a device. It may still be being computed; `get` waits for it.
 
@@ -17,11 +22,12 @@ class DeviceArray:
     A pickled one holds only its values, and loads onto the default device.
     """
 
-    __slots__ = ("__weakref__", "_data", "_device", "_dtype", "_shape")
+    __slots__ = ("__weakref__", "_data", "_device", "_dtype", "_range", "_shape")
 
     _data: Any  # an OpenCL buffer, or an ndarray on the NumPy device
     _device: "Device"
     _dtype: np.dtype
+    _range: tuple[int, int] | None  # the least and the greatest element, if the host has seen them
     _shape: tuple[int, ...]
 
     def __init__(self, *args: object, **kwargs: object) -> None:
@@ -34,6 +40,7 @@ class DeviceArray:
         array._data = data
         array._shape = shape
         array._dtype = dtype
+        array._range = None
         return array
 
     @staticmethod
@@ -41,7 +48,11 @@ class DeviceArray:
         """Copy an array, or anything that NumPy converts to one, to a device (by default `config.device`)."""
         from symcl.linker.devices import get_device
 
-        return get_device(device).upload(np.asarray(array))
+        values = np.asarray(array)
+        result = get_device(device).upload(values)
+        if values.ndim <= 2:  # labels and tokens, but not images
+            result._range = integer_range(values)
+        return result
 
     @staticmethod
     def from_pyopencl(array: Any, device: "str | Device | None" = None) -> "DeviceArray":
@@ -101,7 +112,7 @@ class DeviceArray:
         from symcl.linker.devices import get_device
 
         destination = get_device(device)
-        return self if destination is self._device else destination.upload(self.get())
+        return self if destination is self._device else DeviceArray.from_numpy(self.get(), destination)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:

@@ -34,7 +34,8 @@ class LoopRunner:
         self._replays = not op.until and needed.isdisjoint(changing) and len(parts) <= 1
         self._replays = self._replays and all(isinstance(part, Stage) for part in parts)
         if self._replays:
-            rows = Rows(range(op.sequences), range(op.states, op.states + op.collected))
+            states = range(op.sequences, op.sequences + op.states)
+            rows = Rows(range(op.sequences), range(op.states, op.states + op.collected), states)
             self.inner = [
                 StageRunner(Stage(body.nodes, list(body.inputs), list(body.outputs), needed), session, (), rows)
             ]
@@ -61,7 +62,7 @@ class LoopRunner:
         if type(value) is DeviceArray:
             return value
         demotes = value.dtype == np.float64 and not self._device.target.float64
-        return self._device.upload(value.astype("float32") if demotes else value)
+        return DeviceArray.from_numpy(value.astype("float32") if demotes else value, self._device)
 
     def _empty(self, shape: tuple[int, ...], dtype: Any) -> DeviceArray:
         dtype = np.dtype(dtype)

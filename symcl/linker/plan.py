@@ -14,7 +14,7 @@ from symcl.graph.ops.indexing import out_of_range
 from symcl.graph.origin import located
 from symcl.graph.rewriting import collector_paused
 from symcl.linker import driver
-from symcl.linker.array import DeviceArray
+from symcl.linker.array import DeviceArray, integer_range
 from symcl.linker.memory import assign_buffers
 from symcl.linker.opencl import OpenCLDevice, Program
 from symcl.linker.parallel_builds import build_all
@@ -24,6 +24,7 @@ from symcl.opt.specialise import ROW, Specialisation
 from symcl.opt.tensors import Source, Tensor
 
 _KERNELS_IN_CPU_PROGRAM, _KERNELS_IN_GPU_PROGRAM = 400, 4
+_MOST_INDICES_TO_SCAN = 2**16  # on the host at each call; more take longer than a wait for the device
 
 
 class Plan:
@@ -68,6 +69,9 @@ class Plan:
             self.set_buffer(constant, array._data)
         self._status: DeviceArray | None = None
         self._last_check = max((n for n, k in enumerate(self.kernels) if Status() in k.arguments), default=0)
+        # For each check, the position of the input that its indices come from, or else their range if that is known.
+        positions = {source: position for position, source in enumerate(self.sources)}
+        self._index_sources = [positions.get(check.source, _constant_range(check.source)) for check in self.checks]
         self._calculate = calculator(self._quantities())
         self._buffers: list[Any] = []
         self._capacities: list[int] = []
@@ -238,6 +242,14 @@ class Plan:
                 outputs.append(value.reshape(shape))
         return outputs
 
+    def has_valid_indices(self, values: list[Any]) -> bool:
+        """Whether the host knows that every check will pass on these inputs, so that it need not wait for them."""
+        for source, extent in zip(self._index_sources, self._check_extents):
+            known = _input_range(values[source]) if isinstance(source, int) else source
+            if known is None or known[0] < -extent or known[1] >= extent:
+                return False
+        return True
+
     def raise_failed_check(self) -> None:
         """Wait for the launches that check indices, and raise IndexError if a kernel met an index out of range."""
         status, self._status = self._status, None  # it is trusted again only once it is seen to be clear
@@ -252,6 +264,16 @@ class Plan:
     def forget_checks(self) -> None:
         """Drop what the checks found, for a call that has failed anyway."""
         self._status = None
+
+
+def _constant_range(source: Source | None) -> tuple[int, int] | None:
+    return None if source is None or source.data is None else integer_range(source.data)
+
+
+def _input_range(value: Any) -> tuple[int, int] | None:
+    if type(value) is DeviceArray:
+        return value._range
+    return integer_range(value) if value.size <= _MOST_INDICES_TO_SCAN else None
 
 
 def _value(values: Mapping[str, int], integer: Integer) -> int:

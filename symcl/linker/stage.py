@@ -117,7 +117,7 @@ class StageRunner:
             self._select(values, shapes, by_value, [extent for shape in shapes for extent in shape] + sized, free)
             self._signature = signature
         plan = self._entries[0].plan
-        if plan.checks:
+        if plan.checks and not plan.has_valid_indices(values):
             self._session.unchecked[plan] = None
         return plan
 

@@ -38,6 +38,7 @@ class Rows:
 
     inputs: range
     outputs: range
+    states: range  # the inputs that each step replaces
 
 
 @dataclass
@@ -76,6 +77,10 @@ def specialise(
     needed = {x.owner for x in value_ancestors([*stage.outputs, *operands], stage.inputs)}
     for node in stage.nodes:
         lowering.add(node, node in needed)
+    states = [sources[position] for position in rows.states] if rows else []
+    for check in lowering.checks:
+        if check.source in states:
+            check.source = None
     lowering.tensors.update({x: lowering.constant(x.data) for x in stage.outputs if isinstance(x, Constant)})
 
     host = lowering.host

@@ -20,7 +20,7 @@ from symcl.graph.traversal import postorder
 from symcl.graph.types import INTEGER_DTYPES
 
 if TYPE_CHECKING:
-    from symcl.opt.tensors import Tensor
+    from symcl.opt.tensors import Source, Tensor
 
 # Holds where every member is at least zero.
 Conditions: TypeAlias = frozenset[Integer]
@@ -131,7 +131,7 @@ class Choose(Value):
         return (self.inside, self.outside)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class IndexCheck:
     """A place where a kernel tests a user's index."""
 
@@ -139,6 +139,7 @@ class IndexCheck:
     axis: int
     extent: Integer
     origin: Origin | None
+    source: Source | None  # an input or a constant, if the indices are in range whenever all its elements are
 
 
 @dataclass(frozen=True, eq=False)

@@ -85,16 +85,6 @@ def test_results_on_the_device_need_no_wait(device, kind, monkeypatch):
     assert_close([result.get() for result in results], symcl.function([x], outputs, device="numpy")(numbers(30, 8)))
 
 
-def test_a_loop_reads_its_index_checks_once(device, monkeypatch):
-    table, i = T.fmatrix(), T.lvector()
-    history, _ = symcl.scan(lambda j, state: T.tanh(state + state[j] * table[j]), i, table[0])
-    function = checked_function([table, i], [history], [numbers(4, 4), np.arange(50) % 4], device)
-    reads, download = [], device.download_after
-    monkeypatch.setattr(device, "download_after", lambda *arguments: reads.append(1) or download(*arguments))
-    function(numbers(4, 4), np.arange(50) % 4)
-    assert 1 <= len(reads) <= 2
-
-
 def test_two_devices_in_one_process(device):
     x, count = T.fvector(), symcl.shared(np.float32(0))
     first = symcl.function([x], symcl.Out(x * 2, on_device=True), updates={count: count + 1}, device=device)

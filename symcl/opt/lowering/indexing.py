@@ -19,10 +19,11 @@ from symcl.opt.lowering.context import (
     widened,
 )
 from symcl.opt.lowering.views import neutral, with_unit_axes, written
-from symcl.opt.tensors import Map, Routine, Tensor, axes_of
+from symcl.opt.tensors import Map, Routine, Source, Tensor, axes_of
 from symcl.opt.values import (
     ALWAYS,
     Checked,
+    Convert,
     IndexCheck,
     Read,
     Value,
@@ -40,6 +41,17 @@ _FIRST_RUN = 32  # sorted by counting, before the merges
 
 def _position_dtype(extent: Integer) -> str:
     return "int32" if fits(extent, "int32") else "int64"
+
+
+def _source_of(index: Value, extent: Integer) -> Source | None:
+    """The input or constant whose elements the index only copies, through casts that keep any valid index."""
+    while True:
+        if isinstance(index, Convert) and fits(-extent, index.dtype) and fits(extent, index.dtype):
+            index = index.operand
+        elif isinstance(index, Read) and isinstance(index.tensor, Map):
+            index = index.tensor.body
+        else:
+            return index.tensor if isinstance(index, Read) and isinstance(index.tensor, Source) else None
 
 
 def _positions(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Shape) -> list[Tensor]:
@@ -62,7 +74,7 @@ def _positions(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Sh
             raise IndexError(out_of_range(axis, 0))
         key = (Checked, read(index, index.axes), index.shape, extent)
         if key not in lowering.shared:
-            check = IndexCheck(len(lowering.checks), axis, extent, node.origin)
+            check = IndexCheck(len(lowering.checks), axis, extent, node.origin, _source_of(key[1], extent))
             body = Checked(_position_dtype(extent), key[1], check)
             lowering.checks[check] = lowering.shared[key] = Map(index.shape, body.dtype, body, pinned=True, node=node)
         results.append(lowering.shared[key])
