@@ -1,6 +1,7 @@
 """Picks the kind of kernel for each launch."""
 
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import TypeAlias
 
 from symcl.codegen.cpu_products import cpu_product_kernels
@@ -40,4 +41,7 @@ def _kernels(groups: Sequence[Group], setting: Setting, choose: Chooser | None) 
 
 def generate(launches: Sequence[Sequence[Group]], setting: Setting, choose: Chooser | None = None) -> list[Kernel]:
     """The kernels for the launches, in order. `choose` may overrule the ranking of a product's schedules."""
-    return share_launches([_kernels(groups, setting, choose) for groups in launches], setting)
+    kernels = []
+    for _, part in groupby(launches, lambda groups: groups[0].runs_once):
+        kernels += share_launches([_kernels(groups, setting, choose) for groups in part], setting)
+    return kernels

@@ -126,6 +126,11 @@ class Kernel:
     options: tuple[str, ...] = ()
     body: Body | None = None  # None if it cannot share a launch
 
+    @property
+    def runs_once(self) -> bool:
+        """Whether it is in a loop's body, and only the first step needs to run it."""
+        return self.groups[0].runs_once
+
 
 @dataclass(eq=False)
 class KernelWriter:

@@ -150,7 +150,7 @@ class _Explainer:
         item = _Item(level, title, facts.expressions, number=self._kernels, source=kernel.text)
         if facts.is_first:
             item.origins = list(map(origin_text, facts.origins))
-            item.notes = self._refusals(kernel)
+            item.notes = self._refusals(kernel) + ["runs only at the loop's first step"] * kernel.runs_once
         self._makers.update({tensor: self._kernels for group in kernel.groups for tensor in group.tensors})
         self.items.append(item)
 

@@ -82,7 +82,7 @@ class CheckedPlan(WatchedPlan):
         super().set_row(row)
         self._row = row
 
-    def launch(self) -> None:
+    def launch(self, again: bool = False) -> None:
         """Run the kernels one by one. Raises AssertionError after the first that disagrees."""
         self._known: dict[Variable, Array] = {}
         for (variable, value), source in zip(self._given.items(), self.sources, strict=True):
@@ -91,7 +91,7 @@ class CheckedPlan(WatchedPlan):
             elif source.offset != 0:
                 value = value[self._row, ...]
             self._known[variable] = value.astype(variable.dtype, copy=False)
-        super().launch()
+        super().launch(again)
 
     def launch_one(self, kernel: Kernel, launch: "partial[Any]") -> Any:
         """Run one kernel, and check each value of the graph that it stores."""

@@ -88,7 +88,7 @@ class LoopRunner:
                 plan.set_buffer(source, old._data)
                 plan.set_buffer(result, new._data)
             plan.set_row(row)
-            plan.launch()
+            plan.launch(again=step > 0)
             states = turns[step % 2]
         return states + histories
 

@@ -14,6 +14,8 @@ def assign_buffers(kernels: Sequence[Kernel], results: Collection[Tensor], setti
     The largest are placed first, so that no buffer ever has to grow. Each takes the shortest idle spell that it fits.
     """
     last_use = {x: number for number, kernel in enumerate(kernels) for x in kernel.arguments if isinstance(x, Tensor)}
+    repeated = {x for kernel in kernels if not kernel.runs_once for x in kernel.arguments}
+    last_use |= {x: len(kernels) - 1 for kernel in kernels if kernel.runs_once for x in kernel.written if x in repeated}
     lives = [(x, number) for number, kernel in enumerate(kernels) for x in kernel.written if x not in results]
     lives.sort(key=lambda life: -setting.estimate(life[0].nbytes))
     buffers: list[list[Tensor]] = []

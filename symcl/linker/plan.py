@@ -67,6 +67,7 @@ class Plan:
         }
         for constant, array in self._constants.items():
             self.set_buffer(constant, array._data)
+        self._once = sum(kernel.runs_once for kernel in self.kernels)  # these come first
         self._status: DeviceArray | None = None
         self._last_check = max((n for n, k in enumerate(self.kernels) if Status() in k.arguments), default=0)
         # For each check, the position of the input that its indices come from, or else their range if that is known.
@@ -210,10 +211,11 @@ class Plan:
             for setter in self._setters[Status()]:
                 setter(self._status._data)
 
-    def launch(self) -> None:
-        """Queue every kernel."""
+    def launch(self, again: bool = False) -> None:
+        """Queue the kernels. A loop's later steps run it `again`, without those whose results would be the same."""
+        kept = self._events[: self._once] if again else []
         try:
-            events = self._events = [launch() for launch in self._launches]
+            events = self._events = kept + [launch() for launch in self._launches[len(kept) :]]
         except self._cl.Error as error:
             raise self.device.failure(error) from None
         while self._unproven:

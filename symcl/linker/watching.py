@@ -45,13 +45,13 @@ class TimedPlan(WatchedPlan):
             timing_queue(self.device).flush()
         return self._last
 
-    def launch(self) -> None:
+    def launch(self, again: bool = False) -> None:
         """Queue the kernels after all earlier work, and before all later work."""
         cl, queue = self._cl, self.device.queue
         self._last, self._earlier = None, [cl.enqueue_marker(queue)]
         queue.flush()
         try:
-            super().launch()
+            super().launch(again)
         finally:
             timing_queue(self.device).flush()
             if self._last is not None:

@@ -116,6 +116,8 @@ class _Fusion:
 
     def _try_to_join(self, first: Group, second: Group) -> str:
         """Join the groups, or say why not."""
+        if first.runs_once != second.runs_once:
+            return "it is the same at every step of the loop"
         host, guest = (second, first) if (second.anchor or second.reduces) and not first.reduces else (first, second)
         if isinstance(host.anchor, Routine | Transform) or guest.anchor or (host.anchor and guest.reduces):
             return "each needs a kernel of its own kind"
@@ -191,8 +193,22 @@ class _Fusion:
                     pending.append(later)
 
 
-def fuse(results: Sequence[Tensor], checks: Sequence[Tensor], setting: Setting) -> list[list[Group]]:
-    """The launches that compute the results and run the checks. Each launch is one or more independent groups."""
+def _mark_invariants(groups: dict[Tensor, Group], changing: set[Tensor]) -> None:
+    """The graph's own invariants have left the loop already. These are lowering's, such as a weight in panels."""
+    for root, group in groups.items():
+        if root in changing or not changing.isdisjoint(group.sources):
+            changing.add(root)
+        else:
+            group.runs_once = True
+
+
+def fuse(
+    results: Sequence[Tensor], checks: Sequence[Tensor], setting: Setting, changing: Sequence[Tensor] | None = None
+) -> list[list[Group]]:
+    """The launches that compute the results and run the checks. Each launch is one or more independent groups.
+
+    For a loop's body, `changing` holds the inputs that differ from step to step.
+    """
     tensors = tensor_order(result for result in (*checks, *results) if 0 not in result.shape)
     if "fusion" not in setting.excluding:
         recompute_stored_maps(tensors, setting)
@@ -200,6 +216,8 @@ def fuse(results: Sequence[Tensor], checks: Sequence[Tensor], setting: Setting) 
     kept = set(roots)
     expand = Expander(lambda tensor: is_elementwise(tensor) and tensor not in kept)
     groups = {root: _single(root, expand) for root in roots}
+    if changing is not None and "loop_invariants" not in setting.excluding:
+        _mark_invariants(groups, {*changing, *results})
     # A read that turned out to lie outside its mask may have been the only one.
     needed = {*results, *checks}
     for root in reversed(roots):

@@ -62,6 +62,7 @@ class Group:
     anchor: Product | Routine | Transform | None = None
     stored: set[Tensor] = field(default_factory=set)
     refusals: list[tuple[Tensor, str]] = field(default_factory=list)  # why it did not join what it reads
+    runs_once: bool = False  # in a loop's body: it is the same at every step, so only the first one runs it
 
     @property
     def axes(self) -> list[Integer]:

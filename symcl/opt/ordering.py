@@ -70,6 +70,10 @@ def _packs(groups: list[Group], setting: Setting) -> list[list[Group]]:
 
 def order_launches(graph: "nx.DiGraph[Group]", rank: Callable[[Group], int], setting: Setting) -> list[list[Group]]:
     """The groups in order. Small maps that depend on no kernel, or that no kernel depends on, share launches."""
+    once = {group for group in graph if group.runs_once}
+    if 0 < len(once) < len(graph):
+        parts = graph.subgraph(once), graph.subgraph(graph.nodes - once)
+        return [launch for part in parts for launch in order_launches(part, rank, setting)]
     order = _thrifty_order(graph, rank, setting)
     small = [g for g in order if not (g.anchor or g.reduces) and setting.estimate(product(g.shape)) <= _SMALL]
     if not setting.excluding.isdisjoint({"fusion", "launch_packing"}):

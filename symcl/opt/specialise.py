@@ -96,7 +96,8 @@ def specialise(
             holder.offset = ROW * product(shape)
         outputs.append((holder, shape))
     results = [holder for holder, _ in outputs if isinstance(holder, Tensor)]
-    launches = fuse(results, list(lowering.checks.values()), lowering.setting)
+    changing = [*(sources[position] for position in rows.inputs), *states] if rows else None
+    launches = fuse(results, list(lowering.checks.values()), lowering.setting, changing)
     guards = list(lowering.facts.guards)
     found = host.derived, lowering.demoted, lowering.tensors, lowering.facts.values
     return Specialisation(lowering.setting, sources, outputs, launches, list(lowering.checks), guards, *found)
