@@ -1,4 +1,4 @@
-"""The matrix product for CPUs: a few rows times a packed panel, in vector registers, with no barriers."""
+"""The matrix product for CPUs: a few rows times a panel of columns, in vector registers, with no barriers."""
 
 from dataclasses import dataclass
 
@@ -28,6 +28,10 @@ _CHUNK_BYTES = 2**15  # of a panel: it stays close while every row of a block me
 _LEAST_PART_BYTES = 2**16  # of a panel, for a part of the sum to be worth a work-group
 _MOST_TILES = 16  # in a block of rows
 _GROUPS_FOR_EACH_CORE = 8  # so that no core waits long for the last one
+# For an operand that is read in place:
+_LINES_AT_ONCE = 32  # about as many as a prefetcher follows
+_LEAST_LINE_BYTES = 512
+_SUM_BYTES = 2**16  # that a work-group keeps
 
 
 @dataclass(frozen=True)
@@ -71,34 +75,61 @@ def _tile_height(vectors: int, registers: int, rows: int) -> int:
     return -(-rows // -(-rows // most))
 
 
+def _cut_for_cores(hooks: ProductWriter, wanted: int, groups: int, columns: int, loops: list[Symbol]) -> None:
+    """A long sum with few results can only be shared out by cutting it. Each group takes this many columns."""
+    operand_bytes = hooks.setting.estimate(hooks.depth) * columns * np.dtype(hooks.product.dtype).itemsize
+    most = min(operand_bytes // _LEAST_PART_BYTES, hooks.setting.estimate(loops[0].extent or 1))
+    hooks.cut_depth(min(wanted // groups, most))
+
+
+def _share_packed(hooks: ProductWriter, panels: Integer, block_rows: int, loops: list[Symbol]) -> tuple[Integer, int]:
+    """The panels for each work-group, and the steps of the outermost loop in a chunk."""
+    estimate, width, (batches, rows, *_) = hooks.setting.estimate, hooks.product.panel_width, hooks.estimates()
+    wanted, blocks = _GROUPS_FOR_EACH_CORE * hooks.setting.target.compute_units, batches * -(-rows // block_rows)
+    _cut_for_cores(hooks, wanted, blocks * estimate(panels), width, loops)
+    sets = min(-(-wanted // (blocks * hooks.parts)), estimate(panels))
+    step = estimate(product(loop.extent or 1 for loop in loops[1:])) * width * np.dtype(hooks.product.dtype).itemsize
+    return ceiling_divide(panels, sets), max(_CHUNK_BYTES // step, 1)
+
+
+def _share_in_place(hooks: ProductWriter, panels: Integer, block_rows: int, loops: list[Symbol]) -> tuple[Integer, int]:
+    """The same for an operand that is not packed. A work-group keeps the sums of all its panels, to read long lines."""
+    estimate, width, (batches, rows, *_) = hooks.setting.estimate, hooks.product.panel_width, hooks.estimates()
+    cores, count, line = (
+        hooks.setting.target.compute_units,
+        estimate(panels),
+        width * np.dtype(hooks.product.dtype).itemsize,
+    )
+    blocks, shortest = batches * -(-rows // block_rows), -(-_LEAST_LINE_BYTES // line)
+    sets = max(-(-count // max(_SUM_BYTES // (block_rows * line), 1)), min(-(-cores // blocks), count // shortest), 1)
+    if sets > cores:
+        sets += -sets % cores
+    set_panels = -(-count // sets)
+    _cut_for_cores(hooks, cores, blocks * sets, set_panels * width, loops)
+    return set_panels, max(_LINES_AT_ONCE // estimate(product(loop.extent or 1 for loop in loops[1:])), 1)
+
+
 def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
     """The kernels of a product with its epilogue."""
     anchor, writer, text, setting = hooks.product, hooks.writer, hooks.indices.text, hooks.setting
-    assert isinstance(anchor.right, Read)
-    packed, itemsize = anchor.right.tensor, np.dtype(anchor.dtype).itemsize
-    panels, panel_width = packed.shape[0], packed.shape[-1]
-    assert isinstance(panel_width, int)
+    panel_width, itemsize = anchor.panel_width, np.dtype(anchor.dtype).itemsize
+    panels = ceiling_divide(hooks.columns, panel_width)
     lanes = min(panel_width, max(setting.target.vector_bytes // itemsize, 2))
     vectors = panel_width // lanes
-    batches, rows, _, depth = hooks.estimates()
+    _, rows, _, depth = hooks.estimates()
     height = _tile_height(vectors, 32 if setting.target.vector_bytes >= 64 else 16, rows)
 
     left, right = _pointer(hooks, is_left=True), _pointer(hooks, is_left=False)
     assert right is not None
     loops, depth_place = _depth_loops(hooks, [left.step, right.step] if left else None)
     outermost = loops[0].extent or 1
-    wanted_groups, tiles = _GROUPS_FOR_EACH_CORE * setting.target.compute_units, -(-rows // height)
-    panel_bytes = depth * panel_width * itemsize
+    tiles = -(-rows // height)
     # A block's rows should stay in the cache from panel to panel. Windows overlap, and so take less room.
     fitting = _MOST_TILES if len(loops) > 1 else _CACHE_BYTES // (height * depth * itemsize)
-    row_groups = -(-tiles // min(max(fitting, _MOST_TILES // 2), _MOST_TILES))
-    # A long sum with few results can only be shared out by cutting it.
-    whole_groups = batches * row_groups * setting.estimate(panels)
-    hooks.cut_depth(min(wanted_groups // whole_groups, panel_bytes // _LEAST_PART_BYTES, setting.estimate(outermost)))
-    step_bytes = setting.estimate(product(loop.extent or 1 for loop in loops[1:])) * panel_width * itemsize
-    block_rows = height * -(-tiles // row_groups)
-    blocks = batches * hooks.parts * -(-rows // block_rows)
-    panel_sets = min(-(-wanted_groups // blocks), setting.estimate(panels))
+    block_rows = height * -(-tiles // -(-tiles // min(max(fitting, _MOST_TILES // 2), _MOST_TILES)))
+    share = _share_packed if anchor.is_packed else _share_in_place
+    set_panels, chunk_steps = share(hooks, panels, block_rows, loops)
+    panel_sets = ceiling_divide(panels, set_panels)
 
     batch = hooks.place(anchor.batch, index("batch", hooks.batches))
     elements, statements = [], []
@@ -120,27 +151,31 @@ def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
         return text(substitute(integer, binding))
 
     row_blocks = ceiling_divide(hooks.rows, block_rows)
-    first_column = bind(panel_axes(packed.shape)[1:], [0])
+    if anchor.is_packed:
+        first_column = bind(panel_axes((panels, panel_width))[1:], [0])
+    else:
+        first_column = hooks.place(anchor.columns, index("first_column", hooks.columns))
     kernel = writer.finish(
         "cpu_product",
         [hooks.group],
         row_blocks * panel_sets * hooks.batches * hooks.parts,
         1,
         type=register_type(anchor.dtype),
+        is_packed=anchor.is_packed,
         height=height,
         lanes=lanes,
         vectors=vectors,
         block_rows=block_rows,
         row_blocks=text(row_blocks),
-        panel_sets=panel_sets,
-        set_panels=text(ceiling_divide(panels, panel_sets)),
+        panel_sets=text(panel_sets),
+        set_panels=text(set_panels),
         panels=text(panels),
         batches=text(hooks.batches),
         rows=text(hooks.rows),
         columns=text(hooks.columns),
         loops=[(loop.name, text(loop.extent or 1)) for loop in loops],
         part_steps=text(ceiling_divide(outermost, hooks.parts)),
-        chunk_steps=max(_CHUNK_BYTES // step_bytes, 1),
+        chunk_steps=chunk_steps,
         left=left
         and {
             "buffer": left.buffer,

@@ -71,7 +71,7 @@ class Plan:
         self._status: DeviceArray | None = None
         self._last_check = max((n for n, k in enumerate(self.kernels) if Status() in k.arguments), default=0)
         # For each check, the position of the input that its indices come from, or else their range if that is known.
-        positions = {source: position for position, source in enumerate(self.sources)}
+        positions: dict[Source | None, int] = {source: position for position, source in enumerate(self.sources)}
         self._index_sources = [positions.get(check.source, _constant_range(check.source)) for check in self.checks]
         self._calculate = calculator(self._quantities())
         self._buffers: list[Any] = []

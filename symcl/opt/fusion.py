@@ -154,6 +154,8 @@ class _Fusion:
     def _unprofitable(self, group: Group) -> str:
         if group.reduces and max(group.pass_numbers().values()) > 0 and not group.takes_whole_rows(self.setting):
             return "the reduction is spread over many work-groups, so its result comes too late"
+        if isinstance(group.anchor, Product) and self.setting.target.is_cpu and group.anchor.is_turned:
+            return "the product's results do not come in their order in memory"
         if isinstance(group.anchor, Product) and not self.setting.target.is_cpu:
             inner = [axis for axis in group.axes if axis in map(group.anchor.axes.__getitem__, group.anchor.columns)]
             column = min(inner, key=lambda axis: stride_estimate(group.members[0].address, axis, self.setting))

@@ -1,11 +1,13 @@
 """Binds a stage to shapes, and takes it through lowering, layout and fusion."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from symcl.graph.core import Apply, Array, Constant, Variable
 from symcl.graph.integers import Expression, Integer, Shape, Symbol, product, unknown
 from symcl.graph.needs import value_ancestors
+from symcl.graph.ops.products import Contraction
 from symcl.graph.target import Target
 from symcl.opt.fusion import fuse
 from symcl.opt.groups import Group
@@ -18,6 +20,7 @@ from symcl.opt.tensors import Map, Setting, Source, Tensor
 from symcl.opt.values import IndexCheck
 
 ROW = unknown("loop_row", 0, 2**62)  # the row of its sequences and histories that a loop's body is working on
+_FEW_USES = 4  # of an input by products; more suggest a loop that is written out
 
 
 @dataclass
@@ -73,11 +76,15 @@ def specialise(
             source.offset = ROW * source.size
         sources.append(source)
         lowering.tensors[variable] = source
+    states = [sources[position] for position in rows.states] if rows else []
+    changing = [*(sources[position] for position in rows.inputs), *states] if rows else None
+    uses = Counter(x for node in stage.nodes if isinstance(node.op, Contraction) for x in node.inputs)
+    lowering.much_used.update(source for x, source in zip(stage.inputs, sources, strict=True) if uses[x] > _FEW_USES)
+    lowering.much_used.update(set(sources).difference(changing) if changing is not None else ())
     operands = [x for node in stage.nodes for x in shape_operands(node)]
     needed = {x.owner for x in value_ancestors([*stage.outputs, *operands], stage.inputs)}
     for node in stage.nodes:
         lowering.add(node, node in needed)
-    states = [sources[position] for position in rows.states] if rows else []
     for check in lowering.checks:
         if check.source in states:
             check.source = None
@@ -96,7 +103,6 @@ def specialise(
             holder.offset = ROW * product(shape)
         outputs.append((holder, shape))
     results = [holder for holder, _ in outputs if isinstance(holder, Tensor)]
-    changing = [*(sources[position] for position in rows.inputs), *states] if rows else None
     launches = fuse(results, list(lowering.checks.values()), lowering.setting, changing)
     guards = list(lowering.facts.guards)
     found = host.derived, lowering.demoted, lowering.tensors, lowering.facts.values

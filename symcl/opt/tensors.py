@@ -140,7 +140,8 @@ class Product(Tensor):
     """Each element is the sum of `left * right` over `depth`.
 
     `batch`, `rows` and `columns` divide up the axes. `left` does not vary with the columns, nor `right` with the rows.
-    On a CPU, `right` reads panels, in terms of the two indices from `panel_axes`.
+    A CPU takes `panel_width` columns at a time. With `is_packed`, `right` reads a copy in panels, in terms of the two
+    indices from `panel_axes`.
     """
 
     depth: Shape
@@ -149,10 +150,17 @@ class Product(Tensor):
     batch: tuple[int, ...]
     rows: tuple[int, ...]
     columns: tuple[int, ...]
+    panel_width: int = 0
+    is_packed: bool = False
 
     @property
     def bodies(self) -> tuple[Value, ...]:
         return (self.left, self.right)
+
+    @property
+    def is_turned(self) -> bool:
+        """Whether the result's innermost axis in memory runs along the rows."""
+        return [axis for axis in self.order or () if self.shape[axis] != 1][-1] in self.rows
 
     def extents(self, axes: Iterable[int]) -> Shape:
         """The extents of the batch, the rows or the columns."""

@@ -105,6 +105,8 @@ def winograd_convolutions(device):
 
 def products(device):
     outputs = [T.tanh(shared(37, 19) @ shared(19, 21) + shared(21)), shared(2, 5, 9) @ shared(2, 9, 3)]
+    if device.target.is_cpu:  # a weight that is read in place, and one that changes sides
+        outputs += [shared(3, 37) @ shared(37, 101), shared(2, 257) @ shared(259, 257).T]
     check([*outputs, shared(19, 12).T @ shared(8, 19).T, shared(3, 9001) @ shared(9001, 5)], device)
 
 

@@ -109,6 +109,7 @@ class Lowering:
         self.checks: dict[IndexCheck, Tensor] = {}  # each is run in full, even if few of its results are used
         self.demoted: Apply | None = None  # the first node computed in float32 for want of float64
         self.shared: dict[Any, Tensor] = {}  # copies and checks that several nodes can use
+        self.much_used: set[Tensor] = set()  # inputs that many products read, so that a copy made once pays
 
     def estimate(self, size: Integer) -> int:
         """A typical value of a size over the calls that the plan will serve."""

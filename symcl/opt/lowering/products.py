@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from symcl.graph.core import Apply
-from symcl.graph.integers import Integer, Shape, ceiling_divide, product, unflatten
+from symcl.graph.integers import Integer, Shape, product
 from symcl.graph.ops.products import Contraction
 from symcl.graph.scalars import ScalarFunction
 from symcl.graph.types import is_float
 from symcl.opt.lowering.context import Lowering, define, lowers, read, widened
+from symcl.opt.lowering.panels import in_panels
 from symcl.opt.lowering.reductions import reduction
 from symcl.opt.reducers import Fold
-from symcl.opt.tensors import Map, Product, Tensor, axes_of, depth_axes, panel_axes
-from symcl.opt.values import ALWAYS, Read, Value, apply, call, choose, convert
+from symcl.opt.tensors import Map, Product, Tensor, axes_of, depth_axes
+from symcl.opt.values import Read, Value, apply, call, convert
 
 Operand = Callable[[Sequence[Integer], Sequence[Integer]], Value]  # of the result's position and the depth position
 
@@ -106,33 +107,9 @@ def contract(lowering: Lowering, problem: Problem, dtype: str, tiled: bool = Tru
         result.order = problem.order
         return result
     i, k = axes_of(shape), depth_axes(depth)
-    right = _in_panels(lowering, problem, dtype) if lowering.target.is_cpu else _decoded(problem.right(i, k), dtype)
-    roles = (problem.batch, problem.rows, problem.columns)
-    return Product(shape, dtype, depth, _decoded(problem.left(i, k), dtype), right, *roles, order=problem.order)
-
-
-def _in_panels(lowering: Lowering, problem: Problem, dtype: str) -> Value:
-    """A CPU streams the right operand from panels of up to three vectors, whichever wastes the least."""
-    extents = [problem.shape[axis] for axis in problem.columns]
-    lanes = max(lowering.target.vector_bytes // np.dtype(dtype).itemsize, 2)
-    vectors = -(-lowering.estimate(product(extents)) // lanes)
-    width = lanes * min((2, 3) if vectors > 1 else (1,), key=lambda count: -vectors % count)
-    batch = [problem.shape[axis] for axis in problem.batch]
-
-    def body(panel: Integer, *rest: Integer) -> Value:
-        column = panel * width + rest[-1]
-        position = dict(
-            zip(problem.batch + problem.columns, rest[: len(batch)] + unflatten(column, extents), strict=True)
-        )
-        value = problem.right([position.get(axis, 0) for axis in range(len(problem.shape))], rest[len(batch) : -1])
-        return choose([product(extents) - 1 - column], convert(value, dtype))
-
-    shape = (ceiling_divide(product(extents), width), *batch, *problem.depth, width)
-    packed = define(shape, body, order=tuple(range(len(shape))), pinned=True)
-    panel, column = panel_axes(shape)
-    i = axes_of(problem.shape)
-    position = (panel, *(i[axis] for axis in problem.batch), *depth_axes(problem.depth), column)
-    return Read(dtype, packed, position, ALWAYS, ())
+    operands = _decoded(problem.left(i, k), dtype), _decoded(problem.right(i, k), dtype)
+    tensor = Product(shape, dtype, depth, *operands, problem.batch, problem.rows, problem.columns, order=problem.order)
+    return in_panels(lowering, tensor) if lowering.target.is_cpu else tensor
 
 
 @lowers(Contraction)
