@@ -19,13 +19,13 @@ _PARTS = {
     return fma(r * r, p, r);
 }""",
     # Scaling in two steps reaches both the subnormal numbers and infinity. The comparisons let NaN through.
+    # Reaching zero by underflow, as for every masked score of a softmax, would take Intel's CPUs ten times as long.
     "exp": """($T x) {
     x = x > 89.0f ? ($T)89.0f : x;
-    x = x < -104.0f ? ($T)-104.0f : x;
     $U power;
-    const $T rest = exp_reduced_$T(x, &power);
+    const $T rest = exp_reduced_$T(x < -104.0f ? ($T)-104.0f : x, &power);
     const $U part = as_$U(as_$I(power) >> 1);
-    const $T scale = as_$T((part + 127u) << 23);
+    const $T scale = x < -104.0f ? ($T)0.0f : as_$T((part + 127u) << 23);
     return fma(rest, scale, scale) * as_$T((power - part + 127u) << 23);
 }""",
     # With e = exp(2x) - 1, tanh(x) = e / (e + 2), which stays accurate near zero.

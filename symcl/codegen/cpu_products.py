@@ -28,10 +28,10 @@ _CHUNK_BYTES = 2**15  # of a panel: it stays close while every row of a block me
 _LEAST_PART_BYTES = 2**16  # of a panel, for a part of the sum to be worth a work-group
 _MOST_TILES = 16  # in a block of rows
 _GROUPS_FOR_EACH_CORE = 8  # so that no core waits long for the last one
+_SUM_BYTES = 2**17  # that a work-group may keep
 # For an operand that is read in place:
 _LINES_AT_ONCE = 32  # about as many as a prefetcher follows
 _LEAST_LINE_BYTES = 512
-_SUM_BYTES = 2**16  # that a work-group keeps
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,11 @@ def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
     block_rows = height * -(-tiles // -(-tiles // min(max(fitting, _MOST_TILES // 2), _MOST_TILES)))
     share = _share_packed if anchor.is_packed else _share_in_place
     set_panels, chunk_steps = share(hooks, panels, block_rows, loops)
+    # An epilogue that loads much waits for a set of panels, so that it too reads long lines.
+    keeps = not anchor.is_packed or (hooks.parts == 1 and hooks.epilogue_loads())
+    if keeps:
+        count, most = setting.estimate(set_panels), max(_SUM_BYTES // (block_rows * panel_width * itemsize), 1)
+        set_panels = -(-count // -(-count // most))
     panel_sets = ceiling_divide(panels, set_panels)
 
     batch = hooks.place(anchor.batch, index("batch", hooks.batches))
@@ -163,6 +168,7 @@ def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
         type=register_type(anchor.dtype),
         is_packed=anchor.is_packed,
         height=height,
+        keeps=keeps,
         lanes=lanes,
         vectors=vectors,
         block_rows=block_rows,

@@ -85,7 +85,7 @@ class ProductWriter:
         block.store_members(member for member in self._members if member.tensor in self._stored)
         return block.take()
 
-    def _epilogue_loads(self) -> bool:
+    def epilogue_loads(self) -> bool:
         """Whether the epilogue reads arrays as large as the result, rather than a bias that stays in the cache."""
         own, least = {member.tensor for member in self._members}, self.setting.estimate(self.product.size) // 2
         sources = {read.tensor for member in self._members for read in member.reads} - own
@@ -106,7 +106,7 @@ class ProductWriter:
         work_groups = row_tiles * column_tiles * self.batches * self.parts
         stride = most_groups if 0 < most_groups < self.setting.estimate(work_groups) and self.parts == 1 else 0
         self.writer.covers((work_groups + stride) * tiling.items)
-        context |= {"works": text(work_groups), "stride": stride, "epilogue_loads": self._epilogue_loads()}
+        context |= {"works": text(work_groups), "stride": stride, "epilogue_loads": self.epilogue_loads()}
         context["is_ragged"] = self.rows % tiling.rows != 0 or self.columns % tiling.columns != 0
         work_groups = stride or work_groups
         kernel = self.writer.finish(template, [self.group], work_groups, tiling.items, tiling=tiling, **context)

@@ -1,6 +1,7 @@
 """Joins roots into groups, each of which becomes one kernel, and puts the groups in order."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import networkx as nx
 
@@ -16,6 +17,8 @@ from symcl.opt.tensors import Product, Reduction, Routine, Setting, Tensor, Tran
 _SIBLINGS_TRIED = 4
 _SEARCH_BUDGET = 256  # groups visited in one test for a cycle, which keeps fusion near linear
 _LAUNCH_BOUND = 2**18  # elements below which a map's launch costs more than its work
+_CPU_LARGE = 2**17  # elements that no longer fit a core's caches
+_CACHE_LINE = 16  # elements
 
 
 def _single(root: Tensor, expand: Expander) -> Group:
@@ -156,6 +159,8 @@ class _Fusion:
             return "the reduction is spread over many work-groups, so its result comes too late"
         if isinstance(group.anchor, Product) and self.setting.target.is_cpu and group.anchor.is_turned:
             return "the product's results do not come in their order in memory"
+        if self.setting.target.is_cpu and self._scatters_stores(group):
+            return "it would write memory out of order"
         if isinstance(group.anchor, Product) and not self.setting.target.is_cpu:
             inner = [axis for axis in group.axes if axis in map(group.anchor.axes.__getitem__, group.anchor.columns)]
             column = min(inner, key=lambda axis: stride_estimate(group.members[0].address, axis, self.setting))
@@ -164,6 +169,17 @@ class _Fusion:
                 if scattered and self.setting.estimate(tensor.size) > 65536:
                     return "the product's epilogue would read memory out of order"
         return ""
+
+    def _scatters_stores(self, group: Group) -> bool:
+        """Whether a large result would take a cache line for each element. A map of its own goes in strips instead."""
+        copies = [m for m in group.members if m.tensor.pinned and self.setting.estimate(m.tensor.size) >= _CPU_LARGE]
+        if not (copies and group.axes and (group.anchor or group.reduces)):
+            return False
+        if group.anchor:
+            inner = min(group.axes, key=lambda axis: stride_estimate(group.members[0].address, axis, self.setting))
+        else:
+            inner = replace(group, members=[m for m in group.members if m.reducer]).memory_order(self.setting)[-1]
+        return any(stride_estimate(member.address, inner, self.setting) >= _CACHE_LINE for member in copies)
 
     def _has_detour(self, start: Group, end: Group) -> bool:
         """Whether a path leads from one to the other through a third. A search that runs long counts as one."""
