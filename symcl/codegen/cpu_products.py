@@ -25,6 +25,7 @@ from symcl.opt.values import Read, convert
 
 _CACHE_BYTES = 2**18  # about half of a core's second-level cache
 _CHUNK_BYTES = 2**15  # of a panel: it stays close while every row of a block meets it
+_WIDE_CHUNK_BYTES, _WIDE_TILES = 2**18, 24  # with AVX-512, whose cores stream panels from a cache of 1 MiB or more
 _LEAST_PART_BYTES = 2**16  # of a panel, for a part of the sum to be worth a work-group
 _MOST_TILES = 16  # in a block of rows
 _GROUPS_FOR_EACH_CORE = 8  # so that no core waits long for the last one
@@ -89,7 +90,8 @@ def _share_packed(hooks: ProductWriter, panels: Integer, block_rows: int, loops:
     _cut_for_cores(hooks, wanted, blocks * estimate(panels), width, loops)
     sets = min(-(-wanted // (blocks * hooks.parts)), estimate(panels))
     step = estimate(product(loop.extent or 1 for loop in loops[1:])) * width * np.dtype(hooks.product.dtype).itemsize
-    return ceiling_divide(panels, sets), max(_CHUNK_BYTES // step, 1)
+    chunk = _WIDE_CHUNK_BYTES if hooks.setting.target.vector_bytes >= 64 else _CHUNK_BYTES
+    return ceiling_divide(panels, sets), max(chunk // step, 1)
 
 
 def _share_in_place(hooks: ProductWriter, panels: Integer, block_rows: int, loops: list[Symbol]) -> tuple[Integer, int]:
@@ -117,7 +119,8 @@ def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
     lanes = min(panel_width, max(setting.target.vector_bytes // itemsize, 2))
     vectors = panel_width // lanes
     _, rows, _, depth = hooks.estimates()
-    height = _tile_height(vectors, 32 if setting.target.vector_bytes >= 64 else 16, rows)
+    is_wide = setting.target.vector_bytes >= 64
+    height = _tile_height(vectors, 32 if is_wide else 16, rows)
 
     left, right = _pointer(hooks, is_left=True), _pointer(hooks, is_left=False)
     assert right is not None
@@ -126,7 +129,8 @@ def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
     tiles = -(-rows // height)
     # A block's rows should stay in the cache from panel to panel. Windows overlap, and so take less room.
     fitting = _MOST_TILES if len(loops) > 1 else _CACHE_BYTES // (height * depth * itemsize)
-    block_rows = height * -(-tiles // -(-tiles // min(max(fitting, _MOST_TILES // 2), _MOST_TILES)))
+    most_tiles = _WIDE_TILES if is_wide else min(max(fitting, _MOST_TILES // 2), _MOST_TILES)
+    block_rows = height * -(-tiles // -(-tiles // most_tiles))
     share = _share_packed if anchor.is_packed else _share_in_place
     set_panels, chunk_steps = share(hooks, panels, block_rows, loops)
     # An epilogue that loads much waits for a set of panels, so that it too reads long lines.

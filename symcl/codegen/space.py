@@ -23,7 +23,7 @@ from symcl.opt.layout import stride_estimate
 from symcl.opt.tensors import Setting, integers_in
 
 _PATCH_STRIDE = 16  # elements apart, from which neighbouring work-items no longer share cache lines
-_CPU_LINE = 48  # elements in a stretch too short to be prefetched, such as a row of the widest panel
+_CPU_LINE = 64  # elements in a stretch too short to be prefetched, such as a row of the widest panel
 
 
 def integers_of(members: Iterable[Member]) -> set[Integer]:

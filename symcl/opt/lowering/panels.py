@@ -27,10 +27,11 @@ _LEAST_TO_TURN = 2**16  # elements of the right operand, for its copy to cost mo
 
 
 def _panel_width(lowering: Lowering, tensor: Product) -> int:
-    """Up to three vectors, whichever wastes the least."""
+    """Up to three vectors, or four with AVX-512's 32 registers, whichever wastes the least."""
     lanes = max(lowering.target.vector_bytes // np.dtype(tensor.dtype).itemsize, 2)
     vectors = -(-lowering.estimate(product(tensor.extents(tensor.columns))) // lanes)
-    return lanes * min((2, 3) if vectors > 1 else (1,), key=lambda count: -vectors % count)
+    counts = (4, 2, 3) if lowering.target.vector_bytes >= 64 else (2, 3)
+    return lanes * min(counts if vectors > 1 else (1,), key=lambda count: -vectors % count)
 
 
 def _packed(lowering: Lowering, tensor: Product) -> Product:
