@@ -86,7 +86,7 @@ class _GraphRecorder(TraceRecorder):
         results, rest = list(views), []
         for position, view in enumerate(views):
             if type(view) is View and view.buffer >= first and view.buffer not in shown:
-                results[position] = token = self._blank.detach()
+                results[position] = token = self._blank.data
                 token.symcl_held = Held(created[view.buffer - first], view[1:])  # type: ignore[attr-defined]
             else:
                 rest.append(position)

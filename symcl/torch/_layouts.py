@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +64,12 @@ class Layout(NamedTuple):
     def covers(self, whole: "Layout") -> bool:
         """Whether this view shows each element of a storage exactly once."""
         return self.size == whole.size and self.is_dense
+
+
+@lru_cache(4096)
+def key_of(layout: Layout) -> str:
+    """Stands for a layout in a call's signature, because a string keeps its hash."""
+    return repr((tuple(layout.shape), *layout[1:]))
 
 
 def dtype_name(dtype: torch.dtype) -> str:

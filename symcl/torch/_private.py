@@ -25,6 +25,7 @@ def _find(module: str, path: str) -> Any:
 _set_up = _find("torch.utils.backend_registration", "_setup_privateuseone_for_python_backend")
 _backend_name = _find("torch", "_C._get_privateuse1_backend_name")
 _make_wrapper = _find("torch", "Tensor._make_wrapper_subclass")
+_without_subclasses = _find("torch", "_C._DisableTorchDispatch")
 _has_kernel = _find("torch", "_C._dispatch_has_kernel_for_dispatch_key")
 _operator_names = _find("torch", "_C._dispatch_get_all_op_names")
 _graph_task = _find("torch", "_C._current_graph_task_id")
@@ -72,7 +73,8 @@ def hollow_tensor(shape: Any, strides: Any, dtype: torch.dtype, device: torch.de
     The storage takes its buffer and its methods from `methods`, because PyTorch refuses a subclass.
     """
     _set_threading(False)  # autograd has no thread for `ocl:1` and up, nor for `ocl:0` if it ran before that was added
-    tensor = _as_strided(_CPU, _make_wrapper(_Shell, shape, strides, dtype=dtype, device=device), shape, strides, 0)
+    with _without_subclasses():
+        tensor = _make_wrapper(_Shell, shape, strides, dtype=dtype, device=device).data
     storage = tensor.untyped_storage()
     storage.symcl_buffer, storage.data_ptr = methods.buffer, methods.buffer.__hash__  # it only tells storages apart
     storage.cpu, storage.clone = methods.cpu, methods.clone

@@ -6,7 +6,7 @@ other operators. Later calls only look it up.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ _MOST_ENTRIES = 10_000
 _MOST_SIGNATURES = 4096  # for each operator
 _FIXED_NUMBERS = (0, 1, -1)
 _SEQUENCES = (list, tuple)
-_layout = attrgetter("layout")
+_layout_key = attrgetter("layout_key")
 _new = tuple.__new__  # makes a named tuple without a call in Python
 
 
@@ -39,6 +39,16 @@ class View(NamedTuple):
     def layout(self) -> Layout:
         """The layout alone."""
         return Layout(tuple(self.shape), self.strides, self.offset, self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class _Whole:
+    """In a signature, the usual View: one with its buffer's own layout. It is quicker to make, hash and compare."""
+
+    buffer: int
+
+
+_whole = cache(_Whole)
 
 
 class Number(NamedTuple):
@@ -134,16 +144,12 @@ class Arguments:
             kind = type(value)
             if kind in _TENSOR_TYPES or (kind not in _OTHER_TYPES and isinstance(value, torch.Tensor)):
                 buffer = getattr(value.untyped_storage(), "symcl_buffer", None)
-                shape, offset, dtype = value.shape, value.storage_offset(), value.dtype
-                if (
-                    buffer is None
-                    or buffer.queue is not queue
-                    or buffer.lost
-                    or dtype is not buffer.layout.dtype
-                    or shape != buffer.layout.shape
-                ):
-                    value, buffer, offset = self._prepared(value, buffer)
-                value = _new(View, (buffers.setdefault(buffer, len(buffers)), shape, value.stride(), offset, dtype))
+                if buffer is not None and buffer.queue is queue and not buffer.lost:
+                    shape, strides, _, dtype = buffer.layout
+                    if value.dtype is dtype and value.shape == shape and value.stride() == strides:
+                        described.append(_whole(buffers.setdefault(buffer, len(buffers))))
+                        continue
+                value = self._view(value, buffer)
             elif kind is int or kind is float:
                 if self.recorder.passes_numbers and value not in _FIXED_NUMBERS:
                     self.numbers.append(value)
@@ -161,8 +167,8 @@ class Arguments:
             described.append(value)
         return tuple(described)
 
-    def _prepared(self, tensor: torch.Tensor, buffer: Buffer | None) -> tuple[torch.Tensor, Buffer, int]:
-        """For a tensor that does not simply show a buffer of this queue: one to use, its buffer and its offset."""
+    def _view(self, tensor: torch.Tensor, buffer: Buffer | None) -> View:
+        """For a tensor that does not simply show a buffer of this queue."""
         if buffer is None or buffer.queue is not self.queue:
             tensor = self.recorder.adopt(self.queue, tensor, not self.buffers)
             buffer = _memory.buffer_of(tensor)
@@ -170,6 +176,7 @@ class Arguments:
             raise lost_error()
         if tensor.dtype is not buffer.layout.dtype:
             _memory.reinterpret(buffer, tensor.dtype)
+        offset = tensor.storage_offset()
         if (
             buffer.array is not None
             and not self.queue.is_tracing
@@ -177,8 +184,9 @@ class Arguments:
             and tensor.is_contiguous()
             and not self.recorder.may_write(buffer, self.args)
         ):
-            return tensor, _window(buffer, tensor), 0
-        return tensor, buffer, int(tensor.storage_offset())
+            buffer, offset = _window(buffer, tensor), 0
+        position = self.buffers.setdefault(buffer, len(self.buffers))
+        return _new(View, (position, tensor.shape, tensor.stride(), offset, tensor.dtype))
 
 
 class _Float(str):
@@ -188,7 +196,9 @@ class _Float(str):
 _TRUE, _FALSE = object(), object()  # in a signature, where True must differ from 1
 
 
-def _restored(value: Any) -> Any:
+def _restored(buffers: Sequence[Buffer], value: Any) -> Any:
+    if type(value) is _Whole:
+        return View(value.buffer, *buffers[value.buffer].layout)
     if isinstance(value, _Float):
         return float.fromhex(value)
     return True if value is _TRUE else False if value is _FALSE else value
@@ -280,11 +290,11 @@ class Recorder:
         call = Arguments(self, queue, args)
         described = call.describe((*args, *kwargs.values()) if kwargs else args)
         buffers = call.buffers
-        key = queue, torch.get_default_dtype(), described, *kwargs, *map(_layout, buffers)
+        key = queue, torch.get_default_dtype(), described, *kwargs, *map(_layout_key, buffers)
         recipe = self._recipes.get(key)
         if recipe is None:
             if key not in self._recipes:
-                self._remember(key, call, mapped(_restored, described), len(args), kwargs)
+                self._remember(key, call, mapped(partial(_restored, list(buffers)), described), len(args), kwargs)
             if (recipe := self._recipes[key]) is None:
                 return self._run_directly(args, kwargs)
 

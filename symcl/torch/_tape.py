@@ -9,7 +9,7 @@ import numpy as np
 
 import symcl
 import symcl.tensor as T
-from symcl.torch._layouts import Layout, Symbolic, shaped
+from symcl.torch._layouts import Layout, Symbolic, key_of, shaped
 
 Check = tuple[Symbolic, str]  # a condition that must hold, and the message of the IndexError if it does not
 Slot = int | None  # a result's number, ~n for leaf n, or None for memory that was never written
@@ -21,10 +21,10 @@ class Buffer:
     While `token` is a tape's, the current value is `slot` of that tape.
     """
 
-    __slots__ = ("__weakref__", "array", "layout", "lost", "queue", "slot", "token")
+    __slots__ = ("__weakref__", "array", "layout", "layout_key", "lost", "queue", "slot", "token")
 
     def __init__(self, queue: Any, layout: Layout) -> None:
-        self.queue, self.layout = queue, layout
+        self.queue, self.layout, self.layout_key = queue, layout, key_of(layout)
         self.array: Any = None
         self.token: object = None
         self.slot: Slot = None
