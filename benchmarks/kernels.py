@@ -117,6 +117,12 @@ def gemm_transposed(bench: Bench) -> Iterator[Row]:
         yield _product(bench, f"gemm-{layout}", _square(bench), 1.7, layout)
 
 
+def gemm_few_rows(bench: Bench) -> Iterator[Row]:
+    """A small batch through a large layer, whose weight is stored either way round."""
+    for layout in ("nn", "nt"):
+        yield _product(bench, f"gemm-few-rows-{layout}", ((8, 2048), (2048, 2048)), None, layout)
+
+
 def _variant(name: str, target: float, bench: Bench, **settings: Any) -> Iterator[Row]:
     yield _product(bench, name, _square(bench), target, **settings)
 
@@ -171,6 +177,7 @@ _GPU, _BOTH = ("gpu",), ("cpu", "gpu")
 CASES = {
     "chain": Case(chain, _BOTH, "tanh(u*v+w)*sigmoid(u) + 0.5*v*v over 2^22 (CPU) or 2^26 values", first=True),
     "gemm": Case(gemm, _BOTH, "float32 product, 1024^3 (CPU) or 4096^3", first=True),
+    "gemm-few-rows": Case(gemm_few_rows, ("cpu",), "8 x 2048 x 2048, and with the right operand transposed"),
     "gemm-transposed": Case(gemm_transposed, _GPU, "the same with either or both operands transposed"),
     "gemm-portable": Case(
         partial(_variant, "gemm-portable", 0.8, vendor_kernels=False), _GPU, "without vendor kernels"

@@ -82,7 +82,7 @@ def network(
     name: str,
     model: str,
     training: bool,
-    targets: dict[Peer, float],
+    targets: dict[Peer, float | None],
     bench: Bench,
     batch: int | None = None,
     **flags: Any,
@@ -143,5 +143,7 @@ CASES = {
         ("resnet18-tf32-infer", "gpu", "resnet18", {_COMPILED: 0.6}, _TF32, "the peer: channels last, a CUDA graph"),
         ("lenet-train", "cpu", "lenet", {_EAGER: 0.7}, {}, "batch 64, 28 x 28"),
         ("resnet18-batch8-infer", "cpu", "resnet18", {_EAGER: 0.5}, {"batch": 8}, "batch 8, 224 x 224"),
+        ("lstm-batch16-train", "cpu", "lstm", dict.fromkeys(_LSTM_PEERS), {"batch": 16}, "2 layers of 512, 100 steps"),
+        ("gpt2-block-batch2-train", "cpu", "gpt2-block", {_EAGER: None}, {"batch": 2}, "2 x 512 tokens"),
     )
 }
