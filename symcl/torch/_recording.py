@@ -145,7 +145,7 @@ class Arguments:
             if kind in _TENSOR_TYPES or (kind not in _OTHER_TYPES and isinstance(value, torch.Tensor)):
                 buffer = getattr(value.untyped_storage(), "symcl_buffer", None)
                 if buffer is not None and buffer.queue is queue and not buffer.lost:
-                    shape, strides, _, dtype = buffer.layout
+                    shape, strides, _, dtype = buffer.layout  # it fills the storage, so no other offset would fit
                     if value.dtype is dtype and value.shape == shape and value.stride() == strides:
                         described.append(_whole(buffers.setdefault(buffer, len(buffers))))
                         continue
@@ -174,7 +174,11 @@ class Arguments:
             buffer = _memory.buffer_of(tensor)
         if buffer.lost:
             raise lost_error()
-        if tensor.dtype is not buffer.layout.dtype:
+        if tensor.dtype is not buffer.layout.dtype and buffer in self.buffers:
+            # A buffer has one dtype at a time, and an earlier argument needs the one that it has.
+            tensor = _memory.upload(self.queue, _memory.showing(_memory.download_whole(buffer), Layout.of(tensor)))
+            buffer = _memory.buffer_of(tensor)
+        elif tensor.dtype is not buffer.layout.dtype:
             _memory.reinterpret(buffer, tensor.dtype)
         offset = tensor.storage_offset()
         if (

@@ -139,6 +139,16 @@ def test_promotion_masks_and_out_arguments(on_numpy):
     assert_close(run("ocl"), run("cpu"), check_device=False)
 
 
+def test_one_call_takes_a_storage_under_two_dtypes(on_numpy):
+    def work(device):
+        x, mask = torch.tensor([[1.0, 2.0], [3.0, 4.0]]).to(device), torch.eye(2, dtype=torch.bool).to(device)
+        bits = x.view(torch.int32)
+        results = [x + bits, bits + x, x == bits, x[1] * bits[0], torch.cat([x, bits])]
+        return [*results, torch.where(mask, mask.view(torch.uint8), 7), x.copy_(bits)]
+
+    assert_close(work("ocl"), work("cpu"), check_device=False)
+
+
 def test_equal_compares_shapes_and_values(on_numpy):
     x = torch.ones(3, device="ocl")
     assert [torch.equal(x, other) for other in (x.clone(), x[:1], x + 1)] == [True, False, False]
