@@ -74,6 +74,15 @@ def _require_opencl():
         pytest.fail("No OpenCL device works; `symcl doctor` says why.", pytrace=False)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_idle_cores():
+    """Each core has a worker already, so helpers that build programs would only add their own starts."""
+    from symcl.linker import parallel_builds
+
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        parallel_builds._MOST_HELPERS = 1
+
+
 @pytest.fixture
 def empty_cache(tmp_path):
     """A cache with no programs, made the current one. It knows that the device works, to spare a second test of it."""

@@ -17,13 +17,12 @@ from symcl.linker import driver
 from symcl.linker.array import DeviceArray, integer_range
 from symcl.linker.memory import assign_buffers
 from symcl.linker.opencl import OpenCLDevice, Program
-from symcl.linker.parallel_builds import build_all
+from symcl.linker.parallel_builds import build_all, into_programs
 from symcl.linker.sizes import calculator, tester
 from symcl.opt.host_values import Recipe
 from symcl.opt.specialise import ROW, Specialisation
 from symcl.opt.tensors import Source, Tensor
 
-_KERNELS_IN_CPU_PROGRAM, _KERNELS_IN_GPU_PROGRAM = 400, 4
 _MOST_INDICES_TO_SCAN = 2**16  # on the host at each call; more take longer than a wait for the device
 
 
@@ -80,17 +79,7 @@ class Plan:
         self._writers = {tensor: number for number, kernel in enumerate(self.kernels) for tensor in kernel.written}
 
     def _build(self, specialisation: Specialisation) -> list[Any]:
-        by_options: dict[tuple[str, ...], dict[str, list[int]]] = {}
-        for number, kernel in enumerate(self.kernels):
-            by_options.setdefault(kernel.options, {}).setdefault(kernel.name, []).append(number)
-        # PoCL pays a large fixed price for each program. Small ones can be shared out among cores.
-        size = _KERNELS_IN_CPU_PROGRAM if self.device.info.kind == "cpu" else _KERNELS_IN_GPU_PROGRAM
-        batches = [
-            [number for alike in list(by_name.values())[start : start + size] for number in alike]
-            for by_name in by_options.values()
-            for start in range(0, len(by_name), size)
-        ]
-
+        batches = into_programs(self.device, self.kernels)
         kernels = [[self.kernels[number] for number in numbers] for numbers in batches]
         # Without -w, drivers print warnings to stderr.
         builds = [(program_source(batch, specialisation.setting), ("-w", *batch[0].options)) for batch in kernels]
