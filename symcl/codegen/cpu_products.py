@@ -135,7 +135,7 @@ def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
     set_panels, chunk_steps = share(hooks, panels, block_rows, loops)
     # An epilogue that loads much waits for a set of panels, so that it too reads long lines.
     keeps = not anchor.is_packed or (hooks.parts == 1 and hooks.epilogue_loads())
-    if keeps:
+    if keeps:  # the sums are an array, so their number must be a constant
         count, most = setting.estimate(set_panels), max(_SUM_BYTES // (block_rows * panel_width * itemsize), 1)
         set_panels = -(-count // -(-count // most))
     panel_sets = ceiling_divide(panels, set_panels)

@@ -157,7 +157,7 @@ class _Fusion:
     def _unprofitable(self, group: Group) -> str:
         if group.reduces and max(group.pass_numbers().values()) > 0 and not group.takes_whole_rows(self.setting):
             return "the reduction is spread over many work-groups, so its result comes too late"
-        if isinstance(group.anchor, Product) and self.setting.target.is_cpu and group.anchor.is_turned:
+        if isinstance(group.anchor, Product) and self.setting.target.is_cpu and group.anchor.has_rows_innermost:
             return "the product's results do not come in their order in memory"
         if self.setting.target.is_cpu and self._scatters_stores(group):
             return "it would write memory out of order"

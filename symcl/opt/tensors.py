@@ -158,9 +158,9 @@ class Product(Tensor):
         return (self.left, self.right)
 
     @property
-    def is_turned(self) -> bool:
-        """Whether the result's innermost axis in memory runs along the rows."""
-        return [axis for axis in self.order or () if self.shape[axis] != 1][-1] in self.rows
+    def has_rows_innermost(self) -> bool:
+        """Whether the result's neighbours in memory are in different rows, rather than columns."""
+        return [axis for axis in self.order or range(len(self.shape)) if self.shape[axis] != 1][-1] in self.rows
 
     def extents(self, axes: Iterable[int]) -> Shape:
         """The extents of the batch, the rows or the columns."""
