@@ -25,7 +25,8 @@ from symcl.opt.values import Read, convert
 
 _CACHE_BYTES = 2**18  # about half of a core's second-level cache
 _CHUNK_BYTES = 2**15  # of a panel: it stays close while every row of a block meets it
-_WIDE_CHUNK_BYTES, _WIDE_TILES = 2**18, 24  # with AVX-512, whose cores stream panels from a cache of 1 MiB or more
+# With AVX-512, whose cores stream panels from a cache of 1 MiB or more. Longer chunks would round more.
+_WIDE_CHUNK_TERMS, _WIDE_TILES = 512, 24
 _LEAST_PART_BYTES = 2**16  # of a panel, for a part of the sum to be worth a work-group
 _MOST_TILES = 16  # in a block of rows
 _GROUPS_FOR_EACH_CORE = 8  # so that no core waits long for the last one
@@ -89,9 +90,9 @@ def _share_packed(hooks: ProductWriter, panels: Integer, block_rows: int, loops:
     wanted, blocks = _GROUPS_FOR_EACH_CORE * hooks.setting.target.compute_units, batches * -(-rows // block_rows)
     _cut_for_cores(hooks, wanted, blocks * estimate(panels), width, loops)
     sets = min(-(-wanted // (blocks * hooks.parts)), estimate(panels))
-    step = estimate(product(loop.extent or 1 for loop in loops[1:])) * width * np.dtype(hooks.product.dtype).itemsize
-    chunk = _WIDE_CHUNK_BYTES if hooks.setting.target.vector_bytes >= 64 else _CHUNK_BYTES
-    return ceiling_divide(panels, sets), max(chunk // step, 1)
+    line = width * np.dtype(hooks.product.dtype).itemsize
+    terms = _WIDE_CHUNK_TERMS if hooks.setting.target.vector_bytes >= 64 else _CHUNK_BYTES // line
+    return ceiling_divide(panels, sets), max(terms // estimate(product(loop.extent or 1 for loop in loops[1:])), 1)
 
 
 def _share_in_place(hooks: ProductWriter, panels: Integer, block_rows: int, loops: list[Symbol]) -> tuple[Integer, int]:
