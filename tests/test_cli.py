@@ -1,5 +1,7 @@
 import _ctypes
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -35,6 +37,13 @@ def test_cache_shows_and_clears_by_device_string(empty_cache, capsys):
     assert [empty_cache.load(key) for key in "abc"] == [None, None, b"3"]
     assert main(["cache", "clear"]) == 0
     assert empty_cache.usage() == []
+
+
+def test_doctor_ends_quietly_when_its_reader_does():
+    command = [sys.executable, "-m", "symcl", "doctor"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 1)
 
 
 def test_doctor_passes_the_device_and_names_an_unwritable_cache(tmp_path):

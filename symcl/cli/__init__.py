@@ -1,6 +1,7 @@
 """The `symcl` command. This package is private."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -32,7 +33,11 @@ def _devices(arguments: argparse.Namespace) -> int:
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
-    return 0 if doctor.examine_machine(lambda text: print(text, flush=True)) else 1
+    try:
+        return 0 if doctor.examine_machine(lambda text: print(text, flush=True)) else 1
+    except BrokenPipeError:  # the reader has seen enough, as `head` does; Python would flush again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
 
 
 def _cache_arguments(parser: argparse.ArgumentParser) -> None:
