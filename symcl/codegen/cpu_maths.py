@@ -19,7 +19,7 @@ _PARTS = {
     return fma(r * r, p, r);
 }""",
     # Scaling in two steps reaches both the subnormal numbers and infinity. The comparisons let NaN through.
-    # Reaching zero by underflow, as for every masked score of a softmax, would take Intel's CPUs ten times as long.
+    # Reaching zero by underflow, as for every masked score of a softmax, is very slow on Intel's CPUs.
     "exp": """($T x) {
     x = x > 89.0f ? ($T)89.0f : x;
     $U power;

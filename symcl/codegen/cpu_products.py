@@ -98,11 +98,8 @@ def _share_packed(hooks: ProductWriter, panels: Integer, block_rows: int, loops:
 def _share_in_place(hooks: ProductWriter, panels: Integer, block_rows: int, loops: list[Symbol]) -> tuple[Integer, int]:
     """The same for an operand that is not packed. A work-group keeps the sums of all its panels, to read long lines."""
     estimate, width, (batches, rows, *_) = hooks.setting.estimate, hooks.product.panel_width, hooks.estimates()
-    cores, count, line = (
-        hooks.setting.target.compute_units,
-        estimate(panels),
-        width * np.dtype(hooks.product.dtype).itemsize,
-    )
+    cores, count = hooks.setting.target.compute_units, estimate(panels)
+    line = width * np.dtype(hooks.product.dtype).itemsize
     blocks, shortest = batches * -(-rows // block_rows), -(-_LEAST_LINE_BYTES // line)
     sets = max(-(-count // max(_SUM_BYTES // (block_rows * line), 1)), min(-(-cores // blocks), count // shortest), 1)
     if sets > cores:
