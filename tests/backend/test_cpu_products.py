@@ -30,7 +30,7 @@ def test_ragged_products(target):
 @pytest.mark.parametrize("target", CPUS)
 def test_few_rows_read_their_weights_in_place(target):
     """The last panel is ragged in each, and in the last case the depth is cut."""
-    cases = [(2, 70, 49), (9, 333, 203), (64, 45, 1301), (3, 9001, 50)]
+    cases = [(2, 70, 65), (9, 333, 203), (64, 45, 1301), (3, 9001, 67)]
     arrays = [numbers(*shape) for m, k, n in cases for shape in ((m, k), (k, n), (n,))]
     inputs = [T.TensorType("float32", [False] * array.ndim)() for array in arrays]
     outputs = [T.tanh(a @ b / 8 + c) for a, b, c in zip(inputs[::3], inputs[1::3], inputs[2::3], strict=True)]
