@@ -146,6 +146,7 @@ def test_nvidias_library_is_found_without_an_icd_file(tmp_path):
     mapped = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
     library = min(path for path in mapped if Path(path).name.startswith(family) and "devices" not in path)
     (tmp_path / driver.NVIDIA_LIBRARY).symlink_to(library)
+    (tmp_path / "pocl").symlink_to(Path(library).with_name("pocl"))  # Debian's build loads its devices from beside it
     script = f"""
         driver.pyopencl()
         os.environ["PYOPENCL_HOME"] = {str(tmp_path)!r}  # hides the runtimes that came as wheels
