@@ -7,11 +7,10 @@ from symcl.codegen.indices import Indices
 from symcl.codegen.kernel import Kernel, KernelWriter, largest_group, memory_type, register_type
 from symcl.codegen.space import Space, integers_of
 from symcl.graph.integers import Integer, ceiling_divide, product
-from symcl.opt.groups import Group
+from symcl.opt.groups import CPU_LARGE, Group
 from symcl.opt.tensors import Routine, Setting, Transform, axes_of, integers_in
 from symcl.opt.values import Call, walk
 
-_CPU_LARGE = 2**17  # elements that no longer fit a core's caches
 _CPU_BATCH = 8192  # elements that make a work-group's start negligible
 
 
@@ -49,7 +48,7 @@ def map_kernel(groups: Sequence[Group], setting: Setting) -> Kernel:
         space = Space(writer, "step", group.memory_order(setting), integers_of(group.members), _lanes(group, writer))
         for tensor, address in dict.fromkeys(group.accesses()):
             if setting.target.is_cpu:
-                if 2 * setting.estimate(tensor.size) > setting.estimate(product(group.shape)) >= _CPU_LARGE:
+                if 2 * setting.estimate(tensor.size) > setting.estimate(product(group.shape)) >= CPU_LARGE:
                     space.walk_in_strips(address, setting)
             elif tensor.size == product(group.shape):
                 space.walk_in_patches(address, setting)

@@ -7,7 +7,7 @@ import networkx as nx
 
 from symcl.graph.integers import Integer, Symbol, coefficient_of, product, symbol_of, symbols_of
 from symcl.opt.expansion import Binding, Expander, bind
-from symcl.opt.groups import MOST_VALUES, Group, Member
+from symcl.opt.groups import CPU_LARGE, MOST_VALUES, Group, Member
 from symcl.opt.inlining import choose_roots, is_elementwise, most_arguments
 from symcl.opt.layout import stride_estimate
 from symcl.opt.ordering import order_launches
@@ -17,7 +17,6 @@ from symcl.opt.tensors import Product, Reduction, Routine, Setting, Tensor, Tran
 _SIBLINGS_TRIED = 4
 _SEARCH_BUDGET = 256  # groups visited in one test for a cycle, which keeps fusion near linear
 _LAUNCH_BOUND = 2**18  # elements below which a map's launch costs more than its work
-_CPU_LARGE = 2**17  # elements that no longer fit a core's caches
 _CACHE_LINE = 16  # elements
 
 
@@ -172,7 +171,7 @@ class _Fusion:
 
     def _scatters_stores(self, group: Group) -> bool:
         """Whether a large result would take a cache line for each element. A map of its own goes in strips instead."""
-        copies = [m for m in group.members if m.tensor.pinned and self.setting.estimate(m.tensor.size) >= _CPU_LARGE]
+        copies = [m for m in group.members if m.tensor.pinned and self.setting.estimate(m.tensor.size) >= CPU_LARGE]
         if not (copies and group.axes and (group.anchor or group.reduces)):
             return False
         if group.anchor:

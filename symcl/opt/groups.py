@@ -14,6 +14,7 @@ from symcl.opt.tensors import Product, Routine, Setting, Tensor, Transform, addr
 from symcl.opt.values import Read, Value, walk
 
 MOST_VALUES = 600  # in one kernel
+CPU_LARGE = 2**17  # elements that no longer fit a core's caches
 
 
 @dataclass(frozen=True, eq=False)

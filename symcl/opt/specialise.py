@@ -76,8 +76,8 @@ def specialise(
             source.offset = ROW * source.size
         sources.append(source)
         lowering.tensors[variable] = source
-    states = [sources[position] for position in rows.states] if rows else []
-    changing = [*(sources[position] for position in rows.inputs), *states] if rows else None
+    lowering.states = [sources[position] for position in rows.states] if rows else []
+    changing = [*(sources[position] for position in rows.inputs), *lowering.states] if rows else None
     uses = Counter(x for node in stage.nodes if isinstance(node.op, Contraction) for x in node.inputs)
     lowering.much_used.update(source for x, source in zip(stage.inputs, sources, strict=True) if uses[x] > _FEW_USES)
     lowering.much_used.update(set(sources).difference(changing) if changing is not None else ())
@@ -85,9 +85,6 @@ def specialise(
     needed = {x.owner for x in value_ancestors([*stage.outputs, *operands], stage.inputs)}
     for node in stage.nodes:
         lowering.add(node, node in needed)
-    for check in lowering.checks:
-        if check.source in states:
-            check.source = None
     lowering.tensors.update({x: lowering.constant(x.data) for x in stage.outputs if isinstance(x, Constant)})
 
     host = lowering.host

@@ -131,7 +131,7 @@ class Choose(Value):
         return (self.inside, self.outside)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class IndexCheck:
     """A place where a kernel tests a user's index."""
 

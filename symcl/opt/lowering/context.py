@@ -110,6 +110,7 @@ class Lowering:
         self.demoted: Apply | None = None  # the first node computed in float32 for want of float64
         self.shared: dict[Any, Tensor] = {}  # copies and checks that several nodes can use
         self.much_used: set[Tensor] = set()  # inputs that many products read, so that a copy made once pays
+        self.states: list[Source] = []  # the inputs of a loop's body that each step replaces
 
     def estimate(self, size: Integer) -> int:
         """A typical value of a size over the calls that the plan will serve."""

@@ -43,15 +43,17 @@ def _position_dtype(extent: Integer) -> str:
     return "int32" if fits(extent, "int32") else "int64"
 
 
-def _source_of(index: Value, extent: Integer) -> Source | None:
+def _source_of(lowering: Lowering, index: Value, extent: Integer) -> Source | None:
     """The input or constant whose elements the index only copies, through casts that keep any valid index."""
     while True:
         if isinstance(index, Convert) and fits(-extent, index.dtype) and fits(extent, index.dtype):
             index = index.operand
         elif isinstance(index, Read) and isinstance(index.tensor, Map):
             index = index.tensor.body
+        elif isinstance(index, Read) and isinstance(index.tensor, Source):
+            return None if index.tensor in lowering.states else index.tensor  # the host sees only a state's first value
         else:
-            return index.tensor if isinstance(index, Read) and isinstance(index.tensor, Source) else None
+            return None
 
 
 def _positions(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Shape) -> list[Tensor]:
@@ -74,7 +76,7 @@ def _positions(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Sh
             raise IndexError(out_of_range(axis, 0))
         key = (Checked, read(index, index.axes), index.shape, extent)
         if key not in lowering.shared:
-            check = IndexCheck(len(lowering.checks), axis, extent, node.origin, _source_of(key[1], extent))
+            check = IndexCheck(len(lowering.checks), axis, extent, node.origin, _source_of(lowering, key[1], extent))
             body = Checked(_position_dtype(extent), key[1], check)
             lowering.checks[check] = lowering.shared[key] = Map(index.shape, body.dtype, body, pinned=True, node=node)
         results.append(lowering.shared[key])
