@@ -5,6 +5,7 @@ that SYMCL_TEST_CACHE names, so a second run is quicker than the first.
 """
 
 import importlib.util
+import math
 import os
 import shutil
 import subprocess
@@ -81,6 +82,14 @@ def _no_idle_cores():
 
     if "PYTEST_XDIST_WORKER" in os.environ:
         parallel_builds._MOST_HELPERS = 1
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _plan_afresh():
+    """A cached plan would hide what a test changes in the compiler. test_plan_cache.py turns that cache on."""
+    from symcl.linker import session
+
+    session._LEAST_NODES_TO_CACHE = math.inf
 
 
 @pytest.fixture

@@ -45,6 +45,9 @@ class Symbol(Atom):
         self.key = f"{name}<{low},{high}>" if extent is None else f"{name}<{key_of(extent)}>"
         self.symbols, self.nesting = frozenset([self]), 0
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Symbol, (self.name, self.low, self.high, self.extent)  # its own set cannot hash it while it is half made
+
 
 class Division(Atom):
     """The floor quotient or the remainder of a division by a positive divisor."""

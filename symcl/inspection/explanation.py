@@ -139,7 +139,7 @@ class _Explainer:
         self.plans.append(runner.plan)
         if needed := [self._names(x) for x in runner.stage.inputs if x in runner.stage.needed_on_host]:
             self.items.append(_Item(level, f"the host reads {', '.join(needed)}, to work out shapes or positions"))
-        for facts in kernel_facts(runner.stage, runner.plan, self._names):
+        for facts in kernel_facts(runner.stage, runner.plan.draft, self._names):
             self._add_kernel(facts, runner.plan, level)
 
     def _add_kernel(self, facts: KernelFacts, plan: Plan, level: int) -> None:
@@ -177,9 +177,9 @@ def _explain_program(title: str, program: CompiledProgram, values: list[Any]) ->
         program(values)
         found = _Explainer(program, run)
         peak = run.most_array_bytes + sum(plan.held_bytes for plan in found.plans)
-    kernels = [kernel for plan in found.plans for kernel in plan.kernels]
+    kernels = [kernel for plan in found.plans for kernel in plan.draft.kernels]
     counts = f"{counted(len(kernels), 'kernel')}, {counted(found.host_steps, 'host step')}"
-    source = program_source(kernels, found.plans[0].setting) if kernels else ""
+    source = program_source(kernels, found.plans[0].draft.setting) if kernels else ""
     return Explanation(f"{title}: {counts}, {format_bytes(peak)} of device memory at most", found.items, source, peak)
 
 

@@ -20,7 +20,8 @@ from symcl.linker.program import CompiledProgram
 def _kernel_numbers(program: CompiledProgram) -> dict[Apply, list[int]]:
     """For each node, the kernels that compute it in the latest plans, counted from 1."""
     numbers: dict[Apply, list[int]] = {}
-    kernels = (facts for run in program.stages() if run.plan for facts in kernel_facts(run.stage, run.plan, Names()))
+    drafts = [(run.stage, run.plan.draft) for run in program.stages() if run.plan]
+    kernels = (facts for stage, draft in drafts for facts in kernel_facts(stage, draft, Names()))
     for number, facts in enumerate(kernels, start=1):
         for node in facts.nodes:
             numbers.setdefault(node, []).append(number)

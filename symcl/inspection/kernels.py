@@ -16,7 +16,7 @@ from symcl.graph.origin import Origin
 from symcl.graph.traversal import postorder
 from symcl.graph.types import is_float
 from symcl.inspection.formulas import Names, operation_name, statements
-from symcl.linker.plan import Plan
+from symcl.linker.blueprint import Draft
 from symcl.linker.program import CompiledProgram
 from symcl.linker.sizes import calculator
 from symcl.linker.watching import graph_runners
@@ -99,15 +99,15 @@ def _results(tensor: Tensor, roots: Collection[Tensor]) -> list[Variable]:
     return _results(others[-1], roots) if others else []
 
 
-def kernel_facts(stage: Stage, plan: Plan, names: Names) -> list[KernelFacts]:
-    """The facts of each of the plan's kernels."""
-    groups = [group for kernel in plan.kernels for group in kernel.groups]
+def kernel_facts(stage: Stage, draft: Draft, names: Names) -> list[KernelFacts]:
+    """The facts of each of a plan's kernels."""
+    groups = [group for kernel in draft.kernels for group in kernel.groups]
     roots = {tensor for group in groups for tensor in group.tensors}
     results = {t: _results(t, roots) for group in groups for t in group.tensors if t in group.stored}
     stored = {*stage.inputs, *(x for variables in results.values() for x in variables)}
-    results |= {source: [x] for source, x in zip(plan.sources, stage.inputs, strict=True)}
+    results |= {source: [x] for source, x in zip(draft.sources, stage.inputs, strict=True)}
     facts: list[KernelFacts] = []
-    for kernel in plan.kernels:
+    for kernel in draft.kernels:
         tensors = [tensor for group in kernel.groups for tensor in group.tensors]
         targets = [x for tensor in tensors for x in results.get(tensor, ()) if x not in stage.inputs]
         if facts and list(kernel.groups) == list(facts[-1].kernel.groups):

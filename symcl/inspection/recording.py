@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from symcl.codegen.generate import Chooser
 from symcl.codegen.kernel import Kernel
 from symcl.compile.function import function
 from symcl.compile.io import Out
@@ -21,12 +20,12 @@ from symcl.inspection.kernels import KernelFacts, kernel_facts, names_for
 from symcl.inspection.layout import origin_text
 from symcl.inspection.profile import CALL, COMPILE, Profile, Subject
 from symcl.linker import limits
+from symcl.linker.blueprint import Draft
 from symcl.linker.interpreter import Interpreter
 from symcl.linker.opencl import OpenCLDevice
 from symcl.linker.plan import Plan
 from symcl.linker.program import CompiledProgram, Step
 from symcl.linker.watching import TimedPlan, graph_runners
-from symcl.opt.specialise import Specialisation
 from symcl.opt.stages import Stage
 from symcl.opt.tensors import Product
 
@@ -54,7 +53,7 @@ def _limits(device: OpenCLDevice, dtype: str, product: tuple[str, str] | None) -
 
 
 def _kernel_subject(facts: KernelFacts, plan: Plan) -> Subject:
-    kernel, target = facts.kernel, plan.setting.target
+    kernel, target = facts.kernel, plan.draft.setting.target
     is_double = any(tensor.dtype == "float64" for group in kernel.groups for tensor in group.stored)
     product, anchor = None, kernel.groups[0].anchor
     if target.matrix_atom and isinstance(anchor, Product) and not is_double:
@@ -86,11 +85,9 @@ class _Recorder:
     def _add_since(self, subject: Subject, start: float) -> None:
         self._spans.append((subject, start, time.perf_counter() - start))
 
-    def _make_plan(
-        self, stage: Stage, specialised: Specialisation, device: OpenCLDevice, choose: Chooser | None
-    ) -> Plan:
-        plan = TimedPlan(specialised, device, choose)
-        described = {f.kernel: (_kernel_subject(f, plan), f) for f in kernel_facts(stage, plan, self._names)}
+    def _make_plan(self, stage: Stage, draft: Draft, device: OpenCLDevice) -> Plan:
+        plan = TimedPlan.of(draft, device)
+        described = {f.kernel: (_kernel_subject(f, plan), f) for f in kernel_facts(stage, draft, self._names)}
 
         def record(plan: Plan, kernel: Kernel, event: Any) -> None:
             self._pending.append((*described[kernel], plan.symbols, event, time.perf_counter()))

@@ -15,6 +15,7 @@ from symcl.errors import DeviceError, SymclWarning
 from symcl.graph.eager import without_test_values
 from symcl.graph.ops.products import Contraction
 from symcl.graph.types import TensorType
+from symcl.linker.blueprint import Draft
 from symcl.linker.opencl import OpenCLDevice
 from symcl.linker.plan import Plan
 from symcl.opt.specialise import Request, specialise
@@ -37,7 +38,7 @@ def _multiplies_exactly(device: OpenCLDevice, atom: Atom, kind: type, precision:
     target = replace(device.target, matrix_atom=atom.name, matmul_precision=precision)
     request = Request([a.shape, b.shape], {}, {}, {}, (), ())
     specialisation = specialise(Stage([node], inputs, node.outputs, set()), request, target, frozenset())
-    plan = Plan(specialisation, device, partial(_hungriest, kind))
+    plan = Plan.of(Draft(specialisation, device, partial(_hungriest, kind)), device)
     plan.bind({}, {})
     return np.array_equal(plan.run([a, b])[0].get(), a @ (b if kind is TurnedTiling else b.T))
 

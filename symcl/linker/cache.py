@@ -1,4 +1,4 @@
-"""The disk cache of compiled programs and of verdicts on devices: one SQLite file.
+"""The disk cache of compiled programs, plans and verdicts on devices: one SQLite file.
 
 Nothing here is precious. Any fault reads as a miss, and a damaged file is replaced.
 """
@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 
 _logger = logging.getLogger("symcl.cache")
 FILE_NAME = "programs-v1.sqlite"  # a new layout takes a new name, so that releases can share a folder
+PLAN_PREFIX = "plan-"  # of the keys of plans, which share the programs' table and its cap
 _LOCK_WAIT_SECONDS = 3.0
 _LOCKED_PAUSE_SECONDS = 30.0
 _SCHEMA = """
@@ -148,8 +149,9 @@ class DiskCache:
 
     def usage(self) -> list[Usage]:
         """What is stored, by device."""
-        query = "SELECT device, model, count(*), total(size) FROM programs GROUP BY device ORDER BY model"
-        return [Usage(str(device), str(model), count, int(size)) for device, model, count, size in self._rows(query)]
+        query = "SELECT device, model, total(key NOT GLOB ?), total(size) FROM programs GROUP BY device ORDER BY model"
+        rows = self._rows(query, f"{PLAN_PREFIX}*")
+        return [Usage(str(device), str(model), int(count), int(size)) for device, model, count, size in rows]
 
     def clear(self, identity: str | None = None) -> bool:
         """Forget one device's programs, or everything. Returns whether that worked."""

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from symcl.codegen.generate import Chooser
 from symcl.codegen.kernel import Kernel
 from symcl.graph.core import Apply, Array, Variable
 from symcl.graph.evaluation import evaluate, evaluate_node
@@ -15,10 +14,11 @@ from symcl.graph.integers import Integer, symbol_of
 from symcl.graph.ops.products import Contraction, Convolution
 from symcl.graph.origin import located
 from symcl.linker.array import DeviceArray
+from symcl.linker.blueprint import Draft
 from symcl.linker.opencl import OpenCLDevice
 from symcl.linker.sizes import calculator
 from symcl.linker.watching import WatchedPlan
-from symcl.opt.specialise import ROW, Specialisation
+from symcl.opt.specialise import ROW
 from symcl.opt.stages import Stage
 from symcl.opt.tensors import Map, Source, Tensor, address_of
 from symcl.opt.values import Read
@@ -42,15 +42,15 @@ def _distance(left: Array, right: Array) -> Array:
 class CheckedPlan(WatchedPlan):
     """The interpreter continues from the device's values, so that errors do not build up from kernel to kernel."""
 
-    def __init__(self, stage: Stage, specialisation: Specialisation, device: OpenCLDevice, choose: Chooser | None):
-        super().__init__(specialisation, device, choose)
-        self._stage, self._row = stage, 0
-        self._held: dict[Tensor, Any] = {}  # each tensor's buffer
+    def __init__(self, stage: Stage, draft: Draft, device: OpenCLDevice):
+        super().__init__(draft.blueprint, device, lambda: draft)
+        self._stage, self._row, self._target, specialisation = stage, 0, draft.setting.target, draft.specialisation
+        self._held: dict[int, Any] = {}  # each slot's buffer
+        self._replaced: set[int] = set()  # the states of a loop, which move on from the values given
         self._given: dict[Variable, Array] = {}
-        self._replaced: set[Tensor] = set()  # the states of a loop, which move on from the values given
-        for tensor, setters in self._setters.items():
+        for tensor, slot in draft.slots.items():
             if isinstance(tensor, Tensor) and not isinstance(tensor, Source):
-                setters.append(partial(self._held.__setitem__, tensor))
+                self._setters[slot].append(partial(self._held.__setitem__, slot))
         # For each tensor, a variable whose values it holds, with the shape and the address of its elements.
         self._views: dict[Tensor, tuple[Variable, Tensor, Integer]] = {}
         for variable in (x for node in stage.nodes for x in node.outputs):
@@ -70,12 +70,12 @@ class CheckedPlan(WatchedPlan):
         self._replaced.clear()
         super().set_inputs(values)
 
-    def set_buffer(self, tensor: Tensor, buffer: Any) -> None:
-        """Pass a buffer to each kernel that takes the tensor."""
-        super().set_buffer(tensor, buffer)
-        if tensor in self.sources:
-            self._held[tensor] = buffer
-            self._replaced.add(tensor)
+    def set_buffer(self, slot: int, buffer: Any) -> None:
+        """Pass a buffer to each kernel that takes the slot."""
+        super().set_buffer(slot, buffer)
+        if slot < len(self.blueprint.inputs):
+            self._held[slot] = buffer
+            self._replaced.add(slot)
 
     def set_row(self, row: int) -> None:
         """Move a loop's body to another row."""
@@ -85,8 +85,8 @@ class CheckedPlan(WatchedPlan):
     def launch(self, again: bool = False) -> None:
         """Run the kernels one by one. Raises AssertionError after the first that disagrees."""
         self._known: dict[Variable, Array] = {}
-        for (variable, value), source in zip(self._given.items(), self.sources, strict=True):
-            if source in self._replaced:
+        for (variable, value), source in zip(self._given.items(), self.draft.sources, strict=True):
+            if self.draft.slots[source] in self._replaced:
                 value = self._fetch(source, source, source.address(source.axes))
             elif source.offset != 0:
                 value = value[self._row, ...]
@@ -109,17 +109,18 @@ class CheckedPlan(WatchedPlan):
         size, offset, *shape = calculator([tensor.size, tensor.offset, *view.shape])(values)
         data = np.empty(size, tensor.dtype)
         if size:
-            self._cl.enqueue_copy(self.device.queue, data, self._held[tensor], src_offset=offset * data.itemsize)
+            buffer = self._held[self.draft.slots[tensor]]
+            self._cl.enqueue_copy(self.device.queue, data, buffer, src_offset=offset * data.itemsize)
         grids = np.indices(shape, sparse=True)
         values |= {symbol_of(axis).name: grid for axis, grid in zip(view.axes, grids, strict=True) if axis != 0}
         return np.asarray(data[np.broadcast_to(calculator([address])(values)[0], shape)])
 
     def _rounding(self, dtype: str) -> float:
-        return _ROUNDING.get("float32" if dtype == "float64" and not self.setting.target.float64 else dtype, 0)
+        return _ROUNDING.get("float32" if dtype == "float64" and not self._target.float64 else dtype, 0)
 
     def _disturbed(self, variable: Variable) -> Iterator[Array]:
         """The variable's value with every operand a little off, in random directions and then the opposite ones."""
-        target = self.setting.target
+        target = self._target
 
         def step(random: np.random.Generator, sign: int, node: Apply, values: list[Array]) -> list[Array]:
             is_product = bool(target.matrix_atom) and isinstance(node.op, Contraction | Convolution)

@@ -15,7 +15,8 @@ from symcl.graph.core import Apply, Array
 from symcl.graph.ops.collectives import Collective, Combine, Layout, buckets_of, parts_of
 from symcl.linker import driver
 from symcl.linker.array import DeviceArray
-from symcl.linker.stage import Session, StageRunner
+from symcl.linker.session import Session
+from symcl.linker.stage import StageRunner
 
 
 @dataclass

@@ -12,7 +12,8 @@ from symcl.graph.ops.control import Loop, Subgraph, changed_shape, check_steps
 from symcl.graph.origin import blame
 from symcl.linker import driver
 from symcl.linker.array import DeviceArray
-from symcl.linker.stage import Session, StageRunner
+from symcl.linker.session import Session
+from symcl.linker.stage import StageRunner
 from symcl.opt.specialise import Rows
 from symcl.opt.stages import Stage, split_into_stages
 
@@ -79,8 +80,8 @@ class LoopRunner:
         histories = []
         for position in range(op.states, op.states + op.collected):
             histories.append(self._empty((len(order), *plan.output_shapes[position]), plan.output(position).dtype))
-            plan.set_buffer(plan.output(position), histories[-1]._data)
-        ends = [(plan.sources[op.sequences + n], plan.output(n)) for n in range(op.states)]
+            plan.set_buffer(plan.output(position).slot, histories[-1]._data)
+        ends = [(op.sequences + n, plan.output(n).slot) for n in range(op.states)]
         # Each step reads the states from one set of buffers and writes them to the other.
         turns = [[self._empty(state.shape, state.dtype) for state in states] for _ in range(min(len(order), 2))]
         for step, row in enumerate(order):

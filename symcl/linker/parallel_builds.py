@@ -2,13 +2,13 @@
 
 import json
 import os
-import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from time import perf_counter
+from subprocess import DEVNULL, Popen
+from time import perf_counter, sleep
 from typing import TypeAlias
 
 from symcl.codegen.kernel import Kernel
@@ -21,9 +21,9 @@ Build: TypeAlias = tuple[str, tuple[str, ...]]  # a source and its options
 _KERNELS_IN_CPU_PROGRAM, _KERNELS_IN_GPU_PROGRAM = 400, 4
 _CHARACTERS_FOR_A_HELPER = 40_000  # of source: about what compiles in the time that one takes to start
 _MEMORY_FOR_A_HELPER = 4 * 2**30  # each opens a context, which takes a small share of this
-_MOST_HELPERS = 8
+_MOST_HELPERS = 16
 _SLOW_LOAD_SECONDS = 0.25
-_PATIENCE_SECONDS = 600
+_POLL_SECONDS, _PATIENCE_SECONDS = 0.01, 600
 
 
 def _usable_cores() -> int:
@@ -51,39 +51,72 @@ def _cpu_programs(device: OpenCLDevice, lengths: dict[str, int]) -> list[list[st
     return list(filter(None, programs))
 
 
-def into_programs(device: OpenCLDevice, kernels: Sequence[Kernel]) -> list[list[int]]:
-    """The numbers of the kernels in each program. Those of one program have the same options."""
-    by_options: dict[tuple[str, ...], dict[str, list[int]]] = {}
-    for number, kernel in enumerate(kernels):
-        by_options.setdefault(kernel.options, {}).setdefault(kernel.name, []).append(number)
-    batches: list[list[int]] = []
+def into_programs(device: OpenCLDevice, kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+    """The kernels of each program. Those of one program have the same options."""
+    by_options: dict[tuple[str, ...], dict[str, list[Kernel]]] = {}
+    for kernel in kernels:
+        by_options.setdefault(kernel.options, {}).setdefault(kernel.name, []).append(kernel)
+    batches: list[list[Kernel]] = []
     for by_name in by_options.values():
         if device.info.kind == "cpu":
-            programs = _cpu_programs(device, {name: len(kernels[alike[0]].text) for name, alike in by_name.items()})
+            programs = _cpu_programs(device, {name: len(alike[0].text) for name, alike in by_name.items()})
         else:
             names, size = list(by_name), _KERNELS_IN_GPU_PROGRAM
             programs = [names[start : start + size] for start in range(0, len(names), size)]
-        batches += [[number for name in program for number in by_name[name]] for program in programs]
+        batches += [[kernel for name in program for kernel in by_name[name]] for program in programs]
     return batches
 
 
-def _ask_helper(device: OpenCLDevice, builds: Sequence[Build]) -> None:
-    """A helper that fails costs only time: what is missing is then built here, where errors are reported."""
-    request = json.dumps([device.name, str(config.base_compiledir), builds]).encode()
-    path = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])
-    command = [sys.executable, "-c", f"import {__name__} as helper; helper.serve()"]
-    with suppress(OSError, subprocess.SubprocessError):
-        environment = os.environ | {"PYTHONPATH": path}
-        subprocess.run(command, input=request, capture_output=True, env=environment, timeout=_PATIENCE_SECONDS)
+def _build_waiting(device: OpenCLDevice, folder: Path, builder: str) -> None:
+    """Build each program that nobody else has taken. Its file bears the builder's name meanwhile.
+
+    Files need no thread to hand them out, which a driver that holds Python's lock would stall.
+    """
+    for waiting in sorted(folder.glob("*.waiting")):
+        try:
+            taken = waiting.rename(waiting.with_suffix(f".{builder}"))
+            source, options = json.loads(taken.read_bytes())
+        except OSError:
+            continue
+        device.build(source, tuple(options))
+        taken.unlink(missing_ok=True)
 
 
 def serve() -> None:
     """A helper's work."""
-    name, config.base_compiledir, builds = json.load(sys.stdin)
+    name, config.base_compiledir, folder, builder = sys.argv[1:]
     device = get_device(name)
     assert isinstance(device, OpenCLDevice)
-    for source, options in builds:
-        device.build(source, tuple(options))
+    _build_waiting(device, Path(folder), builder)
+
+
+def _start_helper(device: OpenCLDevice, folder: Path, builder: str) -> Popen[bytes]:
+    command = [sys.executable, "-c", f"import {__name__} as helper; helper.serve()"]
+    command += [device.name, str(config.base_compiledir), str(folder), builder]
+    path = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])
+    environment = os.environ | {"PYTHONPATH": path, "POCL_CACHE_DIR": str(folder)}  # so that it leaves nothing behind
+    return Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, env=environment)
+
+
+def _share_out(device: OpenCLDevice, builds: Sequence[Build], count: int) -> None:
+    """Build with helpers, the longest source first. One that starts too late to take any is not waited for."""
+    with tempfile.TemporaryDirectory(prefix="symcl-builds-", ignore_cleanup_errors=True) as name:
+        folder, helpers = Path(name), {}
+        for number, build in enumerate(sorted(builds, key=lambda build: -len(build[0]))):
+            (folder / f"{number:06}.waiting").write_text(json.dumps(build))
+        try:
+            for builder in map(str, range(1, count)):
+                helpers[builder] = _start_helper(device, folder, builder)
+            _build_waiting(device, folder, "0")
+            deadline = perf_counter() + _PATIENCE_SECONDS
+            for builder, helper in helpers.items():
+                while any(folder.glob(f"*.{builder}")) and helper.poll() is None and perf_counter() < deadline:
+                    sleep(_POLL_SECONDS)
+        finally:
+            for helper in helpers.values():
+                helper.kill()
+            for helper in helpers.values():
+                helper.wait()
 
 
 def _slow_to_build(device: OpenCLDevice, builds: Sequence[Build]) -> list[Build]:
@@ -109,10 +142,7 @@ def build_all(device: OpenCLDevice, builds: Sequence[Build]) -> list[Program]:
         _most_builders(device),
     )
     if count > 1:
-        missing.sort(key=lambda build: -len(build[0]))
-        with ThreadPoolExecutor(count) as pool:
-            for number in range(1, count):
-                pool.submit(_ask_helper, device, missing[number::count])
-            for build in missing[::count]:
-                device.build(*build)
+        # A helper that fails costs only time: what is missing is then built here, where errors are reported.
+        with suppress(OSError):
+            _share_out(device, missing, count)
     return [device.build(*build) for build in builds]

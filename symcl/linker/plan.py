@@ -1,27 +1,24 @@
 """A plan: prepared launches for one stage, replayed for every call whose sizes it accepts."""
 
-from collections.abc import Mapping
-from functools import partial
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
-from symcl.codegen.generate import Chooser, generate
-from symcl.codegen.kernel import Status, program_source, register_dtype
+from symcl.codegen.kernel import register_dtype
 from symcl.graph.core import Array, Variable
 from symcl.graph.integers import Integer, symbols_of, value_of
 from symcl.graph.ops.indexing import out_of_range
 from symcl.graph.origin import located
-from symcl.graph.rewriting import collector_paused
 from symcl.linker import driver
 from symcl.linker.array import DeviceArray, integer_range
-from symcl.linker.memory import assign_buffers
-from symcl.linker.opencl import OpenCLDevice, Program
-from symcl.linker.parallel_builds import build_all, into_programs
+from symcl.linker.blueprint import Blueprint, Draft, Output
+from symcl.linker.opencl import OpenCLDevice
+from symcl.linker.parallel_builds import build_all
 from symcl.linker.sizes import calculator, tester
 from symcl.opt.host_values import Recipe
-from symcl.opt.specialise import ROW, Specialisation
-from symcl.opt.tensors import Source, Tensor
 
 _MOST_INDICES_TO_SCAN = 2**16  # on the host at each call; more take longer than a wait for the device
 
@@ -32,80 +29,60 @@ class Plan:
     `accepts` and `bind` fit it to a call's sizes; `run` then makes the call. It is for one thread at a time.
     """
 
-    def __init__(self, specialisation: Specialisation, device: OpenCLDevice, choose: Chooser | None = None) -> None:
-        self.device, self._cl = device, driver.pyopencl()
-        with collector_paused():
-            self.kernels = generate(specialisation.launches, specialisation.setting, choose)
-        self.checks, self.setting = specialisation.checks, specialisation.setting
-        self._derived, self._guards_hold = specialisation.derived, tester(specialisation.guards)
-        self._unproven: list[tuple[Program, list[int]]] = []  # programs that have not run yet, and their launches
-        self._objects = self._build(specialisation)
+    def __init__(self, blueprint: Blueprint, device: OpenCLDevice, draw: Callable[[], Draft]) -> None:
+        self.blueprint, self.device, self._draw, self._cl = blueprint, device, draw, driver.pyopencl()
+        self.checks, self._guards_hold = blueprint.checks, tester(blueprint.guards)
+        self._unproven = dict(enumerate(build_all(device, blueprint.programs)))  # the programs that have not run yet
+        self._objects = [self._unproven[launch.program].kernel(launch.name) for launch in blueprint.launches]
 
-        # For each argument, a function that sets it in each kernel that takes it.
-        self._setters: dict[Any, list[Any]] = {}
-        for kernel, target in zip(self.kernels, self._objects, strict=True):
-            for position, argument in enumerate(kernel.arguments):
-                key = argument if isinstance(argument, Tensor | Status) else (argument, kernel.index_dtype)
-                is_number = isinstance(key, tuple) or (isinstance(key, Source) and key.by_value)
+        # For each slot, the functions that set it in the kernels that take it.
+        self._setters: dict[int | None, list[Any]] = defaultdict(list)
+        numbers = {*blueprint.integers, *blueprint.rows, *(n for n, x in enumerate(blueprint.inputs) if x.by_value)}
+        for launch, target in zip(blueprint.launches, self._objects, strict=True):
+            for position, slot in enumerate(launch.arguments):
                 # Given bytes, set_arg first tries them as a buffer object, which takes longer than a launch.
-                setter = getattr(target, "_set_arg_buf", target.set_arg) if is_number else target.set_arg
-                self._setters.setdefault(key, []).append(partial(setter, position))
-        self._row_setters = [(d, self._setters.pop((ROW, d))) for d in ("int32", "int64") if (ROW, d) in self._setters]
-        self._integers = [key for key in self._setters if isinstance(key, tuple)]
+                setter = getattr(target, "_set_arg_buf", target.set_arg) if slot in numbers else target.set_arg
+                self._setters[slot].append(partial(setter, position))
+        self._inputs = [(n, x, self._setters[n]) for n, x in enumerate(blueprint.inputs) if n in self._setters]
+        self._result_setters = [self._setters[n] for n, _ in enumerate(blueprint.results, len(blueprint.inputs))]
 
-        self.sources, self._outputs = specialisation.sources, specialisation.outputs
-        self._inputs = [
-            (n, source, self._setters[source]) for n, source in enumerate(self.sources) if source in self._setters
-        ]
-        holders = dict.fromkeys(holder for holder, _ in self._outputs if isinstance(holder, Tensor))
-        self._results = [holder for holder in holders if not isinstance(holder, Source)]
-        self._result_setters = [self._setters.get(result, []) for result in self._results]
-        self._scratch = assign_buffers(self.kernels, holders, specialisation.setting)
-        self._constants = {
-            x: device.upload(x.data) for x in (*self._setters, *holders) if isinstance(x, Source) and x.data is not None
-        }
-        for constant, array in self._constants.items():
-            self.set_buffer(constant, array._data)
-        self._once = sum(kernel.runs_once for kernel in self.kernels)  # these come first
+        self._constants = {slot: device.upload(data) for slot, data in blueprint.constants.items()}
+        for slot, array in self._constants.items():
+            self.set_buffer(slot, array._data)
         self._status: DeviceArray | None = None
-        self._last_check = max((n for n, k in enumerate(self.kernels) if Status() in k.arguments), default=0)
-        # For each check, the position of the input that its indices come from, or else their range if that is known.
-        positions: dict[Source | None, int] = {source: position for position, source in enumerate(self.sources)}
-        self._index_sources = [positions.get(check.source, _constant_range(check.source)) for check in self.checks]
+        checking = (n for n, launch in enumerate(blueprint.launches) if blueprint.status in launch.arguments)
+        self._last_check = max(checking, default=0)
         self._calculate = calculator(self._quantities())
         self._buffers: list[Any] = []
         self._capacities: list[int] = []
         self._events: list[Any] = []  # of the latest launch
-        self._writers = {tensor: number for number, kernel in enumerate(self.kernels) for tensor in kernel.written}
 
-    def _build(self, specialisation: Specialisation) -> list[Any]:
-        batches = into_programs(self.device, self.kernels)
-        kernels = [[self.kernels[number] for number in numbers] for numbers in batches]
-        # Without -w, drivers print warnings to stderr.
-        builds = [(program_source(batch, specialisation.setting), ("-w", *batch[0].options)) for batch in kernels]
-        programs = build_all(self.device, builds)
-        self._unproven = list(zip(programs, batches, strict=True))
-        objects: list[Any] = [None] * len(self.kernels)
-        for program, numbers in self._unproven:
-            for number in numbers:
-                objects[number] = program.kernel(self.kernels[number].name)
-        return objects
+    @classmethod
+    def of(cls, draft: Draft, device: OpenCLDevice) -> Self:
+        """The plan for a draft's blueprint."""
+        return cls(draft.blueprint, device, lambda: draft)
+
+    @cached_property
+    def draft(self) -> Draft:
+        """Its kernels and tensors. For a blueprint from the cache, they are worked out again now."""
+        return self._draw()
 
     def _quantities(self) -> list[Integer]:
         """Every size that `bind` needs, in the order that it takes them."""
+        blueprint = self.blueprint
         return [
-            *(tensor.nbytes for tensors in self._scratch for tensor in tensors),
-            *(integer for integer, _ in self._integers),
-            *(kernel.work_groups for kernel in self.kernels),
-            *(result.nbytes for result in self._results),
-            *(extent for _, shape in self._outputs for extent in shape),
+            *(nbytes for sizes in blueprint.scratch for nbytes in sizes.values()),
+            *(integer for integer, _ in blueprint.integers.values()),
+            *(launch.work_groups for launch in blueprint.launches),
+            *blueprint.results,
+            *(extent for _, shape in blueprint.outputs for extent in shape),
             *(check.extent for check in self.checks),
         ]
 
     def accepts(self, values: dict[str, int], host_values: Mapping[Variable, Array]) -> bool:
         """Whether the plan is valid for these values of its symbols. It adds those of the symbols that it derives."""
         try:
-            for symbol, recipe in self._derived:
+            for symbol, recipe in self.blueprint.derived:
                 values[symbol.name] = int(recipe.run(partial(_value, values), host_values))
                 if not symbol.low <= values[symbol.name] <= symbol.high:
                     return False
@@ -115,38 +92,39 @@ class Plan:
 
     def bind(self, values: dict[str, int], host_values: Mapping[Variable, Array]) -> None:
         """Set the sizes, and take enough scratch memory."""
-        self.symbols = values
+        self.symbols, blueprint = values, self.blueprint
         numbers = iter(self._calculate(values))
-        needed = [max(next(numbers) for _ in tensors) for tensors in self._scratch]
+        needed = [max(next(numbers) for _ in slots) for slots in blueprint.scratch]
         if len(self._buffers) < len(needed) or any(map(int.__gt__, needed, self._capacities)):
             self.release()
             self._buffers, self._capacities = [self.device.allocate(size) for size in needed], needed
-            for tensors, buffer in zip(self._scratch, self._buffers, strict=True):
-                for tensor in tensors:
-                    self.set_buffer(tensor, buffer)
-        for key in self._integers:
+            for slots, buffer in zip(blueprint.scratch, self._buffers, strict=True):
+                for slot in slots:
+                    self.set_buffer(slot, buffer)
+        for slot, (_, dtype) in blueprint.integers.items():
             # A 32-bit kernel uses a larger number only in sums whose true value fits, so wrapping is harmless.
-            packed = np.array(next(numbers) % 2**64, "uint64").astype(key[1]).tobytes()
-            for setter in self._setters[key]:
+            packed = np.array(next(numbers) % 2**64, "uint64").astype(dtype).tobytes()
+            for setter in self._setters[slot]:
                 setter(packed)
         queue, enqueue = self.device.queue, self._cl.enqueue_nd_range_kernel
         self._launches = [
-            partial(enqueue, queue, target, (next(numbers) * kernel.group_size,), (kernel.group_size,))
-            for kernel, target in zip(self.kernels, self._objects, strict=True)
+            partial(enqueue, queue, target, (next(numbers) * launch.group_size,), (launch.group_size,))
+            for launch, target in zip(blueprint.launches, self._objects, strict=True)
         ]
-        self._result_bytes = [next(numbers) or 1 for _ in self._results]
-        self.output_shapes = [tuple(next(numbers) for _ in shape) for _, shape in self._outputs]
+        self._result_bytes = [next(numbers) or 1 for _ in blueprint.results]
+        self.output_shapes = [tuple(next(numbers) for _ in shape) for _, shape in blueprint.outputs]
         self._check_extents = list(numbers)
-        places = {tensor: number for number, tensor in enumerate((*self._results, *self.sources))}
         self._returns: list[Any] = []
-        for (holder, _), shape in zip(self._outputs, self.output_shapes, strict=True):
-            if isinstance(holder, Recipe):
-                self._returns.append((None, holder.run(partial(_value, values), host_values), None))
-            elif holder in self._constants:
-                array = DeviceArray._wrap(self.device, self._constants[holder]._data, shape, np.dtype(holder.dtype))
+        for (output, _), shape in zip(blueprint.outputs, self.output_shapes, strict=True):
+            if isinstance(output, Recipe):
+                self._returns.append((None, output.run(partial(_value, values), host_values), None))
+            elif output.slot in self._constants:
+                array = DeviceArray._wrap(
+                    self.device, self._constants[output.slot]._data, shape, np.dtype(output.dtype)
+                )
                 self._returns.append((None, array, None))
             else:
-                self._returns.append((places[holder], shape, np.dtype(holder.dtype)))
+                self._returns.append((output.slot, shape, np.dtype(output.dtype)))
 
     @property
     def held_bytes(self) -> int:
@@ -157,28 +135,28 @@ class Plan:
         """Give back the scratch memory until the next `bind`."""
         self._buffers, self._capacities = [], []
 
-    def output(self, position: int) -> Tensor:
-        """The tensor that holds an output of a loop's body."""
-        holder = self._outputs[position][0]
-        assert isinstance(holder, Tensor)
-        return holder
+    def output(self, position: int) -> Output:
+        """Where an output of a loop's body is held."""
+        output = self.blueprint.outputs[position][0]
+        assert isinstance(output, Output)
+        return output
 
     def event_of(self, position: int) -> Any:
         """The event after which an output of the latest `run` is complete, or None if that is not known."""
-        holder = self._outputs[position][0]
-        number = self._writers.get(holder) if isinstance(holder, Tensor) else None
+        output = self.blueprint.outputs[position][0]
+        number = output.writer if isinstance(output, Output) else None
         return self._events[number] if number is not None and self._events else None
 
-    def set_buffer(self, tensor: Tensor, buffer: Any) -> None:
-        """Pass a buffer to each kernel that takes the tensor. The caller keeps it alive until they are launched."""
-        for setter in self._setters.get(tensor, ()):
+    def set_buffer(self, slot: int, buffer: Any) -> None:
+        """Pass a buffer to each kernel that takes the slot. The caller keeps it alive until they are launched."""
+        for setter in self._setters[slot]:
             setter(buffer)
 
     def set_row(self, row: int) -> None:
         """Move a loop's body to another row of its sequences and histories."""
-        for dtype, setters in self._row_setters:
+        for slot, dtype in self.blueprint.rows.items():
             packed = np.dtype(dtype).type(row).tobytes()
-            for setter in setters:
+            for setter in self._setters[slot]:
                 setter(packed)
 
     def set_inputs(self, values: list[Any]) -> None:
@@ -197,20 +175,20 @@ class Plan:
                 setter(data)
         if self.checks and self._status is None:
             self._status = self.device.upload(np.zeros(len(self.checks), "int32"))
-            for setter in self._setters[Status()]:
+            for setter in self._setters[self.blueprint.status]:
                 setter(self._status._data)
 
     def launch(self, again: bool = False) -> None:
         """Queue the kernels. A loop's later steps run it `again`, without those whose results would be the same."""
-        kept = self._events[: self._once] if again else []
+        kept = self._events[: self.blueprint.once] if again else []
         try:
             events = self._events = kept + [launch() for launch in self._launches[len(kept) :]]
         except self._cl.Error as error:
             raise self.device.failure(error) from None
-        while self._unproven:
-            program, numbers = self._unproven[-1]
-            program.launched([events[number] for number in numbers])
-            self._unproven.pop()
+        for number in list(self._unproven):
+            launches = zip(self.blueprint.launches, events, strict=True)
+            self._unproven[number].launched([event for launch, event in launches if launch.program == number])
+            del self._unproven[number]
 
     def run(self, values: list[Any]) -> list[Any]:
         """The stage's outputs, without waiting for them."""
@@ -221,13 +199,13 @@ class Plan:
                 setter(buffer)
         self.set_inputs(values)
         self.launch()
-        outputs, count, wrap = [], len(held), DeviceArray._wrap
-        for place, shape, dtype in self._returns:
-            if place is None:
+        outputs, count, wrap = [], len(values), DeviceArray._wrap
+        for slot, shape, dtype in self._returns:
+            if slot is None:
                 outputs.append(shape)  # the value itself
-            elif place < count:
-                outputs.append(wrap(device, held[place], shape, dtype))
-            elif type(value := values[place - count]) is DeviceArray:
+            elif slot >= count:
+                outputs.append(wrap(device, held[slot - count], shape, dtype))
+            elif type(value := values[slot]) is DeviceArray:
                 outputs.append(wrap(device, value._data, shape, dtype))
             else:
                 outputs.append(value.reshape(shape))
@@ -235,8 +213,8 @@ class Plan:
 
     def has_valid_indices(self, values: list[Any]) -> bool:
         """Whether the host knows that every check will pass on these inputs, so that it need not wait for them."""
-        for source, extent in zip(self._index_sources, self._check_extents):
-            known = _input_range(values[source]) if isinstance(source, int) else source
+        for check, extent in zip(self.checks, self._check_extents):
+            known = _input_range(values[check.indices]) if isinstance(check.indices, int) else check.indices
             if known is None or known[0] < -extent or known[1] >= extent:
                 return False
         return True
@@ -249,16 +227,12 @@ class Plan:
             for check, extent, word in zip(self.checks, self._check_extents, words.tolist(), strict=True):
                 if word:
                     position = word if -(2**31) < word < 2**31 - 1 else None
-                    raise IndexError(located(out_of_range(check.axis, extent, position), check.origin))
+                    raise IndexError(located(out_of_range(check.axis, extent, position), check.node.origin))
             self._status = status
 
     def forget_checks(self) -> None:
         """Drop what the checks found, for a call that has failed anyway."""
         self._status = None
-
-
-def _constant_range(source: Source | None) -> tuple[int, int] | None:
-    return None if source is None or source.data is None else integer_range(source.data)
 
 
 def _input_range(value: Any) -> tuple[int, int] | None:

@@ -16,7 +16,8 @@ from symcl.linker.devices import Device
 from symcl.linker.exchange import Exchange
 from symcl.linker.loops import LoopRunner
 from symcl.linker.opencl import OpenCLDevice
-from symcl.linker.stage import Session, StageRunner
+from symcl.linker.session import Session
+from symcl.linker.stage import StageRunner
 from symcl.linker.tuning import Tuner
 from symcl.opt.stages import Stage, split_into_stages
 
@@ -106,9 +107,9 @@ class CompiledProgram:
                     "shared variables float32 values, or choose another device: `symcl devices` lists them."
                 )
         excluding |= frozenset() if config.winograd else {"winograd"}
-        self._session = Session(device, excluding, {}, config.matmul_precision, config.vendor_kernels)
+        tuner = Tuner(device, config.tune_budget if config.tune else 0)
+        self._session = Session(device, excluding, config.matmul_precision, config.vendor_kernels, tuner)
         self.inputs, self.outputs = inputs, outputs
-        self._session.tuner = Tuner(device, config.tune_budget if config.tune else 0)
         self.graph = GraphRunner(Subgraph(tuple(inputs), tuple(outputs)), self._session, set(inputs))
         self._demoted = [(n, x) for n, x in enumerate(outputs) if x.dtype == "float64" and not device.target.float64]
         self._lock = threading.RLock()
@@ -141,4 +142,4 @@ class CompiledProgram:
 
     def kernels(self) -> list[Kernel]:
         """The launches of each stage's latest plan."""
-        return [kernel for stage in self.stages() if stage.plan for kernel in stage.plan.kernels]
+        return [kernel for stage in self.stages() if stage.plan for kernel in stage.plan.draft.kernels]

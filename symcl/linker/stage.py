@@ -2,75 +2,26 @@
 
 import logging
 import time
-import warnings
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
-from symcl.codegen.generate import Chooser
-from symcl.errors import SymclWarning
 from symcl.graph.core import Variable
 from symcl.graph.integers import Expression, Integer, symbol_of, unknown
-from symcl.graph.ops.products import Contraction, Convolution
-from symcl.graph.origin import located
-from symcl.graph.rewriting import collector_paused
-from symcl.graph.target import Target
 from symcl.graph.types import INTEGER_DTYPES
 from symcl.linker.array import DeviceArray
-from symcl.linker.atom_check import working_atom
-from symcl.linker.opencl import OpenCLDevice
 from symcl.linker.plan import Plan
 from symcl.linker.reporting import counted, progress, recompile_reason
+from symcl.linker.session import Session
 from symcl.linker.sizes import SizeHistory, match
-from symcl.linker.tuning import Tuner
-from symcl.opt.specialise import Request, Rows, Specialisation, specialise
+from symcl.opt.specialise import Request, Rows
 from symcl.opt.stages import Stage
 
 _logger = logging.getLogger("symcl.plan")
 _MOST_PLANS = 16
 _shape = attrgetter("shape")
-
-
-@dataclass
-class Session:
-    """What the stages of one function share."""
-
-    device: OpenCLDevice
-    excluding: frozenset[str]
-    unchecked: dict[Plan, None]  # plans whose index checks have run and not been read
-    precision: str = "float32"
-    vendor_kernels: bool = False
-    choose: Chooser | None = None
-    warned: bool = False
-    tuner: Tuner | None = None  # chooses where `choose` is None
-    make_plan: Callable[[Stage, Specialisation, OpenCLDevice, Chooser | None], Plan] | None = None  # for watched plans
-    compiled: Callable[[float], None] | None = None  # is told when the making of each finished plan began
-
-    def target(self, stage: Stage) -> Target:
-        """The device's limits, with the matrix instructions that the stage's products may use."""
-        target = self.device.target
-        if not (self.vendor_kernels and any(isinstance(node.op, Contraction | Convolution) for node in stage.nodes)):
-            return replace(target, matrix_atom="")
-        atom = target.matrix_atom or working_atom(self.device, self.precision)
-        return replace(target, matrix_atom=atom, matmul_precision=self.precision)
-
-    def raise_failed_checks(self) -> None:
-        """Call this before anything that the device computed is used on the host."""
-        while self.unchecked:
-            plan = next(iter(self.unchecked))
-            plan.raise_failed_check()
-            del self.unchecked[plan]
-
-    def read(self, value: Any, variable: Variable) -> np.ndarray[Any, Any]:
-        """A value on the host, in the graph's dtype."""
-        if type(value) is DeviceArray:
-            self.raise_failed_checks()
-            value = value.get()
-        return value.astype(variable.dtype, copy=False)
 
 
 @dataclass
@@ -138,7 +89,7 @@ class StageRunner:
             with progress(f"compiling for {self._session.device}", is_long=len(self.stage.nodes) > 100):
                 entry = _Entry(self._new_plan(pattern, sizes + free, shapes, by_value, host_values), by_value, pattern)
             seconds = time.perf_counter() - start
-            _logger.info("Made a plan of %s in %.2f s", counted(len(entry.plan.kernels), "kernel"), seconds)
+            _logger.info("Made a plan of %s in %.2f s", counted(len(entry.plan.blueprint.launches), "kernel"), seconds)
             if self._session.compiled:
                 self._session.compiled(start)
             symbols = match(pattern, sizes + free)
@@ -159,7 +110,7 @@ class StageRunner:
     def _new_plan(
         self, pattern: list[Integer], sizes: list[int], shapes: Sequence[Any], by_value: tuple[bool, ...], host: Any
     ) -> Plan:
-        remaining, session = iter(pattern), self._session
+        remaining = iter(pattern)
         passed = {variable for (_, variable), flag in zip(self._scalars, by_value, strict=True) if flag}
         request = Request(
             [tuple(islice(remaining, len(shape))) for shape in shapes],
@@ -169,20 +120,11 @@ class StageRunner:
                 if isinstance(wanted, Expression)
             },
             {x: integer for (_, x), integer in zip(self._sized + self._free, remaining, strict=True) if x in passed},
-            host,
+            {x: value.copy() for x, value in host.items()},  # the plan may keep them, and the caller change its own
             passed,
             self._arguments,
         )
-        with collector_paused():
-            specialisation = specialise(self.stage, request, session.target(self.stage), self.excluding, self._rows)
-        if specialisation.demoted and not session.warned:
-            session.warned = True
-            message = f"{session.device} has no float64, so float64 that comes from promotion is computed in float32."
-            warnings.warn(located(message, specialisation.demoted.origin), SymclWarning, stacklevel=2)
-        choose = session.choose or (session.tuner.chooser(specialisation) if session.tuner else None)
-        if session.make_plan:
-            return session.make_plan(self.stage, specialisation, session.device, choose)
-        return Plan(specialisation, session.device, choose)
+        return self._session.new_plan(self.stage, request, self.excluding, self._rows)
 
 
 def _is_integer(variable: Variable) -> bool:

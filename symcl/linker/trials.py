@@ -9,6 +9,7 @@ import numpy as np
 from symcl.codegen.schedules import Schedule
 from symcl.graph.core import Array
 from symcl.graph.integers import Integer, product, value_of
+from symcl.linker.blueprint import Draft
 from symcl.linker.opencl import OpenCLDevice
 from symcl.linker.watching import TimedPlan
 from symcl.opt.groups import Group
@@ -52,17 +53,18 @@ class Trial:
 
     def plan(self, schedule: Schedule) -> TimedPlan:
         """The schedule's kernels, built and ready to launch. Raises DeviceError if the driver refuses them."""
-        plan, events = TimedPlan(self._alone, self._device, lambda hooks, ranked: schedule), self._events
+        draft = Draft(self._alone, self._device, lambda hooks, ranked: schedule)
+        plan, events = TimedPlan.of(draft, self._device), self._events
         plan.record = lambda plan, kernel, event: events.append(event)
         plan.bind({symbol.name: value for symbol, value in self._symbols.items()}, {})
         plan.set_row(0)
         for tensor, array in self._operands.items():
-            plan.set_buffer(tensor, array._data)
+            plan.set_buffer(draft.slots[tensor], array._data)
         return plan
 
     def _run(self, plan: TimedPlan) -> float:
         self._events.clear()
-        plan.set_buffer(self._product, self._result._data)
+        plan.set_buffer(plan.output(0).slot, self._result._data)
         plan.launch()
         for event in self._events:
             self._device.wait(event)

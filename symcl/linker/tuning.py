@@ -16,7 +16,7 @@ from symcl.graph.integers import Integer
 from symcl.linker.opencl import OpenCLDevice
 from symcl.linker.reporting import progress
 from symcl.linker.trials import Trial, without_epilogue
-from symcl.linker.winners import Description, Winner, key_of, load_winners, problem_text, schedule_text, store_winner
+from symcl.linker.winners import Description, Winner, key_of, problem_text, schedule_text, store_winner
 from symcl.opt.layout import stride_estimate
 from symcl.opt.specialise import Specialisation
 from symcl.opt.tensors import Product, Source, address_of, depth_axes
@@ -114,13 +114,17 @@ class Tuner:
     def __init__(self, device: OpenCLDevice, budget: float) -> None:
         self._device, self._budget = device, budget
 
-    def chooser(self, specialisation: Specialisation) -> Chooser | None:
-        """What picks the schedules of a plan's products, after any trials that the budget allows."""
+    @property
+    def has_budget(self) -> bool:
+        """Whether it may still run trials."""
+        return self._budget > 0
+
+    def chooser(self, specialisation: Specialisation, winners: dict[str, Winner]) -> Chooser | None:
+        """What picks the schedules of a plan's products from the winners, after any trials that the budget allows."""
         groups = [group for group, *_ in specialisation.launches if isinstance(group.anchor, Product)]
         if not groups or specialisation.setting.target.is_cpu:
             return None
-        winners = load_winners(self._device.info)
-        if self._budget > 0:
+        if self.has_budget:
             start = perf_counter()
             try:
                 products = [ProductWriter(without_epilogue(group), specialisation.setting) for group in groups]

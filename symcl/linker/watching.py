@@ -17,7 +17,8 @@ class WatchedPlan(Plan):
     def bind(self, values: dict[str, int], host_values: Mapping[Variable, Array]) -> None:
         """Set the sizes, as any plan does."""
         super().bind(values, host_values)
-        self._launches = [partial(self.launch_one, *pair) for pair in zip(self.kernels, self._launches, strict=True)]
+        pairs = zip(self.draft.kernels, self._launches, strict=True)
+        self._launches = [partial(self.launch_one, *pair) for pair in pairs]
 
     def launch_one(self, kernel: Kernel, launch: "partial[Any]") -> Any:
         """Queue one kernel, and return its event."""

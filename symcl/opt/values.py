@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from symcl.graph.core import Apply
 from symcl.graph.integers import Integer, bounds, nesting, surely_nonnegative
-from symcl.graph.origin import Origin
 from symcl.graph.scalars import FUNCTIONS, ScalarFunction
 from symcl.graph.traversal import postorder
 from symcl.graph.types import INTEGER_DTYPES
@@ -138,7 +138,7 @@ class IndexCheck:
     number: int  # its word in the plan's status buffer
     axis: int
     extent: Integer
-    origin: Origin | None
+    node: Apply
     source: Source | None  # an input or a constant, if the indices are in range whenever all its elements are
 
 

@@ -13,7 +13,7 @@ import pytest
 import symcl
 import symcl.tensor as T
 from backend.targets import assert_close, checked_function, device_for, numbers
-from symcl.linker import driver, stage
+from symcl.linker import driver, session
 from symcl.linker.opencl import OpenCLDevice
 
 
@@ -40,8 +40,8 @@ def test_a_repeated_call_builds_plans_and_allocates_nothing(device, monkeypatch)
         step(numbers(5, 8), 0)
     held = device.pool.held_bytes
     forbid(monkeypatch, device, "build")
-    forbid(monkeypatch, stage, "specialise")
-    forbid(monkeypatch, stage.Plan, "bind")
+    forbid(monkeypatch, session, "specialise")
+    forbid(monkeypatch, session.Plan, "bind")
     for seed in range(10):
         arguments = numbers(5, 8, seed=seed), np.float32(seed / 1024)
         assert_close([step(*arguments)], [reference(*arguments)], 1e-4)

@@ -55,9 +55,9 @@ def test_temporaries_in_one_buffer_are_never_alive_together():
     for weight in weights:
         y = T.tanh(y @ weight)
     function = checked_function([x], symcl.grad(y.sum(), weights), [numbers(50, 8)], device_for("cpu"))
-    plan = next(function._runner.stages()).plan
-    buffers = assign_buffers(plan.kernels, (), plan.setting)
+    draft = next(function._runner.stages()).plan.draft
+    buffers = assign_buffers(draft.kernels, (), draft.setting)
     assert len(buffers) < sum(map(len, buffers))
     for tensors in buffers:
-        uses = [[n for n, kernel in enumerate(plan.kernels) if tensor in kernel.arguments] for tensor in tensors]
+        uses = [[n for n, kernel in enumerate(draft.kernels) if tensor in kernel.arguments] for tensor in tensors]
         assert all(a[-1] < b[0] or b[-1] < a[0] for a, b in combinations(uses, 2))

@@ -9,7 +9,7 @@ from backend.targets import numbers
 
 import symcl
 import symcl.tensor as T
-from symcl.linker import reporting, stage
+from symcl.linker import reporting, session
 
 v = T.fvector("v")
 
@@ -36,14 +36,14 @@ class Terminal(io.StringIO):
 
 
 def test_a_long_compile_shows_progress_only_on_a_terminal(monkeypatch):
-    def slow_plan(*arguments, plan=stage.Plan):
+    def slow_draft(*arguments, draft=session.Draft):
         deadline = time.monotonic() + 30
         while sys.stderr.isatty() and not sys.stderr.getvalue() and time.monotonic() < deadline:
             time.sleep(0.01)
-        return plan(*arguments)
+        return draft(*arguments)
 
     monkeypatch.setattr(reporting, "QUIET_SECONDS", 0.01)
-    monkeypatch.setattr(stage, "Plan", slow_plan)
+    monkeypatch.setattr(session, "Draft", slow_draft)
     terminal, pipe = Terminal(), io.StringIO()
     for stream in (terminal, pipe):
         monkeypatch.setattr(sys, "stderr", stream)

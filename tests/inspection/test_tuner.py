@@ -57,7 +57,7 @@ def trials(monkeypatch):
 
     def staged(trial, plan):
         assert seconds(trial, plan) > 0
-        seen.append(plan.kernels[0].group_size)
+        seen.append(plan.draft.kernels[0].group_size)
         return 1e-3 / seen[-1]
 
     monkeypatch.setattr(Trial, "seconds", staged)

@@ -76,7 +76,7 @@ def _positions(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Sh
             raise IndexError(out_of_range(axis, 0))
         key = (Checked, read(index, index.axes), index.shape, extent)
         if key not in lowering.shared:
-            check = IndexCheck(len(lowering.checks), axis, extent, node.origin, _source_of(lowering, key[1], extent))
+            check = IndexCheck(len(lowering.checks), axis, extent, node, _source_of(lowering, key[1], extent))
             body = Checked(_position_dtype(extent), key[1], check)
             lowering.checks[check] = lowering.shared[key] = Map(index.shape, body.dtype, body, pinned=True, node=node)
         results.append(lowering.shared[key])
