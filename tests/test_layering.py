@@ -18,6 +18,7 @@ MAY_IMPORT = {
     "codegen": {"graph", "opt"},
     "linker": {"graph", "opt", "codegen"},
 }
+READ_NO_FLAGS = {"opt", "codegen"}  # their results are cached under a key that holds only what they are given
 LIBRARY_OWNERS = {"pyopencl": "linker", "jinja2": "codegen"}
 # Theano's `Variable.eval` compiles a function, so it imports the top level when it is called.
 EXCEPTIONS = {("tensor/variable.py", "symcl")}
@@ -40,6 +41,7 @@ def violations(path, source):
         root, part, *_ = [*name.split("."), ""]
         if root == "symcl":
             allowed = layer not in MAY_IMPORT or part in MAY_IMPORT[layer] | LEAVES | {layer}
+            allowed &= layer not in READ_NO_FLAGS or name not in ("symcl.configuration", "symcl.configuration.config")
         else:
             allowed = LIBRARY_OWNERS.get(root, layer) == layer
         if not allowed and (path.as_posix(), name) not in EXCEPTIONS:
@@ -60,6 +62,7 @@ def test_each_package_imports_only_the_layers_below_it():
         ("graph/core.py", "def f():\n    from symcl import tensor"),
         ("graph/ops/views.py", "from ...opt import fusion"),
         ("opt/fusion.py", "from symcl.codegen.kernels import emit"),
+        ("codegen/maps.py", "from symcl.configuration import config"),
         ("cli.py", "import pyopencl.array"),
         ("linker/plan.py", "from jinja2 import Template"),
     ],

@@ -91,7 +91,7 @@ def _share_packed(hooks: ProductWriter, panels: Integer, block_rows: int, loops:
     _cut_for_cores(hooks, wanted, blocks * estimate(panels), width, loops)
     sets = min(-(-wanted // (blocks * hooks.parts)), estimate(panels))
     line = width * np.dtype(hooks.product.dtype).itemsize
-    terms = _WIDE_CHUNK_TERMS if hooks.setting.target.vector_bytes >= 64 else _CHUNK_BYTES // line
+    terms = _WIDE_CHUNK_TERMS if hooks.setting.target.has_wide_vectors else _CHUNK_BYTES // line
     return ceiling_divide(panels, sets), max(terms // estimate(product(loop.extent or 1 for loop in loops[1:])), 1)
 
 
@@ -117,7 +117,7 @@ def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
     lanes = min(panel_width, max(setting.target.vector_bytes // itemsize, 2))
     vectors = panel_width // lanes
     _, rows, _, depth = hooks.estimates()
-    is_wide = setting.target.vector_bytes >= 64
+    is_wide = setting.target.has_wide_vectors
     height = _tile_height(vectors, 32 if is_wide else 16, rows)
 
     left, right = _pointer(hooks, is_left=True), _pointer(hooks, is_left=False)

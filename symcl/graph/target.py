@@ -22,3 +22,8 @@ class Target:
     nvidia_capability: tuple[int, int] | None = None
     matrix_atom: str = ""  # the matrix instructions that passed their check on the device, if any may be used
     matmul_precision: str = "float32"
+
+    @property
+    def has_wide_vectors(self) -> bool:
+        """Whether a CPU has AVX-512, with 32 vector registers where others have 16."""
+        return self.vector_bytes >= 64

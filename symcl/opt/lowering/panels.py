@@ -30,7 +30,7 @@ def _panel_width(lowering: Lowering, tensor: Product) -> int:
     """Up to three vectors, or four with AVX-512's 32 registers, whichever wastes the least."""
     lanes = max(lowering.target.vector_bytes // np.dtype(tensor.dtype).itemsize, 2)
     vectors = -(-lowering.estimate(product(tensor.extents(tensor.columns))) // lanes)
-    counts = (4, 2, 3) if lowering.target.vector_bytes >= 64 else (2, 3)
+    counts = (4, 2, 3) if lowering.target.has_wide_vectors else (2, 3)
     return lanes * min(counts if vectors > 1 else (1,), key=lambda count: -vectors % count)
 
 
