@@ -6,18 +6,18 @@ import ctypes
 import functools
 import hashlib
 import os
-import re
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from symcl.errors import DeviceError, SymclWarning
 from symcl.graph.target import Target
-from symcl.linker import scratch
+from symcl.linker import pocl_wheel, scratch
 
 NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
 _LEAST_ADDRESS_SPACE = 2**30
@@ -36,6 +36,8 @@ class DeviceInfo:
     identity: str  # equal for two devices only if they can run each other's binaries
     target: Target
     handle: Any  # the pyopencl.Device
+    mended_library: Path | None  # what another process must load first, to have the same driver
+    miscompiles: bool  # it is known to, so it is never used
 
     @property
     def is_pocl(self) -> bool:
@@ -157,6 +159,11 @@ def _nvidia_is_unregistered() -> bool:
     return True
 
 
+def can_start_python() -> bool:
+    """An embedded Python has no interpreter to start, and a frozen application's executable is not one."""
+    return bool(sys.executable) and not getattr(sys, "frozen", False)
+
+
 def environment() -> dict[str, str]:
     """The environment in which a subprocess sees the drivers as this process does."""
     list_devices()
@@ -164,11 +171,11 @@ def environment() -> dict[str, str]:
 
 
 @functools.cache
-def _processor_features() -> str:
-    """A home folder may be shared by machines whose processors have one name and different instructions."""
+def _processor() -> dict[str, str]:
+    """The lines in which Linux describes the first core, by name."""
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
-        return next((line for line in file if re.match(r"(flags|Features)\s*:", line)), "")
-    return ""
+        return {line.partition(":")[0].strip(): line for line in takewhile(str.strip, file)}
+    return {}
 
 
 def _describe(name: str, device: Any) -> DeviceInfo:
@@ -186,6 +193,9 @@ def _describe(name: str, device: Any) -> DeviceInfo:
         shares_host_memory = bool(device.host_unified_memory)
     except cl.Error:  # the query is deprecated
         shares_host_memory = kind == "cpu"
+    is_mismatched = pocl_wheel.is_mismatched(device)
+    mended = pocl_wheel.mended_library(device) if is_mismatched else None
+    lanes = 8 if mended else device.native_vector_width_float
     target = Target(
         is_cpu=kind == "cpu",
         compute_units=device.max_compute_units,
@@ -194,11 +204,13 @@ def _describe(name: str, device: Any) -> DeviceInfo:
         max_argument_bytes=device.max_parameter_size,
         max_allocation=device.max_mem_alloc_size,
         float64="cl_khr_fp64" in extensions,
-        vector_bytes=max(16, 4 * device.native_vector_width_float) if kind == "cpu" else 16,
+        vector_bytes=max(16, 4 * lanes) if kind == "cpu" else 16,
         nvidia_capability=capability,
     )
     facts = [platform.name, platform.version, device.name, device.version, device.driver_version]
-    facts.append(_processor_features() if kind == "cpu" else "")
+    # A home folder may be shared by machines whose processors have one name and different instructions.
+    facts.append(_processor().get("flags", _processor().get("Features", "")) if kind == "cpu" else "")
+    facts += ["AVX2 functions"] if mended else []
     return DeviceInfo(
         name=name,
         model=device.name.strip(),
@@ -209,6 +221,8 @@ def _describe(name: str, device: Any) -> DeviceInfo:
         identity=hashlib.sha256(repr(facts).encode()).hexdigest()[:32],
         target=target,
         handle=device,
+        mended_library=mended,
+        miscompiles=is_mismatched and not mended,
     )
 
 
@@ -239,6 +253,7 @@ def _start() -> dict[str, DeviceInfo]:
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     if folder := scratch.create():
         _environment["POCL_CACHE_DIR"] = folder
+        pocl_wheel.load_mended(folder, _processor())
     if _nvidia_is_unregistered():
         names = [os.environ.get("OCL_ICD_FILENAMES"), NVIDIA_LIBRARY]
         _environment["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, names))

@@ -22,6 +22,10 @@ _FAILURE_MEMORY_SECONDS = 24 * 3600
 INSTALL_POCL = "`sudo apt install pocl-opencl-icd` on Debian and Ubuntu, or `conda install -c conda-forge pocl`"
 _INSTALL_LINKER = "`sudo apt install gcc` on Debian and Ubuntu, `sudo dnf install gcc` on Fedora"
 CPU_TOO_NEW = f"This CPU is too new for this build of PoCL. Install a newer one: {INSTALL_POCL}."
+_MISCOMPILES = (
+    f"{CPU_TOO_NEW} On AMD's Zen 4 the PoCL wheel also serves, if symcl starts it: call `symcl.get_device()` before "
+    "any other use of OpenCL.\nIts compiler and its built-in functions disagree on whether the CPU has AVX-512."
+)
 # Signs in a driver's output, and what they mean.
 _REMEDIES = (
     (("unknown target cpu",), CPU_TOO_NEW),
@@ -61,8 +65,8 @@ def _verdict_key(info: DeviceInfo) -> str:
 
 def _run_probe(info: DeviceInfo) -> str:
     """How the test failed, or nothing."""
-    device = info.handle
-    which = json.dumps([device.platform.version, device.name, int(info.name.partition(":")[2])])
+    device, library = info.handle, str(info.mended_library or "")
+    which = json.dumps([device.platform.version, device.name, int(info.name.partition(":")[2]), library])
     environment = driver.environment() | {"PYTHONPATH": os.pathsep.join(str(path) for path in sys.path if path)}
     environment.pop("PYTHONWARNINGS", None)
     command = [sys.executable, "-P", str(Path(__file__).with_name("probe.py")), which]
@@ -87,7 +91,9 @@ def _run_probe(info: DeviceInfo) -> str:
 
 def examine(info: DeviceInfo) -> str:
     """Test a device in a subprocess and remember the verdict: its problem and the remedy, or nothing."""
-    if not sys.executable or getattr(sys, "frozen", False):  # an embedded Python has no interpreter to start
+    if info.miscompiles:
+        return _MISCOMPILES
+    if not driver.can_start_python():
         return ""
     try:
         failure = _run_probe(info)
@@ -103,7 +109,7 @@ def examine(info: DeviceInfo) -> str:
 
 def problem_with(info: DeviceInfo, *, retry_failure: bool = False) -> str:
     """Like `examine`, but trusts a remembered verdict."""
-    if verdict := disk_cache().load_verdict(_verdict_key(info)):
+    if not info.miscompiles and (verdict := disk_cache().load_verdict(_verdict_key(info))):
         problem, age = verdict
         if not problem or (not retry_failure and age < _FAILURE_MEMORY_SECONDS):
             return problem
