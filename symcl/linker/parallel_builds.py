@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from symcl.codegen.kernel import Kernel
 from symcl.configuration import config
+from symcl.linker import driver, scratch
 from symcl.linker.devices import get_device
 from symcl.linker.opencl import OpenCLDevice, Program
 
@@ -32,8 +33,9 @@ def _usable_cores() -> int:
 
 def _most_builders(device: OpenCLDevice) -> int:
     """How many processes may build for the device at once, this one included."""
-    is_frozen = getattr(sys, "frozen", False)  # such an application's executable is no Python
-    return 1 if is_frozen else max(min(device.info.memory // _MEMORY_FOR_A_HELPER, _usable_cores(), _MOST_HELPERS), 1)
+    if not driver.can_start_python():
+        return 1
+    return max(min(device.info.memory // _MEMORY_FOR_A_HELPER, _usable_cores(), _MOST_HELPERS), 1)
 
 
 def _cpu_programs(device: OpenCLDevice, lengths: dict[str, int]) -> list[list[str]]:
@@ -93,14 +95,14 @@ def serve() -> None:
 def _start_helper(device: OpenCLDevice, folder: Path, builder: str) -> Popen[bytes]:
     command = [sys.executable, "-c", f"import {__name__} as helper; helper.serve()"]
     command += [device.name, str(config.base_compiledir), str(folder), builder]
-    path = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])
+    path = os.pathsep.join(str(entry) for entry in (Path(__file__).parents[2], *sys.path) if entry)
     environment = os.environ | {"PYTHONPATH": path, "POCL_CACHE_DIR": str(folder)}  # so that it leaves nothing behind
     return Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, env=environment)
 
 
 def _share_out(device: OpenCLDevice, builds: Sequence[Build], count: int) -> None:
     """Build with helpers, the longest source first. One that starts too late to take any is not waited for."""
-    with tempfile.TemporaryDirectory(prefix="symcl-builds-", ignore_cleanup_errors=True) as name:
+    with tempfile.TemporaryDirectory(prefix="builds-", dir=scratch.folder(), ignore_cleanup_errors=True) as name:
         folder, helpers = Path(name), {}
         for number, build in enumerate(sorted(builds, key=lambda build: -len(build[0]))):
             (folder / f"{number:06}.waiting").write_text(json.dumps(build))

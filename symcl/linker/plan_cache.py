@@ -10,7 +10,6 @@ import logging
 import pickle
 import sys
 from dataclasses import fields
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +26,13 @@ from symcl.opt.stages import Stage
 
 _logger = logging.getLogger("symcl.cache")
 _PACKAGE = Path(__file__).parents[1]
+_IMPORTED_FROM = _PACKAGE.resolve()  # a link on the way may later be pointed at another release
 
 
 class _Indescribable(Exception):
     """Part of a graph has no text that would tell it from every other."""
 
 
-@cache
 def _source_digest() -> str | None:
     """None if the files may not hold the code that is running, as after an upgrade under a live process."""
     paths = sorted(path for path in _PACKAGE.rglob("*") if path.suffix in (".py", ".j2"))
@@ -42,7 +41,8 @@ def _source_digest() -> str | None:
         changed = [max(status.st_mtime, status.st_ctime) for status in map(Path.stat, paths)]
     except OSError:
         return None
-    return digest if Path(__file__) in paths and max(changed) < IMPORT_TIME else None
+    is_in_place = Path(__file__) in paths and _PACKAGE.resolve() == _IMPORTED_FROM
+    return digest if is_in_place and max(changed) < IMPORT_TIME else None
 
 
 def _described(value: Any) -> Any:
@@ -68,7 +68,7 @@ class CachedPlan:
     """The place in the cache for the blueprint of one stage. `settings` must have a `repr` that tells them apart."""
 
     def __init__(self, stage: Stage, request: Request, info: DeviceInfo, settings: Any) -> None:
-        self._info = info
+        self._info, self._digest = info, _source_digest()
         used = [*stage.inputs, *(x for node in stage.nodes for x in (*node.inputs, *node.outputs)), *stage.outputs]
         variables = list(dict.fromkeys(used))
         arrays = [x.data for x in variables if isinstance(x, Constant)]
@@ -76,9 +76,9 @@ class CachedPlan:
         self._parts = [*variables, *stage.nodes, *arrays]
         self._positions = {id(part): position for position, part in enumerate(self._parts)}
         try:
-            parts = _source_digest(), sys.version, np.__version__, info.identity, settings
+            parts = self._digest, sys.version, np.__version__, info.identity, settings
             text = repr([*parts, self._graph(stage, variables), self._call(stage, request)])
-            self._key = _source_digest() and PLAN_PREFIX + hashlib.sha256(text.encode()).hexdigest()
+            self._key = self._digest and PLAN_PREFIX + hashlib.sha256(text.encode()).hexdigest()
         except _Indescribable:
             self._key = None
 
@@ -108,7 +108,7 @@ class CachedPlan:
 
     def store(self, blueprint: Blueprint) -> None:
         """Keep a blueprint for later processes."""
-        if self._key:
+        if self._key and _source_digest() == self._digest:  # templates are read only when they are first used
             file = io.BytesIO()
             _Writer(file, self._positions).dump(blueprint)
             disk_cache().store(self._key, self._info.identity, self._info.model, file.getvalue())

@@ -76,6 +76,11 @@ def create() -> str | None:
     return _folder
 
 
+def folder() -> str | None:
+    """The folder, if one could be made. It goes even if the process is killed, when a later one starts."""
+    return _folder
+
+
 def remove() -> None:
     """Remove the folder, once no kernel will run again."""
     if _folder:

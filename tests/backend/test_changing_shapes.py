@@ -6,7 +6,7 @@ import pytest
 import symcl
 import symcl.tensor as T
 from backend.targets import assert_close, device_for, numbers
-from symcl.linker import stage
+from symcl.linker import session
 from symcl.linker.opencl import OpenCLDevice
 from symcl.tensor.signal.pool import pool_2d
 
@@ -51,8 +51,8 @@ MODELS = {
 @pytest.fixture
 def plans(monkeypatch):
     """Grows with each plan that is made. No kernel is built or first launched otherwise."""
-    made, specialise = [], stage.specialise
-    monkeypatch.setattr(stage, "specialise", lambda *arguments: made.append(1) or specialise(*arguments))
+    made, specialise = [], session.specialise
+    monkeypatch.setattr(session, "specialise", lambda *arguments: made.append(1) or specialise(*arguments))
     return made
 
 

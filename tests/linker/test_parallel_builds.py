@@ -12,7 +12,7 @@ from backend.targets import checked_function, numbers
 import symcl
 import symcl.tensor as T
 from symcl.errors import BuildError
-from symcl.linker import parallel_builds
+from symcl.linker import parallel_builds, scratch
 from symcl.linker.opencl import OpenCLDevice
 
 BUILDS = [(f"kernel void fill(global int *x) {{ x[0] = {10**n}; }}", ()) for n in range(4)]
@@ -34,7 +34,8 @@ def helpers(empty_cache, monkeypatch):
     monkeypatch.setattr(parallel_builds, "_usable_cores", lambda: 2)
     yield started
     for process in started.processes:
-        assert process.returncode is not None and not Path(process.args[-2]).exists()
+        folder = Path(process.args[-2])
+        assert process.returncode is not None and not folder.exists() and str(folder.parent) == scratch.folder()
 
 
 def slow_device(monkeypatch, helpers, kind=None):
@@ -54,6 +55,20 @@ def test_a_helper_takes_all_that_this_process_is_too_slow_for(helpers, monkeypat
     device = slow_device(monkeypatch, helpers)
     assert [program.source for program in parallel_builds.build_all(device, BUILDS)] == [text for text, _ in BUILDS]
     assert device.builds_from_source <= 1
+
+
+def test_helpers_start_with_a_path_object_on_the_search_path(helpers, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
+    device = slow_device(monkeypatch, helpers)
+    parallel_builds.build_all(device, BUILDS[:3])
+    assert device.builds_from_source <= 1
+
+
+def test_an_embedded_python_builds_alone(helpers, monkeypatch):
+    device = OpenCLDevice(symcl.get_device().info)
+    monkeypatch.setattr(sys, "executable", None)
+    parallel_builds.build_all(device, BUILDS[:2])
+    assert device.builds_from_source == 2 and not helpers.processes
 
 
 def test_a_helper_that_is_slow_to_start_is_not_waited_for(helpers):

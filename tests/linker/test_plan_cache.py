@@ -152,7 +152,22 @@ def test_source_that_changed_after_the_import_turns_the_cache_off(monkeypatch):
     monkeypatch.undo()
     for import_time, is_on in ((float("inf"), True), (0, False)):
         monkeypatch.setattr(plan_cache, "IMPORT_TIME", import_time)
-        assert bool(plan_cache._source_digest.__wrapped__()) == is_on
+        assert bool(plan_cache._source_digest()) == is_on
+
+
+def test_a_link_that_is_pointed_at_another_release_turns_the_cache_off(monkeypatch, tmp_path):
+    monkeypatch.undo()
+    monkeypatch.setattr(plan_cache, "IMPORT_TIME", float("inf"))
+    monkeypatch.setattr(plan_cache, "_IMPORTED_FROM", tmp_path)
+    assert plan_cache._source_digest() is None
+
+
+def test_a_plan_is_not_stored_if_the_source_changed_while_it_was_made(monkeypatch, planned):
+    x = T.fvector()
+    monkeypatch.setattr(plan_cache, "_source_digest", lambda: None if len(planned) == 1 else "the release")
+    symcl.function([x], x.sum())([1, 2])
+    planned.clear()
+    assert symcl.function([x], x.sum())([1, 2]) == 3 and len(planned) == 1
 
 
 def test_a_second_process_loads_the_plan_of_a_large_graph(empty_cache):
