@@ -7,10 +7,11 @@ from typing import Any
 import torch
 
 from symcl.torch import _memory, _private
+from symcl.torch._arguments import Held, View, mapped, shows
 from symcl.torch._layouts import Layout
 from symcl.torch._queues import NAME, Queue, lock, queue_for
 from symcl.torch._recorders import TraceRecorder
-from symcl.torch._recording import Held, Recipe, View, mapped, shows, tensors_for
+from symcl.torch._recording import Recipe, tensors_for
 from symcl.torch._tape import Buffer
 
 aten = torch.ops.aten

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from symcl.torch import _layers, _memory, _module, _private  # noqa: F401 (_layers adds composites)
+from symcl.torch._arguments import flattened, mapped
 from symcl.torch._composites import COMPOSITES
 from symcl.torch._layouts import Layout
 from symcl.torch._missing import run_missing
 from symcl.torch._private import Operator
 from symcl.torch._queues import NAME, Queue, lock, queue_for
 from symcl.torch._recorders import ForeachRecorder, RuleRecorder, TraceRecorder
-from symcl.torch._recording import flattened, mapped
 from symcl.torch._table import RULES
 from symcl.torch._table.rules import overloads
 

@@ -12,7 +12,7 @@ import torch
 
 import symcl
 from symcl.torch import _private
-from symcl.torch._layouts import Layout, dtype_name, key_of
+from symcl.torch._layouts import Layout, dtype_name
 from symcl.torch._queues import NAME, NeedsValues, Queue, queue_for
 from symcl.torch._tape import Buffer
 
@@ -121,7 +121,7 @@ def reinterpret(buffer: Buffer, dtype: torch.dtype) -> None:
         raise NotImplementedError(f"An ocl storage can be viewed as {dtype} only if it holds a whole number of them.")
     layout = Layout.contiguous([size], dtype)
     store(buffer, showing(download_whole(buffer), layout))
-    buffer.layout, buffer.layout_key = layout, key_of(layout)
+    buffer.lay_out(layout)
 
 
 def set_storage(

@@ -9,7 +9,8 @@ import torch
 
 from symcl.errors import SymclWarning
 from symcl.torch import _memory, _private
-from symcl.torch._recording import flattened, in_schema_order, mapped, queue_of
+from symcl.torch._arguments import flattened, mapped, queue_of
+from symcl.torch._recording import in_schema_order
 
 _reports: list[dict[str, int]] = []  # one for each open `host_fallback`
 

@@ -8,20 +8,10 @@ import torch
 
 import symcl.tensor as T
 from symcl.torch import _layouts, _memory, _private
+from symcl.torch._arguments import Arguments, Number, View, flattened, mapped, tensors_in
 from symcl.torch._layouts import DTYPES, Layout, Symbolic, shaped
 from symcl.torch._queues import NeedsValues
-from symcl.torch._recording import (
-    Arguments,
-    Key,
-    Number,
-    Recipe,
-    Recorder,
-    View,
-    flattened,
-    in_schema_order,
-    mapped,
-    tensors_in,
-)
+from symcl.torch._recording import Key, Recipe, Recorder, in_schema_order
 from symcl.torch._table import Call, Rule
 from symcl.torch._tape import Buffer, Check, Step, replay
 

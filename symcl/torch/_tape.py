@@ -24,11 +24,16 @@ class Buffer:
     __slots__ = ("__weakref__", "array", "layout", "layout_key", "lost", "queue", "slot", "token")
 
     def __init__(self, queue: Any, layout: Layout) -> None:
-        self.queue, self.layout, self.layout_key = queue, layout, key_of(layout)
+        self.queue = queue
+        self.lay_out(layout)
         self.array: Any = None
         self.token: object = None
         self.slot: Slot = None
         self.lost = False  # whether the run that was to give it its first value failed
+
+    def lay_out(self, layout: Layout) -> None:
+        """Set the layout, and the key that stands for it."""
+        self.layout, self.layout_key = layout, key_of(layout)
 
 
 @dataclass(eq=False)
