@@ -22,10 +22,11 @@ _PARTS = {
     # Reaching zero by underflow, as for every masked score of a softmax, is very slow on Intel's CPUs.
     "exp": """($T x) {
     x = x > 89.0f ? ($T)89.0f : x;
+    x = x < -104.0f ? ($T)-104.0f : x;
     $U power;
-    const $T rest = exp_reduced_$T(x < -104.0f ? ($T)-104.0f : x, &power);
+    const $T rest = exp_reduced_$T(x, &power);
     const $U part = as_$U(as_$I(power) >> 1);
-    const $T scale = x < -104.0f ? ($T)0.0f : as_$T((part + 127u) << 23);
+    const $T scale = x == -104.0f ? ($T)0.0f : as_$T((part + 127u) << 23);
     return fma(rest, scale, scale) * as_$T((power - part + 127u) << 23);
 }""",
     # With e = exp(2x) - 1, tanh(x) = e / (e + 2), which stays accurate near zero.
@@ -57,8 +58,13 @@ _PARTS = {
     const $T sum = x + 1.0f, rough = log_$T(sum), lost = (x - (sum - 1.0f)) / sum;
     return sum == 1.0f ? x : lost == lost ? rough + lost : rough;
 }""",
+    # A tiny exp(-x) is lost beside 1, so one step of scaling serves. It makes half, whose double may overflow.
     "sigmoid": """($T x) {
-    return 1.0f / (1.0f + exp_$T(-x));
+    x = x < -89.0f ? ($T)-89.0f : x;
+    x = x > 32.0f ? ($T)32.0f : x;
+    $U power;
+    const $T rest = exp_reduced_$T(-x, &power), scale = as_$T((power + 126u) << 23);
+    return 1.0f / fma(fma(rest, scale, scale), ($T)2.0f, ($T)1.0f);
 }""",
     "softplus": """($T x) {
     return (x > 0.0f ? x : ($T)0.0f) + log1p_$T(exp_$T(-fabs(x)));
@@ -69,7 +75,7 @@ _NEEDS = {
     "tanh": ("exp_reduced",),
     "log": (),
     "log1p": ("log",),
-    "sigmoid": ("exp_reduced", "exp"),
+    "sigmoid": ("exp_reduced",),
     "softplus": ("exp_reduced", "exp", "log", "log1p"),
 }
 

@@ -23,8 +23,9 @@ LIMITS = np.finfo("float32")
 
 def edges():
     """Special values, and the neighbours of each place where a result or a method changes."""
-    places = [0, 1, 0.5**0.5, 2**0.5, 2**-24, 2**24, 10, 89, 104, LIMITS.smallest_subnormal, LIMITS.tiny, LIMITS.max]
-    places += [np.inf, *np.abs(np.log([LIMITS.max, LIMITS.tiny, 2.0**-150])), *np.log(2) / 4 * np.arange(1, 9)]
+    places = [0, 1, 0.5**0.5, 2**0.5, 2**-24, 2**24, 10, 32, 89, 104, LIMITS.smallest_subnormal, LIMITS.tiny]
+    places += [LIMITS.max, np.inf]
+    places += [*np.abs(np.log([LIMITS.max, LIMITS.tiny, 2.0**-150])), *np.log(2) / 4 * np.arange(1, 9)]
     bits = (np.float32(places).view("uint32")[:, None] + np.arange(-8, 8)).astype("uint32").ravel()
     return np.concatenate([bits, bits ^ np.uint32(2**31)]).view("float32")
 
