@@ -107,9 +107,9 @@ class Function:
         specs = definition.inputs
         self._passed = [position for position, spec in enumerate(specs) if not spec.implicit]
         self._arity = len(specs) if len(self._passed) == len(specs) else -1
-        # An array of this dtype and rank needs no further check. None matches no rank.
+        # An array of this dtype and rank, whose extent is 1 along these axes, needs no further check.
         self._plain = [
-            (position, np.dtype(x.dtype), None if any(x.broadcastable) else x.ndim)
+            (position, np.dtype(x.dtype), x.ndim, [axis for axis, one in enumerate(x.broadcastable) if one])
             for position, x in enumerate(spec.variable for spec in specs)
         ]
         self._labels = [f"Input {position} ({spec.variable}) of {self._title}" for position, spec in enumerate(specs)]
@@ -151,10 +151,13 @@ class Function:
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         device = self._device
         values = list(args) if len(args) == self._arity and not kwargs else self._bind(args, kwargs)
-        for position, dtype, ndim in self._plain:
+        for position, dtype, ndim, ones in self._plain:
             value = values[position]
-            is_array = type(value) is np.ndarray or (type(value) is DeviceArray and value._device is device)
-            if not is_array or value.dtype is not dtype or value.ndim != ndim:
+            if type(value) is DeviceArray:  # whose properties are slow
+                fits = value._device is device and value._dtype is dtype and len(value._shape) == ndim
+            else:
+                fits = type(value) is np.ndarray and value.dtype is dtype and value.ndim == ndim
+            if not fits or (ones and any(value.shape[axis] != 1 for axis in ones)):
                 values[position] = self._filter(position, value)
 
         state = list(map(_storage, self._read))  # in one step, so that no other thread's update is half seen

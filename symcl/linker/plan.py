@@ -12,7 +12,7 @@ from symcl.graph.core import Array, Variable
 from symcl.graph.integers import Integer, symbols_of, value_of
 from symcl.graph.ops.indexing import out_of_range
 from symcl.graph.origin import located
-from symcl.linker import driver
+from symcl.linker import background, batch, driver
 from symcl.linker.array import DeviceArray, integer_range
 from symcl.linker.blueprint import Blueprint, Draft, Output
 from symcl.linker.opencl import OpenCLDevice
@@ -21,13 +21,17 @@ from symcl.linker.sizes import calculator, tester
 from symcl.opt.host_values import Recipe
 
 _MOST_INDICES_TO_SCAN = 2**16  # on the host at each call; more take longer than a wait for the device
+_LEAST_LAUNCHES_FOR_A_THREAD = 32  # fewer are done before it has woken
 
 
 class Plan:
     """Each launch has a kernel object of its own, so a call sets only the arguments that change.
 
     `accepts` and `bind` fit it to a call's sizes; `run` then makes the call. It is for one thread at a time.
+    The first call launches through pyopencl, and later ones as a `Batch` where that is possible.
     """
+
+    needs_events = False  # for each launch, which a batch does not give
 
     def __init__(self, blueprint: Blueprint, device: OpenCLDevice, draw: Callable[[], Draft]) -> None:
         self.blueprint, self.device, self._draw, self._cl = blueprint, device, draw, driver.pyopencl()
@@ -43,8 +47,10 @@ class Plan:
                 # Given bytes, set_arg first tries them as a buffer object, which takes longer than a launch.
                 setter = getattr(target, "_set_arg_buf", target.set_arg) if slot in numbers else target.set_arg
                 self._setters[slot].append(partial(setter, position))
-        self._inputs = [(n, x, self._setters[n]) for n, x in enumerate(blueprint.inputs) if n in self._setters]
-        self._result_setters = [self._setters[n] for n, _ in enumerate(blueprint.results, len(blueprint.inputs))]
+        used = [(n, x) for n, x in enumerate(blueprint.inputs) if n in self._setters]
+        self._number_inputs = [(n, register_dtype(x.dtype)) for n, x in used if x.by_value]
+        self._array_inputs = [n for n, x in used if not x.by_value]
+        self._result_slots = [n for n, _ in enumerate(blueprint.results, len(blueprint.inputs))]
 
         self._constants = {slot: device.upload(data) for slot, data in blueprint.constants.items()}
         for slot, array in self._constants.items():
@@ -56,6 +62,8 @@ class Plan:
         self._buffers: list[Any] = []
         self._capacities: list[int] = []
         self._events: list[Any] = []  # of the latest launch
+        self._batch: batch.Batch | None = None
+        self._may_batch = batch.is_available(device)
 
     @classmethod
     def of(cls, draft: Draft, device: OpenCLDevice) -> Self:
@@ -92,6 +100,7 @@ class Plan:
 
     def bind(self, values: dict[str, int], host_values: Mapping[Variable, Array]) -> None:
         """Set the sizes, and take enough scratch memory."""
+        self.device.background.finish()
         self.symbols, blueprint = values, self.blueprint
         numbers = iter(self._calculate(values))
         needed = [max(next(numbers) for _ in slots) for slots in blueprint.scratch]
@@ -106,11 +115,13 @@ class Plan:
             packed = np.array(next(numbers) % 2**64, "uint64").astype(dtype).tobytes()
             for setter in self._setters[slot]:
                 setter(packed)
-        queue, enqueue = self.device.queue, self._cl.enqueue_nd_range_kernel
-        self._launches = [
-            partial(enqueue, queue, target, (next(numbers) * launch.group_size,), (launch.group_size,))
-            for launch, target in zip(blueprint.launches, self._objects, strict=True)
-        ]
+        self._sizes = [(next(numbers) * launch.group_size, launch.group_size) for launch in blueprint.launches]
+        if self._batch:
+            self._batch.resize(self._sizes)
+        else:
+            queue, enqueue = self.device.queue, self._cl.enqueue_nd_range_kernel
+            pairs = zip(self._objects, self._sizes, strict=True)
+            self._launches = [partial(enqueue, queue, target, (total,), (group,)) for target, (total, group) in pairs]
         self._result_bytes = [next(numbers) or 1 for _ in blueprint.results]
         self.output_shapes = [tuple(next(numbers) for _ in shape) for _, shape in blueprint.outputs]
         self._check_extents = list(numbers)
@@ -143,6 +154,7 @@ class Plan:
 
     def event_of(self, position: int) -> Any:
         """The event after which an output of the latest `run` is complete, or None if that is not known."""
+        self.needs_events = True
         output = self.blueprint.outputs[position][0]
         number = output.writer if isinstance(output, Output) else None
         return self._events[number] if number is not None and self._events else None
@@ -161,25 +173,40 @@ class Plan:
 
     def set_inputs(self, values: list[Any]) -> None:
         """Pass the inputs to the kernels. An array that is uploaded takes its place in `values`."""
-        for position, source, setters in self._inputs:
-            value = values[position]
-            if type(value) is not DeviceArray:
-                if source.by_value:
-                    packed = value.astype(register_dtype(source.dtype)).tobytes()
-                    for setter in setters:
-                        setter(packed)
-                    continue
-                value = values[position] = self.device.upload(value.astype(source.dtype, copy=False))
-            data = value._data
-            for setter in setters:
-                setter(data)
+        for slot, buffer in zip(self._array_inputs, self._input_buffers(values)):
+            for setter in self._setters[slot]:
+                setter(buffer)
+
+    def _input_buffers(self, values: list[Any]) -> list[Any]:
+        """Pass on all that a call gives but its buffers, and return those."""
+        for slot, dtype in self._number_inputs:
+            packed = values[slot].astype(dtype).tobytes()
+            for setter in self._setters[slot]:
+                setter(packed)
         if self.checks and self._status is None:
             self._status = self.device.upload(np.zeros(len(self.checks), "int32"))
             for setter in self._setters[self.blueprint.status]:
                 setter(self._status._data)
+        for slot in self._array_inputs:
+            if type(values[slot]) is not DeviceArray:
+                values[slot] = self.device.upload(values[slot].astype(self.blueprint.inputs[slot].dtype, copy=False))
+        return [values[slot]._data for slot in self._array_inputs]
+
+    def _ready_batch(self) -> batch.Batch | None:
+        """The batch, if this launch is to use one. All earlier launches are on the queue afterwards."""
+        self.device.background.finish()
+        if self._batch is None and self._may_batch and not (self._unproven or self.needs_events):
+            slots, watched = self._array_inputs + self._result_slots, self._last_check if self.checks else None
+            made = batch.Batch(self.blueprint, self._objects, self.device, slots, watched)
+            made.resize(self._sizes)
+            self._batch, self._events = made, []
+        return self._batch
 
     def launch(self, again: bool = False) -> None:
         """Queue the kernels. A loop's later steps run it `again`, without those whose results would be the same."""
+        if ready := self._batch if again else self._ready_batch():
+            ready.launch(self.blueprint.once if again else 0)
+            return
         kept = self._events[: self.blueprint.once] if again else []
         try:
             events = self._events = kept + [launch() for launch in self._launches[len(kept) :]]
@@ -192,13 +219,19 @@ class Plan:
 
     def run(self, values: list[Any]) -> list[Any]:
         """The stage's outputs, without waiting for them."""
-        device = self.device
+        device, ready = self.device, self._ready_batch()
         held = device.pool.allocate_each(self._result_bytes)
-        for buffer, setters in zip(held, self._result_setters):
-            for setter in setters:
-                setter(buffer)
-        self.set_inputs(values)
-        self.launch()
+        if not ready:
+            for slot, buffer in zip(self._result_slots, held):
+                self.set_buffer(slot, buffer)
+            self.set_inputs(values)
+            self.launch()
+        elif len(self._objects) >= _LEAST_LAUNCHES_FOR_A_THREAD and background.is_allowed.get():
+            buffers = self._input_buffers(values) + held
+            kept = self._buffers, self._constants, self._status  # or the pool could hand them out before the launch
+            device.background.start(partial(ready.run_in_background, buffers, kept))
+        else:
+            ready.run(self._input_buffers(values) + held)
         outputs, count, wrap = [], len(values), DeviceArray._wrap
         for slot, shape, dtype in self._returns:
             if slot is None:
@@ -222,8 +255,10 @@ class Plan:
     def raise_failed_check(self) -> None:
         """Wait for the launches that check indices, and raise IndexError if a kernel met an index out of range."""
         status, self._status = self._status, None  # it is trusted again only once it is seen to be clear
-        if status is not None and self._events:
-            words = self.device.download_after(self._events[self._last_check], status)
+        self.device.background.finish()
+        if status is not None and self._objects:
+            event = self._batch.event if self._batch else self._events[self._last_check]
+            words = self.device.download_after(event, status)
             for check, extent, word in zip(self.checks, self._check_extents, words.tolist(), strict=True):
                 if word:
                     position = word if -(2**31) < word < 2**31 - 1 else None

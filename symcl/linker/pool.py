@@ -61,24 +61,28 @@ class BufferPool:
                 del buffer
                 self.release_unused()
                 raise self._exhausted(nbytes, "the device is full")
-            self.peak_bytes = max(self.peak_bytes, pool.active_bytes)
-            if pool.managed_bytes > min(2 * self.peak_bytes + _SLACK_BYTES, self._info.memory):
-                pool.free_held()
-            self._managed = pool.managed_bytes
+            self._note_growth()
         return buffer
 
     def allocate_each(self, sizes: list[int]) -> list[Any]:
-        """A buffer for each positive size. This is quicker than `allocate` when the pool has them all, as in a loop."""
-        pool = self._pool
-        if sum(sizes) <= min(_SLACK_BYTES, self._max_pooled):  # so little cannot overfill the device unnoticed
+        """A buffer for each positive size. This is quicker than `allocate`."""
+        pool, total = self._pool, sum(sizes)
+        if total <= self._max_pooled and pool.active_bytes + 2 * total <= self._info.memory:  # so all will fit
             try:
                 buffers = list(map(pool.allocate, sizes))
-                if pool.managed_bytes == self._managed:
-                    return buffers
-                del buffers
+                if pool.managed_bytes != self._managed:
+                    self._note_growth()
+                return buffers
             except self._cl.Error:
                 pass  # `allocate` explains it
         return [self.allocate(size) for size in sizes]
+
+    def _note_growth(self) -> None:
+        pool = self._pool
+        self.peak_bytes = max(self.peak_bytes, pool.active_bytes)
+        if pool.managed_bytes > min(2 * self.peak_bytes + _SLACK_BYTES, self._info.memory):
+            pool.free_held()
+        self._managed = pool.managed_bytes
 
     def allocate_unpooled(self, nbytes: int) -> Any:
         """A buffer that is never handed out again, so any queue may use it."""

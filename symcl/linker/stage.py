@@ -5,7 +5,6 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from operator import attrgetter
 from typing import Any
 
 from symcl.graph.core import Variable
@@ -21,7 +20,6 @@ from symcl.opt.stages import Stage
 
 _logger = logging.getLogger("symcl.plan")
 _MOST_PLANS = 16
-_shape = attrgetter("shape")
 
 
 @dataclass
@@ -53,7 +51,7 @@ class StageRunner:
         return self._entries[0].plan if self._entries else None
 
     def __call__(self, values: list[Any]) -> list[Any]:
-        return self.prepare(values, list(map(_shape, values))).run(values)
+        return self.prepare(values, [x._shape if type(x) is DeviceArray else x.shape for x in values]).run(values)
 
     def prepare(self, values: list[Any], shapes: list[tuple[int, ...]]) -> Plan:
         """The plan for these inputs, bound to their sizes."""

@@ -14,6 +14,8 @@ from symcl.linker.plan import Plan
 class WatchedPlan(Plan):
     """A plan whose every launch goes through `launch_one`."""
 
+    needs_events = True
+
     def bind(self, values: dict[str, int], host_values: Mapping[Variable, Array]) -> None:
         """Set the sizes, as any plan does."""
         super().bind(values, host_values)

@@ -1,17 +1,17 @@
 """The `torch.compile` back end. Each ATen graph becomes one step on the `ocl` device's tape."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import entry_points
 from typing import Any
 
 import torch
 
 from symcl.torch import _memory, _private
-from symcl.torch._arguments import Held, View, mapped, shows
+from symcl.torch._arguments import mapped
 from symcl.torch._layouts import Layout
 from symcl.torch._queues import NAME, Queue, lock, queue_for
 from symcl.torch._recorders import TraceRecorder
-from symcl.torch._recording import Recipe, tensors_for
 from symcl.torch._tape import Buffer
 
 aten = torch.ops.aten
@@ -25,8 +25,6 @@ def _moved(queue: Queue, x: Any) -> Any:
 
 
 def _queue_holding(x: Any) -> Queue | None:
-    if type(x) is Held:
-        return x.buffer.queue
     return _memory.buffer_of(x).queue if isinstance(x, torch.Tensor) and _memory.is_ours(x) else None
 
 
@@ -61,47 +59,20 @@ class _OnDevice(torch.fx.Interpreter):
 
 
 class _GraphRecorder(TraceRecorder):
-    """What only the backward pass will see needs no `ocl` tensor, which is slow to make.
+    """Takes tensors from any device."""
 
-    Autograd saves an empty token in its place, and the token carries the buffer.
-    """
-
-    _blank = torch.empty(0, device="cpu")
-
-    def __init__(self, function: Callable[..., Any], targets: Sequence[int], visible: int | None) -> None:
+    def __init__(self, function: Callable[..., Any], targets: Sequence[int]) -> None:
         super().__init__("a compiled graph", function, writes=False, fresh=False)
         self._targets = targets  # the positions of the inputs that the graph writes
-        self._visible = visible  # how many results come before the saved ones
 
-    def may_write(self, buffer: Buffer, args: Sequence[Any]) -> bool:
-        return any(shows(args[position], buffer) for position in self._targets)
+    def targets(self, args: Sequence[Any], tensors: list[torch.Tensor]) -> Sequence[torch.Tensor]:
+        return [args[position] for position in self._targets]
 
     def adopt(self, queue: Queue, tensor: torch.Tensor, is_first: bool) -> torch.Tensor:
         return _memory.upload(queue, tensor)
 
-    def _results(self, recipe: Recipe, given: Any, args: Sequence[Any], created: Sequence[Buffer]) -> Any:
-        if self._visible is None or _private.has_saving_hooks():
-            return super()._results(recipe, given, args, created)
-        views, first = recipe.results, len(given)
-        shown = {view.buffer for view in views[: self._visible] if type(view) is View}
-        results, rest = list(views), []
-        for position, view in enumerate(views):
-            if type(view) is View and view.buffer >= first and view.buffer not in shown:
-                results[position] = token = self._blank.data
-                token.symcl_held = Held(created[view.buffer - first], view[1:])  # type: ignore[attr-defined]
-            else:
-                rest.append(position)
-        for position, x in zip(rest, tensors_for([views[n] for n in rest], recipe, given, args, created)):
-            results[position] = x
-        return results
-
     def _run_directly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        def tensor(x: Any) -> Any:
-            if type(x) is Held:
-                return _memory.viewed(_memory.tensor_for(x.buffer), Layout(*x.layout))
-            return _moved(queue_for(kwargs["device"].index), x)
-
-        return super()._run_directly(mapped(tensor, args), kwargs)
+        return super()._run_directly(mapped(partial(_moved, queue_for(kwargs["device"].index)), args), kwargs)
 
 
 class _CompiledGraph:
@@ -113,7 +84,7 @@ class _CompiledGraph:
         self._places = [x.device if isinstance(x, torch.Tensor) else None for x in examples]
         written = {node.args[0] for node in module.graph.nodes if node.target is aten.copy_.default}
         targets = [n for n, node in enumerate(module.graph.find_nodes(op="placeholder")) if node in written]
-        self._recorder = _GraphRecorder(self._run, targets, visible)
+        self._recorder = _GraphRecorder(self._run, targets)
         self._module, self._is_for_training = module, visible is not None
 
     def _run(self, *inputs: Any, device: torch.device) -> Any:
@@ -121,19 +92,17 @@ class _CompiledGraph:
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         with lock:
-            values = [x.__dict__.get("symcl_held", x) if type(x) is torch.Tensor else x for x in inputs]
-            queue = next(filter(None, map(_queue_holding, values)), None) or queue_for(None)
+            queue = next(filter(None, map(_queue_holding, inputs)), None) or queue_for(None)
             if self._is_for_training and queue.tape.has_backward and not _private.in_backward():
                 queue.flush()  # a step begins, which the recorder cannot see: gradients are off inside this call
-            results = list(self._recorder(values, {"device": queue.place}))
+            results = list(self._recorder(inputs, {"device": queue.place}))
             inputs.clear()
-            del values
             copies: dict[Buffer, torch.Tensor] = {}  # so that results which share memory still do
-            for position, (x, place) in enumerate(zip(list(results), self._places)):
+            for position, (x, place) in enumerate(zip(results, self._places)):
                 if place is not None and place != x.device:
                     buffer = _memory.buffer_of(x)
                     if buffer not in copies:
-                        copies[buffer] = _memory.download_whole(buffer)
+                        copies[buffer] = queue.fetch(buffer)
                     results[position] = _memory.showing(copies[buffer], Layout.of(x)).to(place)
             return results
 

@@ -53,7 +53,7 @@ def _empty(size: Sequence[int], stride: Any = None, *, device: torch.device, dty
 
 
 def _before_upload(queue: Queue, source: torch.Tensor) -> None:
-    is_long = len(queue.tape.entries) >= _BATCH_ENTRIES and not queue.is_tracing
+    is_long = len(queue.tape.steps) >= _BATCH_ENTRIES and not queue.is_tracing
     if is_long and source.numel() > 1 and not torch.is_grad_enabled() and not _private.in_backward():
         queue.flush()
 
@@ -67,7 +67,7 @@ def _copy(on_device: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> to
         source = (_memory.download(source) if _memory.is_ours(source) else source).to("cpu", target.dtype)
         _before_upload(buffer.queue, source)
         if layout == buffer.layout:
-            _memory.store(buffer, source.expand(layout.shape))
+            buffer.queue.store(buffer, source.expand(layout.shape))
             return target
         source = _memory.upload(buffer.queue, source)
     return on_device((target, source), {})

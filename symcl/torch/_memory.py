@@ -1,46 +1,17 @@
-"""Tensors on `ocl`: making them, and moving their contents to and from the host.
-
-An `ocl` tensor is a plain tensor whose storage has no memory. PyTorch keeps its sizes, strides and aliases, and the
-storage carries a `Buffer` with its contents.
-"""
+"""Tensors on `ocl`: making them, and moving their contents to and from the host."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
-import symcl
 from symcl.torch import _private
-from symcl.torch._layouts import Layout, dtype_name
+from symcl.torch._layouts import Layout, dtype_name, key_of
 from symcl.torch._queues import NAME, NeedsValues, Queue, queue_for
 from symcl.torch._tape import Buffer
 
 aten = torch.ops.aten
 _set_storage = _private.cpu_kernel(aten.set_.source_Storage_storage_offset)
-
-
-class _StorageMethods:
-    """Stand in for the methods of a storage that saving and copying call, which would need real memory."""
-
-    __slots__ = ("buffer",)
-
-    def __init__(self, buffer: Buffer) -> None:
-        self.buffer = buffer
-
-    def cpu(self) -> torch.UntypedStorage:
-        return download_whole(self.buffer).untyped_storage()
-
-    def clone(self) -> torch.UntypedStorage:
-        return tensor_for(self.buffer).clone().untyped_storage()
-
-    def write(self, *args: Any) -> None:
-        _private.write_storage(self.cpu(), *args)
-
-    def read(self, *args: Any) -> None:
-        whole = download_whole(self.buffer)
-        _private.read_storage(whole.untyped_storage(), *args)
-        store(self.buffer, whole)
 
 
 def is_ours(tensor: torch.Tensor) -> bool:
@@ -53,12 +24,6 @@ def buffer_of(tensor: torch.Tensor) -> Buffer:
     return tensor.untyped_storage().symcl_buffer  # type: ignore[attr-defined]
 
 
-def tensor_for(buffer: Buffer) -> torch.Tensor:
-    """A tensor that shows a whole buffer, on a new storage."""
-    shape, strides, _, dtype = buffer.layout
-    return _private.hollow_tensor(shape, strides, dtype, buffer.queue.place, _StorageMethods(buffer))
-
-
 def viewed(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
     """Another layout of a tensor's storage."""
     return _private.strided_alias(tensor, layout.shape, layout.strides, layout.offset)
@@ -67,16 +32,9 @@ def viewed(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
 def allocate(queue: Queue, layout: Layout) -> torch.Tensor:
     """A tensor with nothing written to it."""
     dtype_name(layout.dtype)
-    if layout.is_dense:
-        return tensor_for(Buffer(queue, layout))
-    return viewed(tensor_for(Buffer(queue, Layout.contiguous([layout.span], layout.dtype))), layout)
-
-
-def store(buffer: Buffer, values: torch.Tensor) -> None:
-    """Replace a buffer's contents by a CPU tensor of its shape and dtype."""
-    array = values.detach().resolve_neg().numpy()
-    buffer.array = symcl.DeviceArray.from_numpy(array, buffer.queue.device)
-    buffer.token, buffer.lost = None, False
+    whole = layout if layout.is_dense else Layout.contiguous([layout.span], layout.dtype)
+    tensor = queue.storages.take(whole, key_of(queue.index, whole)).tensor.data
+    return tensor if whole is layout else viewed(tensor, layout)
 
 
 def upload(queue: Queue, values: torch.Tensor) -> torch.Tensor:
@@ -84,16 +42,8 @@ def upload(queue: Queue, values: torch.Tensor) -> torch.Tensor:
     values = values.detach().cpu()
     layout = Layout.of(values)._replace(offset=0)
     tensor = allocate(queue, layout if layout.is_dense else Layout.contiguous(layout.shape, layout.dtype))
-    store(buffer_of(tensor), values)
+    queue.store(buffer_of(tensor), values)
     return tensor
-
-
-def download_whole(buffer: Buffer) -> torch.Tensor:
-    """A CPU tensor whose storage is a copy of the buffer."""
-    shape, strides, _, dtype = buffer.layout
-    array = buffer.queue.fetch(buffer)
-    whole = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-    return whole.zero_() if array is None else whole.copy_(torch.from_numpy(np.asarray(array)))
 
 
 def showing(whole: torch.Tensor, layout: Layout) -> torch.Tensor:
@@ -108,7 +58,7 @@ def download(tensor: torch.Tensor) -> torch.Tensor:
     if buffer.layout.size > 2**20 + 16 * tensor.numel():  # cut a small part out on the device
         tensor = tensor.detach().clone()
         buffer = buffer_of(tensor)
-    return showing(download_whole(buffer), Layout.of(tensor))
+    return showing(buffer.queue.fetch(buffer), Layout.of(tensor))
 
 
 def reinterpret(buffer: Buffer, dtype: torch.dtype) -> None:
@@ -120,7 +70,7 @@ def reinterpret(buffer: Buffer, dtype: torch.dtype) -> None:
     if remainder:
         raise NotImplementedError(f"An ocl storage can be viewed as {dtype} only if it holds a whole number of them.")
     layout = Layout.contiguous([size], dtype)
-    store(buffer, showing(download_whole(buffer), layout))
+    buffer.queue.store(buffer, showing(buffer.queue.fetch(buffer), layout))
     buffer.lay_out(layout)
 
 

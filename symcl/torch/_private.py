@@ -3,7 +3,7 @@
 import importlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -29,13 +29,15 @@ _without_subclasses = _find("torch", "_C._DisableTorchDispatch")
 _has_kernel = _find("torch", "_C._dispatch_has_kernel_for_dispatch_key")
 _operator_names = _find("torch", "_C._dispatch_get_all_op_names")
 _graph_task = _find("torch", "_C._current_graph_task_id")
-_set_threading = _find("torch", "_C._set_multithreading_enabled")
-_saving_hooks = _find("torch", "_C._autograd._top_saved_tensors_default_hooks")
 _frames = _find("torch", "_C._dynamo.eval_frame")
 _set_strategy = _find("torch", "_C._dynamo.eval_frame.set_code_exec_strategy")
 _decompositions = _find("torch._decomp", "decomposition_table")
 _CPU = _find("torch", "_C.DispatchKey.CPU")
 _as_strided = _find("torch", "ops.aten.as_strided.default._op_dk")
+_storage_handle = _find("torch", "UntypedStorage._cdata").__get__
+storage_use_count = _find("torch", "_C._storage_Use_Count")
+# Autograd has no thread for `ocl:1` and up, nor for `ocl:0` if it ran before that was added.
+keep_backward_on_this_thread = partial(_find("torch", "_C._set_multithreading_enabled"), False)
 write_storage = _find("torch", "UntypedStorage._write_file")
 read_storage = _find("torch", "UntypedStorage._set_from_file")
 Overload = _find("torch._ops", "OpOverload")
@@ -68,11 +70,10 @@ def add_device(name: str, module: Any) -> None:
 
 
 def hollow_tensor(shape: Any, strides: Any, dtype: torch.dtype, device: torch.device, methods: Any) -> torch.Tensor:
-    """A plain tensor whose storage has a size but no memory. Backward passes then stay on the calling thread.
+    """A plain tensor whose storage has a size but no memory.
 
     The storage takes its buffer and its methods from `methods`, because PyTorch refuses a subclass.
     """
-    _set_threading(False)  # autograd has no thread for `ocl:1` and up, nor for `ocl:0` if it ran before that was added
     with _without_subclasses():
         tensor = _make_wrapper(_Shell, shape, strides, dtype=dtype, device=device).data
     storage = tensor.untyped_storage()
@@ -80,6 +81,13 @@ def hollow_tensor(shape: Any, strides: Any, dtype: torch.dtype, device: torch.de
     storage.cpu, storage.clone = methods.cpu, methods.clone
     storage._write_file, storage._set_from_file = methods.write, methods.read
     return tensor
+
+
+def storage_parts(tensor: torch.Tensor, methods: Any) -> tuple[int, tuple[Any, ...]]:
+    """A hollow tensor's handle for `storage_use_count`, and the Python objects that lead to its contents."""
+    storage = tensor.untyped_storage()
+    bound = storage.cpu, storage.clone, storage._write_file, storage._set_from_file
+    return _storage_handle(storage), (storage, methods, *bound)
 
 
 def strided_alias(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
@@ -114,11 +122,6 @@ def decompositions() -> Iterator[tuple[Operator, Callable[..., Any]]]:
 def in_backward() -> bool:
     """Whether autograd is running a backward pass on this thread."""
     return bool(_graph_task() != -1)
-
-
-def has_saving_hooks() -> bool:
-    """Whether something, such as checkpointing, wants to see the tensors that autograd saves."""
-    return _saving_hooks(True) is not None
 
 
 def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,9 +2,10 @@
 
 import hashlib
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ import torch
 
 import symcl
 from symcl.errors import DeviceError, DeviceMemoryError
+from symcl.linker import background
 from symcl.linker.driver import list_devices
+from symcl.torch._storages import Storages
 from symcl.torch._tape import Buffer, Program, Tape
 
 NAME = "ocl"
@@ -32,7 +35,8 @@ class Queue:
     """The state of one `ocl:N`."""
 
     def __init__(self, index: int, device: Any) -> None:
-        self.device, self.place = device, torch.device(NAME, index)
+        self.index, self.device, self.place = index, device, torch.device(NAME, index)
+        self.storages = Storages(partial(Buffer, self))
         self.tape = Tape()
         self.is_tracing = False
         self.programs: OrderedDict[Any, Program] = OrderedDict()
@@ -58,37 +62,41 @@ class Queue:
         if self.is_tracing:
             raise NeedsValues
         tape = self.tape
-        targets = tape.pending()
+        tape.written.difference_update(self.storages.take_back())
+        alive = [buffer for buffer in tape.written if buffer.owner() is not None]
+        by_number = dict(zip(tape.numbers(alive), alive))
+        wanted = tuple(sorted(by_number))
+        targets = list(map(by_number.__getitem__, wanted))
         try:
-            results = self._run(tape, targets) if targets else []
+            results = self._run(tape, wanted) if wanted else []
         except Exception as error:
             self.tape = Tape()
             for buffer in targets:
-                buffer.lost = buffer.array is None
+                buffer.key = None if buffer.array is None else buffer.key
             error.add_note(
-                f"{self.place} runs operations late, so the cause may be an earlier line. The {len(tape.entries)} "
+                f"{self.place} runs operations late, so the cause may be an earlier line. The {len(tape.steps)} "
                 "that were waiting have been dropped, and tensors that they changed keep their earlier values."
             )
             raise
-        for buffer, array in zip(targets, results):
-            buffer.array = array
-        self.tape = Tape()
+        # In one call, or after Ctrl-C the tape could run again on some of its own results.
+        deque(map(setattr, [self, *targets], ["tape", *["array"] * len(targets)], [Tape(), *results]), maxlen=0)
         if len(self._unread) > _MOST_UNREAD_CHECKS:
             self._raise_failed_checks()
 
-    def _run(self, tape: Tape, targets: list[Buffer]) -> list[Any]:
-        wanted = tuple([buffer.slot for buffer in targets])
-        key = tuple(tape.entries), wanted, symcl.config.matmul_precision, symcl.config.vendor_kernels
+    def _run(self, tape: Tape, wanted: tuple[int, ...]) -> list[Any]:
+        leaves = tape.leaves()
+        key = tape.signature(), tuple(leaves), wanted, symcl.config.matmul_precision, symcl.config.vendor_kernels
         program = self.programs.pop(key, None) or Program(tape, wanted, self.device)
-        try:
-            results = program(tape.leaves)
-        except DeviceMemoryError:
-            self.programs.clear()  # each holds working memory
-            results = program(tape.leaves)
+        with background.allowed():  # the next step is recorded meanwhile
+            try:
+                results = program(leaves.values())
+            except DeviceMemoryError:
+                self.programs.clear()  # each holds working memory
+                results = program(leaves.values())
         self.programs[key] = program
         if len(self.programs) > _MOST_PROGRAMS:
             self.programs.popitem(last=False)
-        self._unread += zip(results[len(targets) :], program.messages)
+        self._unread += zip(results[len(wanted) :], program.messages)
         return results
 
     def _raise_failed_checks(self) -> None:
@@ -103,14 +111,26 @@ class Queue:
         self.device.synchronize()
         self._raise_failed_checks()
 
-    def fetch(self, buffer: Buffer) -> np.ndarray | None:
-        """A buffer's current value on the host, or None if it was never written."""
-        if self.is_tracing or self.tape.is_pending(buffer):
-            self.flush()
-        self._raise_failed_checks()
-        if buffer.lost:
+    def fetch(self, buffer: Buffer) -> torch.Tensor:
+        """A CPU tensor whose storage is a copy of the buffer."""
+        with lock:
+            if self.is_tracing or buffer in self.tape.written:
+                self.flush()
+            self._raise_failed_checks()
+        if buffer.is_lost:
             raise lost_error()
-        return None if buffer.array is None else buffer.array.get()
+        shape, strides, _, dtype = buffer.layout
+        whole = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+        return whole.zero_() if buffer.array is None else whole.copy_(torch.from_numpy(np.asarray(buffer.array.get())))
+
+    def store(self, buffer: Buffer, values: torch.Tensor) -> None:
+        """Replace a buffer's contents by a CPU tensor of its shape and dtype."""
+        array = symcl.DeviceArray.from_numpy(values.detach().resolve_neg().numpy(), self.device)
+        with lock:
+            self.storages.give_away(buffer)
+            self.tape.part_from(buffer)
+            buffer.array = array
+            buffer.lay_out(buffer.layout)
 
 
 def lost_error() -> RuntimeError:

@@ -8,12 +8,12 @@ import torch
 
 import symcl.tensor as T
 from symcl.torch import _layouts, _memory, _private
-from symcl.torch._arguments import Arguments, Number, View, flattened, mapped, tensors_in
+from symcl.torch._arguments import Number, View, flattened, mapped, tensors_in
 from symcl.torch._layouts import DTYPES, Layout, Symbolic, shaped
 from symcl.torch._queues import NeedsValues
-from symcl.torch._recording import Key, Recipe, Recorder, in_schema_order
+from symcl.torch._recording import Key, Operands, Recipe, Recorder, in_schema_order
 from symcl.torch._table import Call, Rule
-from symcl.torch._tape import Buffer, Check, Step, replay
+from symcl.torch._tape import Check, replay
 
 
 class RuleRecorder(Recorder):
@@ -24,7 +24,7 @@ class RuleRecorder(Recorder):
         self.operator, self.rule = operator, rule
         self.passes_numbers, self.takes_host_indices = rule.passes_numbers, rule.takes_host_indices
 
-    def _meta_results(self, call: Arguments, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _meta_results(self, call: Operands, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         def stand_in(value: Any) -> Any:
             if isinstance(value, View):
                 return torch.empty_strided(value.shape, value.strides, dtype=value.dtype, device="meta")
@@ -47,7 +47,7 @@ class RuleRecorder(Recorder):
             )
         return result
 
-    def _plan(self, call: Arguments, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe:
+    def _plan(self, call: Operands, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe:
         meta, rule = self._meta_results(call, args, kwargs), self.rule
         layouts = [None if x is None else _dense(Layout.of(x)) for x in flattened(meta)]
         created = [layout for layout in layouts if layout is not None]
@@ -75,10 +75,10 @@ class RuleRecorder(Recorder):
 
         number_dtype = {"float16": "float32"}.get(name := DTYPES[created[0].dtype], name) if created else ""
         if target:
-            return Recipe(Step(lower, 1), [target.buffer], [], None, rule.draws, number_dtype)
+            return Recipe(lower, [target.buffer], [], draws=rule.draws, number_dtype=number_dtype)
         views = iter(View(number, *layout) for number, layout in enumerate(created, len(wholes)))
         results = mapped(lambda x: None if x is None else next(views), meta)
-        return Recipe(Step(lower, len(created)), [], created, results, rule.draws, number_dtype)
+        return Recipe(lower, [], created, results=results, draws=rule.draws, number_dtype=number_dtype)
 
 
 def _dense(layout: Layout) -> Layout:
@@ -118,7 +118,7 @@ class ForeachRecorder(Recorder):
         results = [self._element(*call) for call in self._calls(args, kwargs)]
         return None if self.writes else results
 
-    def _plan(self, call: Arguments, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe | None:
+    def _plan(self, call: Operands, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe | None:
         parts = [self._element._plan(call, *each) for each in self._calls(args, kwargs)]
         if len({part.number_dtype for part in parts}) != 1:
             return None
@@ -128,15 +128,14 @@ class ForeachRecorder(Recorder):
         def lower(inputs: list[Symbolic], checks: list[Check]) -> list[Symbolic]:
             inputs, results = list(inputs), []
             for part in parts:
-                (value,) = part.step.lower(inputs, checks)
+                (value,) = part.lower(inputs, checks)
                 if part.written:
                     inputs[part.written[0]] = value
                 results.append(value)
             return [inputs[n] for n in written] or results
 
         views = [View(number, *layout) for number, layout in enumerate(created, len(call.buffers))]
-        step = Step(lower, len(written) + len(created))
-        return Recipe(step, written, created, views or None, 0, parts[0].number_dtype)
+        return Recipe(lower, written, created, results=views or None, number_dtype=parts[0].number_dtype)
 
 
 class TraceRecorder(Recorder):
@@ -159,13 +158,12 @@ class TraceRecorder(Recorder):
         results = self._function(*args, **kwargs)
         return mapped(separate, results) if self._fresh else results
 
-    def _plan(self, call: Arguments, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe | None:
-        queue, given = call.queue, len(call.buffers)
+    def _plan(self, call: Operands, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe | None:
+        queue, given, waiting = call.queue, len(call.buffers), call.queue.tape.written
         with queue.tracing() as tape, torch.no_grad():
-            buffers = [Buffer(queue, buffer.layout) for buffer in call.buffers]
-            for buffer in buffers:
-                buffer.token, buffer.slot = tape.token, tape.leaf(None)
-            wholes = [_memory.tensor_for(buffer) for buffer in buffers]
+            wholes = [_memory.allocate(queue, buffer.layout) for buffer in call.buffers]
+            buffers = list(map(_memory.buffer_of, wholes))
+            before = tape.numbers(buffers)
 
             def stand_in(value: Any) -> Any:
                 if isinstance(value, View):
@@ -186,14 +184,17 @@ class TraceRecorder(Recorder):
                 results = mapped(view, self._run_directly(list(map(stand_in, args)), named))
             except NeedsValues:
                 return None
-            slots = tape.slots(buffers)
-            written = [n for n in range(given) if slots[n] != ~n]
-            wanted = [slots[n] for n in written] + slots[given:]
-            draws = queue.next_key
-        entries, own = tape.entries, [x if isinstance(x, Key) else np.asarray(x) for x in tape.leaves[given:]]
+            after, draws = tape.numbers(buffers), queue.next_key
+        if not waiting.isdisjoint(tape.cells()):
+            return None  # the function found a tensor of its own, whose value is not known yet
+        written = [n for n in range(given) if buffers[n] in tape.written or after[n] != before[n]]
+        wanted, entries = [after[n] for n in written] + after[given:], tape.entries()
+        own = {number: x if isinstance(x, Key) else np.asarray(x) for number, x in tape.leaves().items()}
 
         def lower(inputs: list[Symbolic], checks: list[Check]) -> list[Symbolic]:
-            rest = [inputs[-1] + int(x) if isinstance(x, Key) else shaped(T.constant(x), x.shape) for x in own]
-            return replay(entries, inputs[:given] + rest, wanted, checks)
+            leaves = dict(zip(before, inputs))
+            for number, x in own.items():
+                leaves[number] = inputs[-1] + int(x) if isinstance(x, Key) else shaped(T.constant(x), x.shape)
+            return replay(entries, leaves, wanted, checks)
 
-        return Recipe(Step(lower, len(wanted)), written, [b.layout for b in buffers[given:]], results, draws)
+        return Recipe(lower, written, [buffer.layout for buffer in buffers[given:]], results=results, draws=draws)

@@ -4,42 +4,70 @@ The first call with some layouts works out the step, from the operator's rule in
 other operators. Later calls only look it up.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from operator import attrgetter
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from symcl.torch import _memory, _private
-from symcl.torch._arguments import Arguments, View, mapped, queue_of, restored, shows, tensors_in
-from symcl.torch._layouts import Layout
+from symcl.torch._adopting import is_part, readable
+from symcl.torch._arguments import View, describe, describe_tensors, queue_of, restored
+from symcl.torch._layouts import Layout, key_of
 from symcl.torch._queues import Queue
-from symcl.torch._tape import Buffer, Step, Tape
+from symcl.torch._tape import Buffer, Cell, Step, Tape
 
-_MOST_ENTRIES = 10_000
+_MOST_STEPS = 10_000
 _MOST_SIGNATURES = 4096  # for each operator
-_layout_key = attrgetter("layout_key")
 
 
 class Key(int):
     """A leaf of a traced tape: the random key that is this far after the first."""
 
 
-@dataclass
-class Recipe:
-    """How to record a call. The step reads the buffers, the numbers and a key, and fills `written` then `created`."""
+class Operands(NamedTuple):
+    """What a call's views and numbers refer to."""
 
-    step: Step
-    written: Sequence[int]
-    created: Sequence[Layout]
-    results: Any  # with a View for each tensor, numbering the created buffers after the call's own
+    queue: Queue
+    buffers: list[Buffer]
+    numbers: list[Any]
+
+
+@dataclass(eq=False)
+class Recipe(Step):
+    """How to record a call. The step reads its buffers, its numbers and, if it draws, a key."""
+
+    results: Any = None  # with a View for each tensor, numbering the created buffers after the call's own
     draws: int = 0
     number_dtype: str = ""
-    is_plain: bool = False  # whether the results are just the created buffers, whole and in order
-    passed: dict[View, int] = field(default_factory=dict)  # the position of each view that is an argument
+    storages: Sequence[tuple[Layout, str]] = ()  # the layout and the key of each created buffer
+    arrange: Callable[[list[Any]], Any] = field(init=False)  # the results, from the call's tensors and the created ones
+
+
+def _arranger(results: Any, views: Sequence[View]) -> Callable[[list[Any]], Any]:
+    """A function that gives the results from tensors with these views.
+
+    A result that is one of those is that very tensor, so that autograd notices a later change to a saved input.
+    """
+    places = {view: place for place, view in reversed(list(enumerate(views)))}
+    owners = {view.buffer: place for place, view in enumerate(views)}
+
+    def picker(result: Any) -> Callable[[list[Any]], Any]:
+        if type(result) is View and result in places:
+            return itemgetter(places[result])
+        if type(result) is View:
+            owner, layout = owners[result.buffer], result.layout
+            return lambda tensors: _memory.viewed(tensors[owner], layout)
+        if type(result) not in (list, tuple):
+            return lambda tensors: result
+        kind, parts = type(result), list(map(picker, result))
+        if type(result) is tuple and len(result) > 1 and all(type(x) is View and x in places for x in result):
+            return itemgetter(*map(places.__getitem__, result))
+        return lambda tensors: kind([part(tensors) for part in parts])
+
+    return picker(results)
 
 
 def in_schema_order(operator: _private.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -48,35 +76,13 @@ def in_schema_order(operator: _private.Operator, args: Sequence[Any], kwargs: di
     return [*args, *(kwargs.get(argument.name, argument.default_value) for argument in rest)]
 
 
-def _begins_step(tape: Tape, args: Sequence[Any]) -> bool:
-    """Whether this is the forward pass after a backward one. The tape is cut there, so that a loop's steps match."""
-    if _private.in_backward():
-        tape.has_backward = True
-        return False
-    return tape.has_backward and torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(args))
-
-
-def tensors_for(views: Any, recipe: Recipe, given: Any, args: Sequence[Any], created: Sequence[Buffer]) -> Any:
-    """The tensors that some of a recipe's results stand for. `given` holds the call's buffers in order."""
-    made: dict[Buffer, torch.Tensor] = {}
-    buffers, first = list(given), len(given)
-
-    def result(view: Any) -> Any:
-        if type(view) is not View:
-            return view
-        if view.buffer >= first:
-            buffer = created[view.buffer - first]
-            if buffer not in made:
-                made[buffer] = _memory.tensor_for(buffer)
-            return made[buffer] if view[1:] == buffer.layout else _memory.viewed(made[buffer], view.layout)
-        position, buffer = recipe.passed.get(view), buffers[view.buffer]
-        if position is not None and shows(args[position], buffer):
-            return args[position]  # so that autograd notices a later change to a saved input
-        owners = (x for x in tensors_in(args) if shows(x, buffer))
-        owner = next(owners, None)
-        return _memory.viewed(_memory.tensor_for(buffer) if owner is None else owner, view.layout)
-
-    return mapped(result, views)
+def _ends_before(tape: Tape, tensors: list[torch.Tensor]) -> bool:
+    """Whether the tape is full, or this is the forward pass after a backward one. Then a loop's steps match."""
+    if not tape.has_backward:
+        tape.has_backward = _private.in_backward()
+    elif torch.is_grad_enabled() and not _private.in_backward() and any(x.requires_grad for x in tensors):
+        return True
+    return len(tape.steps) >= _MOST_STEPS
 
 
 class Recorder:
@@ -89,9 +95,9 @@ class Recorder:
         self.name, self.writes = name, writes
         self._recipes: dict[Any, Recipe | None] = {}
 
-    def may_write(self, buffer: Buffer, args: Sequence[Any]) -> bool:
-        """Whether a call may change this buffer of one of its arguments."""
-        return self.writes
+    def targets(self, args: Sequence[Any], tensors: list[torch.Tensor]) -> Sequence[torch.Tensor]:
+        """Those of its tensors that a call may change."""
+        return tensors if self.writes else ()
 
     def adopt(self, queue: Queue, tensor: torch.Tensor, is_first: bool) -> torch.Tensor:
         """A tensor from elsewhere on the queue's device, where PyTorch allows the mixture."""
@@ -104,59 +110,66 @@ class Recorder:
         return _memory.upload(queue, tensor)
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        tensors: list[torch.Tensor] = []
+        numbers: list[Any] = []
+        values = (*args, *kwargs.values()) if kwargs else args
+        settings = (
+            describe(values, tensors, numbers if self.passes_numbers else None),
+            torch.get_default_dtype(),
+            *kwargs,
+        )
         try:
-            queue = args[0].untyped_storage().symcl_buffer.queue
+            buffers, layouts = describe_tensors(tensors)
+            queue = buffers[0].queue
+            recipe = self._recipes.get((queue, settings, layouts))
         except (AttributeError, IndexError):
-            queue = queue_of(args, kwargs)
-        if not queue.is_tracing and (_begins_step(queue.tape, args) or len(queue.tape.entries) >= _MOST_ENTRIES):
+            queue, recipe = queue_of(args, kwargs), None
+
+        if not queue.is_tracing and _ends_before(queue.tape, tensors):
             queue.flush()
-        call = Arguments(self, queue, args)
-        described = call.describe((*args, *kwargs.values()) if kwargs else args)
-        buffers = call.buffers
-        key = queue, torch.get_default_dtype(), described, *kwargs, *map(_layout_key, buffers)
-        recipe = self._recipes.get(key)
         if recipe is None:
-            if key not in self._recipes:
-                self._remember(key, call, mapped(partial(restored, list(buffers)), described), len(args), kwargs)
-            if (recipe := self._recipes[key]) is None:
+            tensors = readable(queue, tensors, self.adopt, self.targets(args, tensors))
+            buffers, layouts = describe_tensors(tensors)
+            # Whether a part is passed as a window may change, so a call with one must come this way each time.
+            signature = queue, settings, layouts, *[None] * any(map(is_part, tensors))
+            if signature not in self._recipes:
+                self._remember(signature, Operands(queue, buffers, numbers), tensors, len(args), kwargs)
+            if (recipe := self._recipes[signature]) is None:
                 return self._run_directly(args, kwargs)
 
-        tape = queue.tape
-        slots = tape.slots(buffers)
-        for number in call.numbers:
-            slots.append(tape.number(number, recipe.number_dtype))
+        reads: list[Any] = buffers
+        for number in numbers:
+            reads.append(queue.tape.scalar(number, recipe.number_dtype))
         if recipe.draws:
-            slots.append(tape.leaf(Key(queue.next_key) if queue.is_tracing else np.asarray(queue.next_key, "int64")))
+            reads.append(Cell(Key(queue.next_key) if queue.is_tracing else np.asarray(queue.next_key, "int64")))
             queue.next_key += recipe.draws
-        created = [Buffer(queue, layout) for layout in recipe.created] if recipe.created else []
-        tape.add(
-            recipe.step,
-            slots,
-            [*map(list(buffers).__getitem__, recipe.written), *created] if recipe.written else created,
-        )
+        created = []
+        for layout, key in recipe.storages:
+            storage = queue.storages.take(layout, key)
+            created.append(storage.buffer)
+            tensors.append(storage.tensor.data)
+        queue.tape.add(recipe, reads, created)
         if recipe.results is None:
             return args[0] if self.writes and isinstance(args[0], torch.Tensor) else None
-        return self._results(recipe, buffers, args, created)
+        return recipe.arrange(tensors)
 
-    def _results(self, recipe: Recipe, given: Any, args: Sequence[Any], created: Sequence[Buffer]) -> Any:
-        if not recipe.is_plain:
-            return tensors_for(recipe.results, recipe, given, args, created)
-        if type(recipe.results) is View:
-            return _memory.tensor_for(created[0])
-        return type(recipe.results)(map(_memory.tensor_for, created))
-
-    def _remember(self, key: Any, call: Arguments, values: Sequence[Any], count: int, names: Iterable[str]) -> None:
+    def _remember(
+        self, signature: tuple[Any, ...], call: Operands, tensors: list[torch.Tensor], count: int, names: Iterable[str]
+    ) -> None:
         if len(self._recipes) >= _MOST_SIGNATURES:
             del self._recipes[next(iter(self._recipes))]
-        recipe = self._recipes[key] = self._plan(call, values[:count], dict(zip(names, values[count:])))
-        if recipe is None:
-            return
-        recipe.passed = {view: position for position, view in enumerate(values[:count]) if type(view) is View}
-        if recipe.created:
-            plain = [View(number, *layout) for number, layout in enumerate(recipe.created, len(call.buffers))]
-            recipe.is_plain = plain == ([recipe.results] if type(recipe.results) is View else [*recipe.results])
+        positions = {buffer: position for position, buffer in enumerate(call.buffers)}
+        views = [View(positions[_memory.buffer_of(x)], *Layout.of(x)) for x in tensors]
+        values = restored(signature[1][0], views)
+        recipe = self._plan(call, values[:count], dict(zip(names, values[count:])))
+        if recipe is not None:
+            recipe.reads = len(call.buffers) + len(call.numbers) + bool(recipe.draws)
+            recipe.storages = [(layout, key_of(call.queue.index, layout)) for layout in recipe.created]
+            views += [View(number, *layout) for number, layout in enumerate(recipe.created, len(call.buffers))]
+            recipe.arrange = _arranger(recipe.results, views)
+        self._recipes[signature] = recipe
 
-    def _plan(self, call: Arguments, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe | None:
+    def _plan(self, call: Operands, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe | None:
         """The recipe for these arguments, or None if the call depends on the values in them."""
         raise NotImplementedError
 

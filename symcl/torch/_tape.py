@@ -1,9 +1,9 @@
 """The record of operations that have not run yet, and the compiled function that runs one."""
 
-import weakref
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,126 +12,166 @@ import symcl.tensor as T
 from symcl.torch._layouts import Layout, Symbolic, key_of, shaped
 
 Check = tuple[Symbolic, str]  # a condition that must hold, and the message of the IndexError if it does not
-Slot = int | None  # a result's number, ~n for leaf n, or None for memory that was never written
 
 
-class Buffer:
-    """The contents of one storage. `array` is its last computed value, in the shape of the dense `layout`.
+class Cell:
+    """Something that steps read and write. `array` is its value before the tape, or None if it has had none."""
 
-    While `token` is a tape's, the current value is `slot` of that tape.
-    """
+    __slots__ = ("array",)
 
-    __slots__ = ("__weakref__", "array", "layout", "layout_key", "lost", "queue", "slot", "token")
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+
+class Buffer(Cell):
+    """The contents of one storage, in the shape of the dense `layout`. `owner()` is None once the storage has gone."""
+
+    __slots__ = ("key", "layout", "owner", "queue")
+
+    key: str | None  # stands for the device and the layout in a signature, and is None while the buffer is lost
+    owner: Callable[[], object]
 
     def __init__(self, queue: Any, layout: Layout) -> None:
-        self.queue = queue
+        self.array, self.queue = None, queue
         self.lay_out(layout)
-        self.array: Any = None
-        self.token: object = None
-        self.slot: Slot = None
-        self.lost = False  # whether the run that was to give it its first value failed
 
     def lay_out(self, layout: Layout) -> None:
-        """Set the layout, and the key that stands for it."""
-        self.layout, self.layout_key = layout, key_of(layout)
+        """Set the layout."""
+        self.layout, self.key = layout, key_of(self.queue.index, layout)
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the run that was to give it its first value failed."""
+        return self.key is None
 
 
 @dataclass(eq=False)
 class Step:
-    """An operation on arguments of fixed layouts. It reads some slots and fills `count` new ones."""
+    """An operation on arguments of fixed layouts.
+
+    It reads `reads` cells. Its results go to those of them that `written` lists, and then to new ones.
+    """
 
     lower: Callable[[list[Symbolic], list[Check]], list[Symbolic]]
-    count: int
+    written: Sequence[int]
+    created: Sequence[Layout]
+    reads: int = 0
+
+
+class Entry(NamedTuple):
+    """A step, with the numbers of its cells."""
+
+    step: Step
+    reads: Sequence[int]
+    writes: Sequence[int]
 
 
 class Tape:
-    """Steps in the order of their calls. Leaves are the arrays and numbers that they start from."""
+    """Steps in the order of their calls.
+
+    A call only lists its cells. They are numbered later, all at once, which takes a fraction of the time.
+    """
 
     def __init__(self) -> None:
-        self.token = object()
-        self.entries: list[tuple[Step, tuple[Slot, ...]]] = []
-        self.leaves: list[Any] = []
-        self.count = 0
+        self.steps: list[Step] = []
+        self.unnumbered: list[Cell] = []  # for each step, those that it reads and then those that it creates
+        self.written: set[Buffer] = set()  # their current values are still to be computed
         self.has_backward = False
-        self._numbers: dict[tuple[Any, str], int] = {}
-        self._written: list[weakref.ref[Buffer]] = []
+        self._numbers: dict[Cell, int] = {}
+        self._uses: list[int] = []
+        self._counter = itertools.count()
+        self._scalars: dict[tuple[Any, str], Cell] = {}
 
-    def leaf(self, value: Any) -> int:
-        """A new slot for a value from outside."""
-        self.leaves.append(value)
-        return -len(self.leaves)
+    def add(self, step: Step, reads: Sequence[Any], created: Sequence[Buffer]) -> None:
+        """Record a step."""
+        # Ctrl-C takes effect at a call, so with none here a step is never half recorded.
+        self.steps += (step,)
+        self.unnumbered += reads
+        self.unnumbered += created
+        self.written.update(created, map(reads.__getitem__, step.written))
 
-    def number(self, value: Any, dtype: str) -> int:
-        """The slot of a number. Equal ones share it, so that an optimiser's kernels take few arguments."""
-        slot = self._numbers.get((value, dtype))
-        if slot is None:
+    def scalar(self, value: Any, dtype: str) -> Cell:
+        """The cell of a number. Equal ones share it, so that an optimiser's kernels take few arguments."""
+        cell = self._scalars.get((value, dtype))
+        if cell is None:
             with np.errstate(over="ignore"):
-                slot = self._numbers[value, dtype] = self.leaf(np.asarray(value).astype(dtype))
-        return slot
+                cell = self._scalars[value, dtype] = Cell(np.asarray(value).astype(dtype))
+        return cell
 
-    def slots(self, buffers: Iterable[Buffer]) -> list[Slot]:
-        """Where each buffer's current value is."""
-        slots, token = [], self.token
-        for buffer in buffers:
-            if buffer.token is not token and buffer.array is not None:
-                buffer.token, buffer.slot = token, self.leaf(buffer.array)
-            slots.append(buffer.slot if buffer.token is token else None)
-        return slots
+    def numbers(self, cells: Iterable[Cell]) -> list[int]:
+        """The number of each cell. Tapes of the same steps on the same pattern of cells give the same numbers."""
+        self._number_the_rest()
+        return list(map(self._numbers.setdefault, cells, self._counter))
 
-    def is_pending(self, buffer: Buffer) -> bool:
-        """Whether the buffer's current value is still to be computed."""
-        return buffer.token is self.token and buffer.slot is not None and buffer.slot >= 0
+    def _number_the_rest(self) -> None:
+        self._uses += map(self._numbers.setdefault, self.unnumbered, self._counter)
+        self.unnumbered = []
 
-    def add(self, step: Step, slots: Iterable[Slot], targets: Sequence[Buffer]) -> None:
-        """Record a step whose results become the values of the targets."""
-        self.entries.append((step, tuple(slots)))
-        for buffer in targets:
-            buffer.token, buffer.slot, buffer.lost = self.token, self.count, False
-            self._written.append(weakref.ref(buffer))
-            self.count += 1
+    def part_from(self, buffer: Buffer) -> None:
+        """Let the steps so far keep a buffer's old value, because it is about to be given another from outside."""
+        self._number_the_rest()
+        self.written.discard(buffer)
+        if buffer in self._numbers:
+            self._numbers[Cell(buffer.array)] = self._numbers.pop(buffer)
 
-    def pending(self) -> list[Buffer]:
-        """The buffers that wait for a value and that some tensor still uses."""
-        alive = dict.fromkeys([reference() for reference in self._written])
-        return [buffer for buffer in alive if buffer is not None and self.is_pending(buffer)]
+    def cells(self) -> Iterable[Cell]:
+        """All that have a number."""
+        self._number_the_rest()
+        return self._numbers.keys()
+
+    def leaves(self) -> dict[int, Any]:
+        """The arrays that the steps start from, by the numbers of their cells."""
+        self._number_the_rest()
+        return {number: cell.array for cell, number in self._numbers.items() if cell.array is not None}
+
+    def signature(self) -> tuple[Any, ...]:
+        """Equal for two tapes only if their entries are."""
+        self._number_the_rest()
+        return tuple(self.steps), tuple(self._uses)
+
+    def entries(self) -> list[Entry]:
+        """The steps in order."""
+        self._number_the_rest()
+        entries, uses = [], iter(self._uses)
+        for step in self.steps:
+            reads = list(itertools.islice(uses, step.reads))
+            entries.append(Entry(step, reads, [*(reads[n] for n in step.written), *(next(uses) for _ in step.created)]))
+        return entries
 
 
 def replay(
-    entries: Sequence[tuple[Step, tuple[Slot, ...]]],
-    leaves: Sequence[Symbolic],
-    wanted: Sequence[Slot],
-    checks: list[Check],
+    entries: Sequence[Entry], leaves: dict[int, Symbolic], wanted: Sequence[int], checks: list[Check]
 ) -> list[Symbolic]:
-    """The expressions of the wanted slots. Steps that they do not need are left out."""
+    """The expressions of the wanted cells, or None for one never written. Steps that they do not need are left out."""
     needed, chosen = set(wanted), []
-    end = sum(step.count for step, _ in entries)
-    for step, slots in reversed(entries):
-        end -= step.count
-        if not needed.isdisjoint(range(end, end + step.count)):
-            needed.update(slots)
-            chosen.append((end, step, slots))
-    values: dict[Slot, Symbolic] = {None: None} | {~number: leaf for number, leaf in enumerate(leaves)}
-    for start, step, slots in reversed(chosen):
-        values.update(enumerate(step.lower([values[slot] for slot in slots], checks), start))
-    return [values[slot] for slot in wanted]
+    for entry in reversed(entries):
+        if not needed.isdisjoint(entry.writes):
+            needed.update(entry.reads)
+            chosen.append(entry)
+    values = dict(leaves)
+    for step, reads, writes in reversed(chosen):
+        values.update(zip(writes, step.lower(list(map(values.get, reads)), checks), strict=True))
+    return list(map(values.get, wanted))
 
 
 class Program:
     """A tape compiled for one choice of results. A call gives those, then whether each of `messages` is unfounded."""
 
-    def __init__(self, tape: Tape, wanted: Sequence[Slot], device: Any) -> None:
-        inputs = [shaped(T.TensorType(x.dtype.name, [n == 1 for n in x.shape])(), x.shape) for x in tape.leaves]
+    def __init__(self, tape: Tape, wanted: Sequence[int], device: Any) -> None:
+        leaves = tape.leaves()
+        inputs = [shaped(T.TensorType(x.dtype.name, [n == 1 for n in x.shape])(), x.shape) for x in leaves.values()]
         checks: list[Check] = []
-        results = replay(tape.entries, inputs, wanted, checks) + [condition for condition, _ in checks]
+        results = replay(tape.entries(), dict(zip(leaves, inputs)), wanted, checks)
+        results += [condition for condition, _ in checks]
         self.messages = [message for _, message in checks]
         # A copy needs no kernel, because arrays never change.
-        given = {x: n for n, x in enumerate(inputs) if isinstance(tape.leaves[n], symcl.DeviceArray)}
+        given = {x: n for n, (x, leaf) in enumerate(zip(inputs, leaves.values())) if type(leaf) is symcl.DeviceArray}
         computed = [x for x in dict.fromkeys(results) if x is not None and x not in given]
         places = given | {x: n for n, x in enumerate(computed, len(inputs))}
         self._places = [places.get(x, -1) for x in results]
         outputs = [symcl.Out(x, on_device=True) for x in computed]
         self.function = symcl.function(inputs, outputs, on_unused_input="ignore", device=device) if outputs else None
 
-    def __call__(self, leaves: list[Any]) -> list[Any]:
+    def __call__(self, leaves: Iterable[Any]) -> list[Any]:
         values = [*leaves, *(self.function(*leaves) if self.function else ()), None]
         return [values[place] for place in self._places]

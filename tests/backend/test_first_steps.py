@@ -41,6 +41,7 @@ def test_later_steps_launch_fewer_kernels(monkeypatch):
         for plan in (stage.plan for stage in function._runner.stages()):
             counted = [lambda launch=launch, seen=seen: seen.append(1) or launch() for launch in plan._launches]
             monkeypatch.setattr(plan, "_launches", counted)
+            plan.needs_events = True
         function(*arguments)
     assert len(counts["loop_invariants",]) - len(counts[()]) >= 5
 
