@@ -102,13 +102,19 @@ def describe(values: Any, tensors: list[torch.Tensor], numbers: list[Any] | None
     return tuple(described)
 
 
+def sharing_of(buffers: list[Buffer]) -> tuple[int, ...] | None:
+    """The position of each among the distinct buffers, or None if they all are."""
+    if len(set(buffers)) == len(buffers):
+        return None
+    positions: dict[Buffer, int] = {}
+    return tuple([positions.setdefault(buffer, len(positions)) for buffer in buffers])
+
+
 def describe_tensors(tensors: list[torch.Tensor]) -> tuple[list[Buffer], tuple[Any, ...]]:
     """Each buffer that the tensors show, and the rest of the signature. Raises AttributeError if one is not ours."""
-    buffers, sharing = list(map(_buffer, map(_storage, tensors))), None
-    if len(set(buffers)) < len(buffers):
-        positions: dict[Buffer, int] = {}
-        sharing = tuple([positions.setdefault(buffer, len(positions)) for buffer in buffers])
-        buffers = list(positions)
+    buffers = list(map(_buffer, map(_storage, tensors)))
+    if sharing := sharing_of(buffers):
+        buffers = list(dict.fromkeys(buffers))
     return buffers, (
         sharing,
         *map(_key, buffers),

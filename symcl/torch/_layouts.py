@@ -67,9 +67,9 @@ class Layout(NamedTuple):
 
 
 @lru_cache(4096)
-def key_of(device: int, layout: Layout) -> str:
-    """Stands for a layout on a device in a call's signature, because a string keeps its hash."""
-    return repr((device, tuple(layout.shape), *layout[1:]))
+def key_of(queue: int, layout: Layout) -> str:
+    """Stands for a layout on a numbered queue in a call's signature, because a string keeps its hash."""
+    return repr((queue, tuple(layout.shape), *layout[1:]))
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -33,8 +33,9 @@ def allocate(queue: Queue, layout: Layout) -> torch.Tensor:
     """A tensor with nothing written to it."""
     dtype_name(layout.dtype)
     whole = layout if layout.is_dense else Layout.contiguous([layout.span], layout.dtype)
-    tensor = queue.storages.take(whole, key_of(queue.index, whole)).tensor.data
-    return tensor if whole is layout else viewed(tensor, layout)
+    made: list[torch.Tensor] = []
+    queue.storages.lend([(whole, key_of(queue.serial, whole))], made)
+    return made[0] if whole is layout else viewed(made[0], layout)
 
 
 def upload(queue: Queue, values: torch.Tensor) -> torch.Tensor:

@@ -31,6 +31,7 @@ _operator_names = _find("torch", "_C._dispatch_get_all_op_names")
 _graph_task = _find("torch", "_C._current_graph_task_id")
 _frames = _find("torch", "_C._dynamo.eval_frame")
 _set_strategy = _find("torch", "_C._dynamo.eval_frame.set_code_exec_strategy")
+_TensorGuards = _find("torch", "_C._dynamo.guards.TensorGuards")
 _decompositions = _find("torch._decomp", "decomposition_table")
 _CPU = _find("torch", "_C.DispatchKey.CPU")
 _as_strided = _find("torch", "ops.aten.as_strided.default._op_dk")
@@ -88,6 +89,11 @@ def storage_parts(tensor: torch.Tensor, methods: Any) -> tuple[int, tuple[Any, .
     storage = tensor.untyped_storage()
     bound = storage.cpu, storage.clone, storage._write_file, storage._set_from_file
     return _storage_handle(storage), (storage, methods, *bound)
+
+
+def likeness(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
+    """A test of as many tensors: whether each has the class, device, dtype, shape and strides of its model."""
+    return _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
 def strided_alias(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:

@@ -1,6 +1,7 @@
 """Each device's pending work, compiled programs and random state."""
 
 import hashlib
+import itertools
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ _MOST_UNREAD_CHECKS = 256
 
 lock = threading.RLock()  # held by every kernel
 _open: dict[int, "Queue"] = {}
+_serials = itertools.count()
 _seed: int | None = None
 
 
@@ -35,9 +37,9 @@ class Queue:
     """The state of one `ocl:N`."""
 
     def __init__(self, index: int, device: Any) -> None:
-        self.index, self.device, self.place = index, device, torch.device(NAME, index)
+        self.serial, self.device, self.place = next(_serials), device, torch.device(NAME, index)
         self.storages = Storages(partial(Buffer, self))
-        self.tape = Tape()
+        self.tape = Tape({})
         self.is_tracing = False
         self.programs: OrderedDict[Any, Program] = OrderedDict()
         self._unread: list[tuple[symcl.DeviceArray, str]] = []
@@ -51,7 +53,7 @@ class Queue:
     def tracing(self) -> Iterator[Tape]:
         """Record on a separate tape that never runs. Its random keys count from 0."""
         before = self.tape, self.is_tracing, self.next_key
-        self.tape, self.is_tracing, self.next_key = Tape(), True, 0
+        self.tape, self.is_tracing, self.next_key = Tape({}), True, 0
         try:
             yield self.tape
         finally:
@@ -68,9 +70,9 @@ class Queue:
         wanted = tuple(sorted(by_number))
         targets = list(map(by_number.__getitem__, wanted))
         try:
-            results = self._run(tape, wanted) if wanted else []
+            results, expected = self._run(tape, wanted) if wanted else ([], tape.expected)
         except Exception as error:
-            self.tape = Tape()
+            self.tape = Tape({})
             for buffer in targets:
                 buffer.key = None if buffer.array is None else buffer.key
             error.add_note(
@@ -79,11 +81,11 @@ class Queue:
             )
             raise
         # In one call, or after Ctrl-C the tape could run again on some of its own results.
-        deque(map(setattr, [self, *targets], ["tape", *["array"] * len(targets)], [Tape(), *results]), maxlen=0)
+        deque(map(setattr, [self, *targets], ["tape", *["array"] * len(targets)], [Tape(expected), *results]), maxlen=0)
         if len(self._unread) > _MOST_UNREAD_CHECKS:
             self._raise_failed_checks()
 
-    def _run(self, tape: Tape, wanted: tuple[int, ...]) -> list[Any]:
+    def _run(self, tape: Tape, wanted: tuple[int, ...]) -> tuple[list[Any], dict[int, Any]]:
         leaves = tape.leaves()
         key = tape.signature(), tuple(leaves), wanted, symcl.config.matmul_precision, symcl.config.vendor_kernels
         program = self.programs.pop(key, None) or Program(tape, wanted, self.device)
@@ -97,7 +99,7 @@ class Queue:
         if len(self.programs) > _MOST_PROGRAMS:
             self.programs.popitem(last=False)
         self._unread += zip(results[len(wanted) :], program.messages)
-        return results
+        return results, program.sequel
 
     def _raise_failed_checks(self) -> None:
         unread, self._unread = self._unread, []

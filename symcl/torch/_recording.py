@@ -17,6 +17,7 @@ from symcl.torch._adopting import is_part, readable
 from symcl.torch._arguments import View, describe, describe_tensors, queue_of, restored
 from symcl.torch._layouts import Layout, key_of
 from symcl.torch._queues import Queue
+from symcl.torch._shortcuts import Shortcut
 from symcl.torch._tape import Buffer, Cell, Step, Tape
 
 _MOST_STEPS = 10_000
@@ -94,6 +95,7 @@ class Recorder:
     def __init__(self, name: str, writes: bool) -> None:
         self.name, self.writes = name, writes
         self._recipes: dict[Any, Recipe | None] = {}
+        self._queue: Queue | None = None  # that of the latest call
 
     def targets(self, args: Sequence[Any], tensors: list[torch.Tensor]) -> Sequence[torch.Tensor]:
         """Those of its tensors that a call may change."""
@@ -110,45 +112,58 @@ class Recorder:
         return _memory.upload(queue, tensor)
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if (queue := self._queue) is not None:
+            tape = queue.tape
+            shortcut = tape.expected.get(len(tape.steps))
+            if shortcut is not None and shortcut.recorder is self and (found := shortcut.operands(args, kwargs)):
+                tape.has_backward = shortcut.has_backward
+                return self._record(queue, shortcut.recipe, args, *found, shortcut.numbers)
+        return self._look_up(args, kwargs)
+
+    def _look_up(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Record a call that was not expected, and expect it from now on."""
         tensors: list[torch.Tensor] = []
         numbers: list[Any] = []
-        values = (*args, *kwargs.values()) if kwargs else args
-        settings = (
-            describe(values, tensors, numbers if self.passes_numbers else None),
-            torch.get_default_dtype(),
-            *kwargs,
-        )
+        values = describe((*args, *kwargs.values()), tensors, numbers if self.passes_numbers else None)
+        settings = values, torch.get_default_dtype(), *kwargs
         try:
             buffers, layouts = describe_tensors(tensors)
             queue = buffers[0].queue
-            recipe = self._recipes.get((queue, settings, layouts))
+            recipe = self._recipes.get((settings, layouts))
         except (AttributeError, IndexError):
             queue, recipe = queue_of(args, kwargs), None
-
         if not queue.is_tracing and _ends_before(queue.tape, tensors):
             queue.flush()
+
+        self._queue, tape = queue, queue.tape
         if recipe is None:
             tensors = readable(queue, tensors, self.adopt, self.targets(args, tensors))
             buffers, layouts = describe_tensors(tensors)
             # Whether a part is passed as a window may change, so a call with one must come this way each time.
-            signature = queue, settings, layouts, *[None] * any(map(is_part, tensors))
+            signature = settings, layouts, *[queue] * (not tensors or any(map(is_part, tensors)))
             if signature not in self._recipes:
                 self._remember(signature, Operands(queue, buffers, numbers), tensors, len(args), kwargs)
             if (recipe := self._recipes[signature]) is None:
                 return self._run_directly(args, kwargs)
+        elif not queue.is_tracing and getattr(tape.expected.get(len(tape.steps)), "recipe", None) is not recipe:
+            tape.expected[len(tape.steps)] = Shortcut(self, recipe, args, kwargs, numbers, tape)
+        return self._record(queue, recipe, args, tensors, buffers, numbers)
 
-        reads: list[Any] = buffers
+    def _record(
+        self,
+        queue: Queue,
+        recipe: Recipe,
+        args: Sequence[Any],
+        tensors: list[torch.Tensor],
+        reads: list[Any],
+        numbers: list[Any],
+    ) -> Any:
         for number in numbers:
             reads.append(queue.tape.scalar(number, recipe.number_dtype))
         if recipe.draws:
             reads.append(Cell(Key(queue.next_key) if queue.is_tracing else np.asarray(queue.next_key, "int64")))
             queue.next_key += recipe.draws
-        created = []
-        for layout, key in recipe.storages:
-            storage = queue.storages.take(layout, key)
-            created.append(storage.buffer)
-            tensors.append(storage.tensor.data)
-        queue.tape.add(recipe, reads, created)
+        queue.tape.add(recipe, reads, queue.storages.lend(recipe.storages, tensors) if recipe.storages else ())
         if recipe.results is None:
             return args[0] if self.writes and isinstance(args[0], torch.Tensor) else None
         return recipe.arrange(tensors)
@@ -160,11 +175,11 @@ class Recorder:
             del self._recipes[next(iter(self._recipes))]
         positions = {buffer: position for position, buffer in enumerate(call.buffers)}
         views = [View(positions[_memory.buffer_of(x)], *Layout.of(x)) for x in tensors]
-        values = restored(signature[1][0], views)
+        values = restored(signature[0][0], views)
         recipe = self._plan(call, values[:count], dict(zip(names, values[count:])))
         if recipe is not None:
             recipe.reads = len(call.buffers) + len(call.numbers) + bool(recipe.draws)
-            recipe.storages = [(layout, key_of(call.queue.index, layout)) for layout in recipe.created]
+            recipe.storages = [(layout, key_of(call.queue.serial, layout)) for layout in recipe.created]
             views += [View(number, *layout) for number, layout in enumerate(recipe.created, len(call.buffers))]
             recipe.arrange = _arranger(recipe.results, views)
         self._recipes[signature] = recipe

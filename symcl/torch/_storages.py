@@ -6,7 +6,8 @@ Making one takes longer than recording an operation, so those of temporaries are
 import sys
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
@@ -45,19 +46,20 @@ class _Methods:
         self.buffer.queue.store(self.buffer, whole)
 
 
-class Storage(NamedTuple):
+class _Storage(NamedTuple):
     """A buffer, and a tensor on it that nobody else sees. Its `data` is a new tensor for them."""
 
     buffer: Buffer
     tensor: torch.Tensor
     handle: int
-    parts: tuple[Any, ...]  # each Python object through which the contents can be reached
-    kind: tuple[str | None, bool]  # those of one kind can stand in for each other
+    parts: tuple[Any, ...]  # the Python objects through which the contents can be reached
+    spares: list[Any]  # those that can stand in for it
 
 
-def _users(storage: Storage) -> int:
-    """A number that grows with each tensor on the storage, and each reference to one of its parts."""
-    return _private.storage_use_count(storage.handle) + sum(map(sys.getrefcount, storage.parts))
+def _users(storages: Iterable[_Storage]) -> list[int]:
+    """For each, a number that grows with each tensor on it and each reference to one of its parts."""
+    count, references = _private.storage_use_count, sys.getrefcount
+    return [count(handle) + sum(map(references, parts)) for _, _, handle, parts, _ in storages]
 
 
 class Storages:
@@ -65,25 +67,27 @@ class Storages:
 
     def __init__(self, new_buffer: Callable[[Layout], Buffer]) -> None:
         self._new_buffer = new_buffer
-        self._lent: dict[Buffer, Storage] = {}
-        self._spare: dict[Any, list[Storage]] = defaultdict(list)
-        probe = self._new(Layout.contiguous([], torch.float32), (None, False))
-        self._users_when_idle = _users(probe)
+        self._lent: dict[Buffer, _Storage] = {}
+        self._spares: list[dict[str, list[_Storage]]] = [defaultdict(list), defaultdict(list)]  # by inference mode
+        (self._users_when_idle,) = _users([self._new(Layout.contiguous([], torch.float32), [])])
 
-    def _new(self, layout: Layout, kind: tuple[str | None, bool]) -> Storage:
+    def _new(self, layout: Layout, spares: list[_Storage]) -> _Storage:
         methods = _Methods(self._new_buffer(layout))
         tensor = methods.tensor()
-        return Storage(methods.buffer, tensor, *_private.storage_parts(tensor, methods), kind)
+        return _Storage(methods.buffer, tensor, *_private.storage_parts(tensor, methods), spares)
 
-    def take(self, layout: Layout, key: str) -> Storage:
-        """One with nothing written to it. `key` is that of a buffer with this layout."""
+    def lend(self, layouts: Iterable[tuple[Layout, str]], tensors: list[torch.Tensor]) -> list[Buffer]:
+        """Unwritten buffers of these layouts, each given with its key. A tensor on each is added to `tensors`."""
         _private.keep_backward_on_this_thread()
-        kind = key, torch.is_inference_mode_enabled()
-        spare = self._spare.get(kind)
-        storage = spare.pop() if spare else self._new(layout, kind)
-        if len(self._lent) < _MOST_KEPT:
-            self._lent[storage.buffer] = storage
-        return storage
+        by_key, buffers = self._spares[torch.is_inference_mode_enabled()], []
+        lent = self._lent if len(self._lent) < _MOST_KEPT else {}
+        for layout, key in layouts:
+            spares = by_key[key]
+            storage = spares.pop() if spares else self._new(layout, spares)
+            lent[storage.buffer] = storage
+            buffers.append(storage.buffer)
+            tensors.append(storage.tensor.data)
+        return buffers
 
     def give_away(self, buffer: Buffer) -> None:
         """Let a buffer go with its last tensor, since it is about to hold memory on the device."""
@@ -91,10 +95,13 @@ class Storages:
 
     def take_back(self) -> list[Buffer]:
         """The buffers that nothing uses any more, which are kept. The others are given away."""
-        lent, self._lent, spare = self._lent, {}, self._spare
-        if sum(map(len, spare.values()), len(spare)) > _MOST_KEPT:
-            spare.clear()
-        idle = [storage for storage in lent.values() if _users(storage) == self._users_when_idle]
-        for storage in idle:
-            spare[storage.kind].append(storage)
-        return [storage.buffer for storage in idle]
+        lent, self._lent = self._lent, {}
+        is_idle = list(map(self._users_when_idle.__eq__, _users(lent.values())))
+        for storage in compress(lent.values(), is_idle):
+            storage.spares.append(storage)
+        for by_key in self._spares:
+            if sum(map(len, by_key.values()), len(by_key)) > _MOST_KEPT:
+                for spares in by_key.values():
+                    spares.clear()
+                by_key.clear()
+        return list(compress(lent, is_idle))

@@ -37,7 +37,7 @@ class Buffer(Cell):
 
     def lay_out(self, layout: Layout) -> None:
         """Set the layout."""
-        self.layout, self.key = layout, key_of(self.queue.index, layout)
+        self.layout, self.key = layout, key_of(self.queue.serial, layout)
 
     @property
     def is_lost(self) -> bool:
@@ -72,7 +72,8 @@ class Tape:
     A call only lists its cells. They are numbered later, all at once, which takes a fraction of the time.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, expected: dict[int, Any]) -> None:
+        self.expected = expected  # for each position, a shortcut for the call that came there last time
         self.steps: list[Step] = []
         self.unnumbered: list[Cell] = []  # for each step, those that it reads and then those that it creates
         self.written: set[Buffer] = set()  # their current values are still to be computed
@@ -163,6 +164,7 @@ class Program:
         checks: list[Check] = []
         results = replay(tape.entries(), dict(zip(leaves, inputs)), wanted, checks)
         results += [condition for condition, _ in checks]
+        self.sequel: dict[int, Any] = {}  # what the tape after this one expects
         self.messages = [message for _, message in checks]
         # A copy needs no kernel, because arrays never change.
         given = {x: n for n, (x, leaf) in enumerate(zip(inputs, leaves.values())) if type(leaf) is symcl.DeviceArray}

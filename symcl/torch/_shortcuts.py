@@ -1,0 +1,80 @@
+"""A loop makes the same calls at each step. Checking that a call is the expected one is quicker than describing it."""
+
+from collections.abc import Sequence
+from itertools import chain, compress
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+from symcl.torch import _private
+from symcl.torch._arguments import sharing_of
+from symcl.torch._layouts import Layout
+from symcl.torch._tape import Buffer, Tape
+
+_storage, _offset = torch.Tensor.untyped_storage, torch.Tensor.storage_offset
+_buffer, _key = attrgetter("symcl_buffer"), attrgetter("key")
+
+
+def _is_tensor_list(value: Any) -> bool:
+    return type(value) is list and bool(value) and all(isinstance(x, torch.Tensor) for x in value)
+
+
+def _is_told_by_equality(value: Any, may_list_numbers: bool) -> bool:
+    """Whether all values of its type that equal it mean the same. 0.0 equals -0.0, and [1] equals [1.0]."""
+    if isinstance(value, list | tuple):
+        return not may_list_numbers and all(type(x) in (int, bool) for x in value)
+    return value != 0 if type(value) is float else not isinstance(value, torch.Tensor | complex)
+
+
+class Shortcut:
+    """Recognises calls like the one that it is made from, whose tensors were all read as they are.
+
+    `recorder` is None if such calls cannot be recognised.
+    """
+
+    def __init__(
+        self, recorder: Any, recipe: Any, args: Sequence[Any], kwargs: dict[str, Any], numbers: list[Any], tape: Tape
+    ) -> None:
+        self.recipe, self.numbers, self.has_backward = recipe, numbers, tape.has_backward
+        values = *args, *kwargs.values()
+        lists = list(map(_is_tensor_list, values))
+        self._has_tensors = lists if any(lists) else [isinstance(value, torch.Tensor) for value in values]
+        self._is_setting = [not flag for flag in self._has_tensors]
+        self._settings, tensors = list(compress(values, self._is_setting)), list(compress(values, self._has_tensors))
+        is_possible = all(_is_told_by_equality(value, recorder.passes_numbers) for value in self._settings)
+        self.recorder = recorder if is_possible else None
+        self._types, self._names, self._dtype = list(map(type, values)), list(kwargs), torch.get_default_dtype()
+        self._lengths = list(map(len, tensors)) if any(lists) else None
+        tensors = list(chain(*tensors)) if any(lists) else tensors
+        buffers = list(map(_buffer, map(_storage, tensors)))
+        self._fits, self._keys, self._sharing = (
+            _private.likeness(tensors),
+            list(map(_key, buffers)),
+            sharing_of(buffers),
+        )
+        # A view that spans its storage can have no other offset.
+        spans = [Layout.of(x)._replace(offset=0).span == buffer.layout.size for x, buffer in zip(tensors, buffers)]
+        self._offsets = None if all(spans) else list(map(_offset, tensors))
+
+    def operands(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[torch.Tensor], list[Buffer]] | None:
+        """The tensors of a call and each of their buffers, or None if the call is not like the first."""
+        if kwargs or self._names:
+            if list(kwargs) != self._names:
+                return None
+            args = (*args, *kwargs.values())
+        if [*map(type, args)] != self._types or [*compress(args, self._is_setting)] != self._settings:
+            return None
+        tensors = [*compress(args, self._has_tensors)]
+        if self._lengths:
+            if [*map(len, tensors)] != self._lengths:
+                return None
+            tensors = [*chain(*tensors)]
+        if not self._fits(*tensors) or torch.get_default_dtype() is not self._dtype:
+            return None
+        buffers = [*map(_buffer, map(_storage, tensors))]
+        if [*map(_key, buffers)] != self._keys or (self._offsets and [*map(_offset, tensors)] != self._offsets):
+            return None
+        if self._sharing is None:
+            return (tensors, buffers) if len({*buffers}) == len(buffers) else None
+        return (tensors, list(dict.fromkeys(buffers))) if sharing_of(buffers) == self._sharing else None
