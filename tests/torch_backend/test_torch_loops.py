@@ -23,6 +23,11 @@ def grid(device, dtype=torch.float32):
     return torch.arange(-4, 5, dtype=dtype).reshape(3, 3).to(device)
 
 
+def doubled(*tensors):
+    torch._foreach_mul_(tensors, 2)
+    return tensors
+
+
 def with_default_dtype(dtype, function):
     torch.set_default_dtype(dtype)
     try:
@@ -40,6 +45,7 @@ CHANGES = {
     "dtype of a view": (lambda x, y, n: x.abs(), lambda x, y, n: n.view(torch.float32).isnan()),
     "buffer's layout": (lambda x, y, n: x.view(9).exp(), lambda x, y, n: y.view(9).clone().exp()),
     "same buffer twice": (lambda x, y, n: x - y, lambda x, y, n: x - x),
+    "same target twice": (lambda x, y, n: doubled(x, y), lambda x, y, n: doubled(x, x.detach())),
     "two buffers": (lambda x, y, n: x - x, lambda x, y, n: x - y),
     "which are shared": (lambda x, y, n: torch.cat([x, x, y]), lambda x, y, n: torch.cat([x, y, y])),
     "length of a list": (lambda x, y, n: torch.cat([x, y]), lambda x, y, n: torch.cat([x, y, x])),
