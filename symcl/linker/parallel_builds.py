@@ -20,6 +20,7 @@ from symcl.linker.opencl import OpenCLDevice, Program
 Build: TypeAlias = tuple[str, tuple[str, ...]]  # a source and its options
 
 _KERNELS_IN_CPU_PROGRAM, _KERNELS_IN_GPU_PROGRAM = 400, 4
+_CHARACTERS_IN_GPU_PROGRAM = 80_000  # or the last long programs would keep all other builders waiting
 _CHARACTERS_FOR_A_HELPER = 40_000  # of source: about what compiles in the time that one takes to start
 _MEMORY_FOR_A_HELPER = 4 * 2**30  # each opens a context, which takes a small share of this
 _MOST_HELPERS = 16
@@ -38,19 +39,23 @@ def _most_builders(device: OpenCLDevice) -> int:
     return max(min(device.info.memory // _MEMORY_FOR_A_HELPER, _usable_cores(), _MOST_HELPERS), 1)
 
 
-def _cpu_programs(device: OpenCLDevice, lengths: dict[str, int]) -> list[list[str]]:
-    """PoCL pays a large fixed price for each program, so there are only enough to give each core an equal share."""
+def _program_count(device: OpenCLDevice, kernels: int, characters: int) -> int:
+    if device.info.kind != "cpu":
+        return max(characters // _CHARACTERS_IN_GPU_PROGRAM, -(-kernels // _KERNELS_IN_GPU_PROGRAM))
+    # PoCL pays a large fixed price for each program, so there are only enough to give each core an equal share.
     cores = _most_builders(device) if device.target.is_cpu else 1  # helpers would not build as a simulated GPU does
-    count = max(
-        min(sum(lengths.values()) // _CHARACTERS_FOR_A_HELPER, cores), -(-len(lengths) // _KERNELS_IN_CPU_PROGRAM)
-    )
-    programs: list[list[str]] = [[] for _ in range(count)]
+    return max(min(characters // _CHARACTERS_FOR_A_HELPER, cores), -(-kernels // _KERNELS_IN_CPU_PROGRAM))
+
+
+def _equal_shares(lengths: dict[str, int], count: int) -> list[list[str]]:
+    """The names in at most `count` lists, whose total lengths are about equal."""
+    shares: list[list[str]] = [[] for _ in range(count)]
     totals = [0] * count
     for name in sorted(lengths, key=lambda name: -lengths[name]):
         shortest = totals.index(min(totals))
-        programs[shortest].append(name)
+        shares[shortest].append(name)
         totals[shortest] += lengths[name]
-    return list(filter(None, programs))
+    return list(filter(None, shares))
 
 
 def into_programs(device: OpenCLDevice, kernels: Sequence[Kernel]) -> list[list[Kernel]]:
@@ -60,11 +65,8 @@ def into_programs(device: OpenCLDevice, kernels: Sequence[Kernel]) -> list[list[
         by_options.setdefault(kernel.options, {}).setdefault(kernel.name, []).append(kernel)
     batches: list[list[Kernel]] = []
     for by_name in by_options.values():
-        if device.info.kind == "cpu":
-            programs = _cpu_programs(device, {name: len(alike[0].text) for name, alike in by_name.items()})
-        else:
-            names, size = list(by_name), _KERNELS_IN_GPU_PROGRAM
-            programs = [names[start : start + size] for start in range(0, len(names), size)]
+        lengths = {name: len(alike[0].text) for name, alike in by_name.items()}
+        programs = _equal_shares(lengths, _program_count(device, len(lengths), sum(lengths.values())))
         batches += [[kernel for name in program for kernel in by_name[name]] for program in programs]
     return batches
 

@@ -115,3 +115,10 @@ def test_cached_programs_are_shared_out_too_if_one_loads_slowly(monkeypatch, sec
     )
     monkeypatch.setattr(parallel_builds, "perf_counter", lambda: seconds * len(loaded))
     assert parallel_builds._slow_to_build(device, BUILDS) == [BUILDS[n] for n in wanted]
+
+
+def test_a_gpus_long_kernels_get_programs_of_their_own():
+    lengths = [100_000] * 3 + [1000] * 12
+    kernels = [SimpleNamespace(name=f"k{n}", options=(), text="x" * length) for n, length in enumerate(lengths)]
+    programs = parallel_builds.into_programs(SimpleNamespace(info=SimpleNamespace(kind="gpu")), kernels)
+    assert sorted(sum(len(kernel.text) for kernel in program) for program in programs) == [12_000, *[100_000] * 3]
