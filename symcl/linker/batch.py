@@ -1,4 +1,7 @@
-"""A plan's launches as one native call. Unlike pyopencl's, they make no events, which slow both host and device."""
+"""A plan's launches as one native call. Unlike pyopencl's, they make no events, which slow both host and device.
+
+The call keeps the GIL, as pyopencl's do. NVIDIA's driver has crashed when one thread launched while another flushed.
+"""
 
 import ctypes
 import functools
@@ -76,19 +79,13 @@ class Batch:
         self._sizes[:] = [size for pair in sizes for size in pair]
 
     def run(self, buffers: Sequence[Any]) -> None:
-        """Set the buffers and launch. This keeps the GIL, which a busy thread would be slow to give back."""
+        """Set the buffers and launch."""
         self._buffers[:] = list(map(_handle, buffers))
-        self._finish(self._loop.holding_gil(self._address))
-
-    def run_in_background(self, buffers: Sequence[Any], kept_alive: object) -> None:
-        """The same, while other threads run."""
-        self._buffers[:] = list(map(_handle, buffers))
-        self._finish(self._loop.without_gil(self._address))
-        self._device.flush()
+        self._finish(self._loop.run(self._address))
 
     def launch(self, first: int) -> None:
         """Launch the kernels from this one on, with the arguments that they have."""
-        self._finish(self._loop.holding_gil(self._address + (self._first_launch + first) * self._table.strides[0]))
+        self._finish(self._loop.run(self._address + (self._first_launch + first) * self._table.strides[0]))
 
     def _finish(self, status: int) -> None:
         if handle := self._event_handle.value:

@@ -42,10 +42,9 @@ _X86_64 = bytes.fromhex(
 
 
 class Loop(NamedTuple):
-    """Each takes the address of a table's first row."""
+    """`run` takes the address of a table's first row, and keeps the GIL."""
 
-    holding_gil: Callable[[int], int]
-    without_gil: Callable[[int], int]
+    run: Callable[[int], int]
     page: mmap.mmap
 
 
@@ -60,5 +59,4 @@ def loop() -> Loop | None:
     protect = ctypes.CDLL(None).mprotect
     if protect(ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE), mmap.PROT_READ | mmap.PROT_EXEC):
         return None
-    signature = ctypes.c_int, ctypes.c_void_p
-    return Loop(ctypes.PYFUNCTYPE(*signature)(address), ctypes.CFUNCTYPE(*signature)(address), page)
+    return Loop(ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(address), page)

@@ -8,7 +8,6 @@ from symcl.errors import DeviceError, DeviceMemoryError
 from symcl.graph.target import Target
 from symcl.linker import driver, waiting
 from symcl.linker.array import DeviceArray
-from symcl.linker.background import Background
 from symcl.linker.devices import Device, storable_dtype
 from symcl.linker.driver import DeviceInfo
 from symcl.linker.pool import BufferPool
@@ -31,13 +30,12 @@ class OpenCLDevice(Device):
         self.target = target or info.target
         # Polling takes a core from a CPU device's own threads, so it is kept short there.
         self._poll_seconds = 2e-3 if info.kind == "gpu" else 1e-4
-        self.background = Background()
         try:
             self.context = cl.Context([info.handle])
-            self._queue = cl.CommandQueue(self.context)
+            self.queue = cl.CommandQueue(self.context)
             self._side_queue = cl.CommandQueue(self.context)
-            self.pool = BufferPool(info, self._queue, self.target.max_allocation)
-            self._transfers = (Transfers if info.shares_host_memory else PinnedTransfers)(self._queue, self.wait)
+            self.pool = BufferPool(info, self.queue, self.target.max_allocation)
+            self._transfers = (Transfers if info.shares_host_memory else PinnedTransfers)(self.queue, self.wait)
         except cl.Error as error:
             raise DeviceError(f"Cannot open {info}: {error}. `symcl doctor` looks for the cause.") from None
         # A CPU stands in for a GPU only to check results, and optimising those kernels takes it six times as long.
@@ -46,16 +44,6 @@ class OpenCLDevice(Device):
         self._options = ("-cl-opt-disable",) if stands_in or info.kind == "simulator" else ()
         self._builder = ProgramBuilder(info, self.context, self.wait)
         driver.finish_at_exit.append(self.synchronize)
-
-    @property
-    def queue(self) -> Any:
-        """The in-order queue, once all earlier launches are on it."""
-        self.background.finish()
-        return self._queue
-
-    def flush(self) -> None:
-        """Have the driver start on what is queued."""
-        self._queue.flush()
 
     @property
     def builds_from_source(self) -> int:
@@ -90,7 +78,6 @@ class OpenCLDevice(Device):
     def download(self, data: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Wait for queued work, and copy the start of a buffer to a new array."""
         self.check_process()
-        self.background.finish()
         result = np.empty(shape, dtype)
         if result.size:
             try:
@@ -112,7 +99,7 @@ class OpenCLDevice(Device):
     def wait(self, event: Any) -> None:
         """Wait for one queued command. Ctrl-C ends the wait; the command still runs to its end."""
         try:
-            self.flush()
+            self.queue.flush()
             waiting.wait(event, self._poll_seconds)
         except self._cl.Error as error:
             raise self.failure(error) from None

@@ -12,7 +12,7 @@ from symcl.graph.core import Array, Variable
 from symcl.graph.integers import Integer, symbols_of, value_of
 from symcl.graph.ops.indexing import out_of_range
 from symcl.graph.origin import located
-from symcl.linker import background, batch, driver
+from symcl.linker import batch, driver
 from symcl.linker.array import DeviceArray, integer_range
 from symcl.linker.blueprint import Blueprint, Draft, Output
 from symcl.linker.opencl import OpenCLDevice
@@ -21,7 +21,6 @@ from symcl.linker.sizes import calculator, tester
 from symcl.opt.host_values import Recipe
 
 _MOST_INDICES_TO_SCAN = 2**16  # on the host at each call; more take longer than a wait for the device
-_LEAST_LAUNCHES_FOR_A_THREAD = 32  # fewer are done before it has woken
 
 
 class Plan:
@@ -100,7 +99,6 @@ class Plan:
 
     def bind(self, values: dict[str, int], host_values: Mapping[Variable, Array]) -> None:
         """Set the sizes, and take enough scratch memory."""
-        self.device.background.finish()
         self.symbols, blueprint = values, self.blueprint
         numbers = iter(self._calculate(values))
         needed = [max(next(numbers) for _ in slots) for slots in blueprint.scratch]
@@ -193,8 +191,7 @@ class Plan:
         return [values[slot]._data for slot in self._array_inputs]
 
     def _ready_batch(self) -> batch.Batch | None:
-        """The batch, if this launch is to use one. All earlier launches are on the queue afterwards."""
-        self.device.background.finish()
+        """The batch, if this launch is to use one."""
         if self._batch is None and self._may_batch and not (self._unproven or self.needs_events):
             slots, watched = self._array_inputs + self._result_slots, self._last_check if self.checks else None
             made = batch.Batch(self.blueprint, self._objects, self.device, slots, watched)
@@ -221,17 +218,13 @@ class Plan:
         """The stage's outputs, without waiting for them."""
         device, ready = self.device, self._ready_batch()
         held = device.pool.allocate_each(self._result_bytes)
-        if not ready:
+        if ready:
+            ready.run(self._input_buffers(values) + held)
+        else:
             for slot, buffer in zip(self._result_slots, held):
                 self.set_buffer(slot, buffer)
             self.set_inputs(values)
             self.launch()
-        elif len(self._objects) >= _LEAST_LAUNCHES_FOR_A_THREAD and background.is_allowed.get():
-            buffers = self._input_buffers(values) + held
-            kept = self._buffers, self._constants, self._status  # or the pool could hand them out before the launch
-            device.background.start(partial(ready.run_in_background, buffers, kept))
-        else:
-            ready.run(self._input_buffers(values) + held)
         outputs, count, wrap = [], len(values), DeviceArray._wrap
         for slot, shape, dtype in self._returns:
             if slot is None:
@@ -255,7 +248,6 @@ class Plan:
     def raise_failed_check(self) -> None:
         """Wait for the launches that check indices, and raise IndexError if a kernel met an index out of range."""
         status, self._status = self._status, None  # it is trusted again only once it is seen to be clear
-        self.device.background.finish()
         if status is not None and self._objects:
             event = self._batch.event if self._batch else self._events[self._last_check]
             words = self.device.download_after(event, status)

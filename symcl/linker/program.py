@@ -125,7 +125,7 @@ class CompiledProgram:
                 while session.unchecked:
                     session.unchecked.popitem()[0].forget_checks()
                 raise
-        session.device.flush()
+        session.device.queue.flush()
         for position, variable in self._demoted:
             if type(results[position]) is DeviceArray:
                 results[position] = session.read(results[position], variable)

@@ -14,7 +14,6 @@ import torch
 
 import symcl
 from symcl.errors import DeviceError, DeviceMemoryError
-from symcl.linker import background
 from symcl.linker.driver import list_devices
 from symcl.torch._storages import Storages
 from symcl.torch._tape import Buffer, Program, Tape
@@ -89,12 +88,11 @@ class Queue:
         leaves = tape.leaves()
         key = tape.signature(), tuple(leaves), wanted, symcl.config.matmul_precision, symcl.config.vendor_kernels
         program = self.programs.pop(key, None) or Program(tape, wanted, self.device)
-        with background.allowed():  # the next step is recorded meanwhile
-            try:
-                results = program(leaves.values())
-            except DeviceMemoryError:
-                self.programs.clear()  # each holds working memory
-                results = program(leaves.values())
+        try:
+            results = program(leaves.values())
+        except DeviceMemoryError:
+            self.programs.clear()  # each holds working memory
+            results = program(leaves.values())
         self.programs[key] = program
         if len(self.programs) > _MOST_PROGRAMS:
             self.programs.popitem(last=False)
