@@ -14,7 +14,7 @@ _FIXED_NUMBERS = (0, 1, -1)
 _SEQUENCES = (list, tuple)
 _new = tuple.__new__  # makes a named tuple without a call in Python
 # Types that need no `isinstance`, which is slow when it fails.
-_TENSOR_TYPES = {torch.Tensor, torch.nn.Parameter}
+_TENSOR_TYPES, _INTEGER_TYPES = {torch.Tensor, torch.nn.Parameter}, {int}
 _storage, _buffer, _key = torch.Tensor.untyped_storage, attrgetter("symcl_buffer"), attrgetter("key")
 _shape, _dtype, _strides, _offset = (
     attrgetter("shape"),
@@ -88,7 +88,7 @@ def describe(values: Any, tensors: list[torch.Tensor], numbers: list[Any] | None
             elif kind is float:
                 value = _Float(value.hex())
         elif kind is list or isinstance(value, _SEQUENCES):
-            if not value or type(value[0]) is int:
+            if _INTEGER_TYPES.issuperset(map(type, value)):
                 value = tuple(value)
             elif _TENSOR_TYPES.issuperset(map(type, value)):
                 tensors += value

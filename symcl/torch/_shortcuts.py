@@ -42,7 +42,8 @@ class Shortcut:
         self._has_tensors = lists if any(lists) else [isinstance(value, torch.Tensor) for value in values]
         self._is_setting = [not flag for flag in self._has_tensors]
         self._settings, tensors = list(compress(values, self._is_setting)), list(compress(values, self._has_tensors))
-        is_possible = all(_is_told_by_equality(value, recorder.passes_numbers) for value in self._settings)
+        may_list_numbers = recorder.passes_numbers or any(lists)  # one for each tensor of a list
+        is_possible = all(_is_told_by_equality(value, may_list_numbers) for value in self._settings)
         self.recorder = recorder if is_possible else None
         self._types, self._names, self._dtype = list(map(type, values)), list(kwargs), torch.get_default_dtype()
         self._lengths = list(map(len, tensors)) if any(lists) else None

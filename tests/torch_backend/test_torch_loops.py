@@ -28,6 +28,10 @@ def doubled(*tensors):
     return tensors
 
 
+def scaled(operator, *numbers):
+    return lambda x, y, n: getattr(torch, f"_foreach_{operator}")([x, n], list(numbers))
+
+
 def with_default_dtype(dtype, function):
     torch.set_default_dtype(dtype)
     try:
@@ -53,6 +57,10 @@ CHANGES = {
     "number's type": (lambda x, y, n: n * 2, lambda x, y, n: n * 2.0),
     "zero's sign": (lambda x, y, n: (x * 0.0).reciprocal(), lambda x, y, n: (x * -0.0).reciprocal()),
     "types in a list": (lambda x, y, n: torch._foreach_mul([n], [2]), lambda x, y, n: torch._foreach_mul([n], [2.0])),
+    "a later type": (scaled("mul", 2, 2), scaled("mul", 2, 2.0)),
+    "a later sign": (scaled("div", 2, 0.0), scaled("div", 2, -0.0)),
+    "types of powers": (scaled("pow", 2, 2), scaled("pow", 2.0, 2.0)),
+    "types of bounds": (scaled("clamp_min", 2, 2), scaled("clamp_min", 2.0, 2.0)),
     "tensor for a number": (lambda x, y, n: x * 2, lambda x, y, n: x * y),
     "tensor from the host": (lambda x, y, n: x * y[0, 0], lambda x, y, n: x * torch.tensor(5.0)),
     "axes": (lambda x, y, n: x.sum([0]), lambda x, y, n: x.sum([1])),
