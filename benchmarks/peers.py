@@ -119,6 +119,7 @@ def _tinygrad_on_our_device(bench: Bench) -> Any:
     if not bench.is_opencl:
         raise Absent("tinygrad is compared on OpenCL devices only")
     os.environ.setdefault("OPENCL_PATH", _loaded_opencl_library())
+    os.environ.setdefault("DEV", "CL")  # else it may open CUDA and leave its context current, which breaks cuDNN
     back_end = bench.require("tinygrad", "tinygrad.runtime.ops_cl")
     back_end.CLDevice.device_ids = [ctypes.cast(bench.device.info.handle.int_ptr, back_end.cl.cl_device_id)]
     return bench.require("tinygrad")
