@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-VERSIONS = "2.11 to 2.14"
+VERSIONS = "2.11 to 2.16"
 Operator = Any  # one overload, such as torch.ops.aten.add.Tensor
 
 
