@@ -36,6 +36,24 @@ def _ordered_like(x: Any, example: torch.Tensor) -> torch.Tensor:
     return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
 
 
+def _negated_positions(nodes: Sequence[Any]) -> list[int]:
+    examples = [getattr(node, "meta", {}).get("val") for node in nodes]
+    return [n for n, x in enumerate(examples) if isinstance(x, torch.Tensor) and x.is_neg()]
+
+
+def _flipped(values: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+    values = list(values)
+    for position in positions:
+        values[position] = _private.flip_negative_bit(values[position])
+    return values
+
+
+def _as_stored(inputs: Sequence[Any], negated: Sequence[int]) -> list[Any]:
+    """Plain tensors, of the other sign where the graph expects a negated view. A gradient may come as either."""
+    flipped = _flipped(inputs, negated)
+    return [x.resolve_neg() if isinstance(x, torch.Tensor) and x.is_neg() else x for x in flipped]
+
+
 class _OnDevice(torch.fx.Interpreter):
     """Runs a graph with all its tensors on one `ocl` device."""
 
@@ -83,19 +101,22 @@ class _CompiledGraph:
         examples = [getattr(node, "meta", {}).get("val") for node in results[:visible]]
         self._places = [x.device if isinstance(x, torch.Tensor) else None for x in examples]
         written = {node.args[0] for node in module.graph.nodes if node.target is aten.copy_.default}
-        targets = [n for n, node in enumerate(module.graph.find_nodes(op="placeholder")) if node in written]
-        self._recorder = _GraphRecorder(self._run, targets)
+        sources = module.graph.find_nodes(op="placeholder")
+        self._recorder = _GraphRecorder(self._run, [n for n, node in enumerate(sources) if node in written])
+        # The recorder knows only storages and layouts, so lazily negated views pass through it as plain ones.
+        self._negated_inputs, self._negated_results = _negated_positions(sources), _negated_positions(results)
         self._module, self._is_for_training = module, visible is not None
 
     def _run(self, *inputs: Any, device: torch.device) -> Any:
-        return _OnDevice(self._module, queue_for(device.index)).run(*inputs)
+        results = _OnDevice(self._module, queue_for(device.index)).run(*_flipped(inputs, self._negated_inputs))
+        return _flipped(results, self._negated_results)
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         with lock:
             queue = next(filter(None, map(_queue_holding, inputs)), None) or queue_for(None)
             if self._is_for_training and queue.tape.has_backward and not _private.in_backward():
                 queue.flush()  # a step begins, which the recorder cannot see: gradients are off inside this call
-            results = list(self._recorder(inputs, {"device": queue.place}))
+            results = list(self._recorder(_as_stored(inputs, self._negated_inputs), {"device": queue.place}))
             inputs.clear()
             copies: dict[Buffer, torch.Tensor] = {}  # so that results which share memory still do
             for position, (x, place) in enumerate(zip(results, self._places)):
@@ -104,7 +125,7 @@ class _CompiledGraph:
                     if buffer not in copies:
                         copies[buffer] = queue.fetch(buffer)
                     results[position] = _memory.showing(copies[buffer], Layout.of(x)).to(place)
-            return results
+            return _flipped(results, self._negated_results)
 
 
 def backend(graph: torch.fx.GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Any:

@@ -60,6 +60,12 @@ def _before_upload(queue: Queue, source: torch.Tensor) -> None:
 
 def _copy(on_device: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor:
     target, source = args[:2]
+    # PyTorch resolves lazily negated views by copying them, so only this and `_clone` meet one.
+    if source.is_neg():
+        return target.copy_(-_private.flip_negative_bit(source))
+    if target.is_neg():
+        _private.flip_negative_bit(target).copy_(-source.to(target.dtype))
+        return target
     if not _memory.is_ours(target):
         return target.copy_(_memory.download(source))
     if source.device != target.device:
@@ -71,6 +77,10 @@ def _copy(on_device: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> to
             return target
         source = _memory.upload(buffer.queue, source)
     return on_device((target, source), {})
+
+
+def _clone(plain: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return plain((-_private.flip_negative_bit(args[0]),) if args[0].is_neg() else args, kwargs)
 
 
 def _index_with_positions(handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -210,6 +220,7 @@ def _collect_handlers() -> None:
             operator, element = overloads(f"_foreach_{name}{suffix}.{kind} {name}{suffix}.{single}")
             _handlers[operator] = ForeachRecorder(operator, _handlers[element])  # type: ignore[arg-type]
     _handlers[aten.copy_.default] = partial(_copy, _handlers[aten.copy_.default])
+    _handlers[aten.clone.default] = partial(_clone, _handlers[aten.clone.default])
     for operator in _INDEXING:
         _handlers[operator] = partial(_index_with_positions, _handlers[operator])
     _handlers.update({operator: _calling(function) for operator, function in _DIRECT.items()})

@@ -41,6 +41,7 @@ storage_use_count = _find("torch", "_C._storage_Use_Count")
 keep_backward_on_this_thread = partial(_find("torch", "_C._set_multithreading_enabled"), False)
 write_storage = _find("torch", "UntypedStorage._write_file")
 read_storage = _find("torch", "UntypedStorage._set_from_file")
+flip_negative_bit = _find("torch", "_neg_view")  # a view whose values are read with the other sign
 Overload = _find("torch._ops", "OpOverload")
 
 
