@@ -36,9 +36,17 @@ def _ordered_like(x: Any, example: torch.Tensor) -> torch.Tensor:
     return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
 
 
+def _examples(nodes: Sequence[Any]) -> list[Any]:
+    """The values that the nodes had when the graph was captured. A result may be a plain value, which has none."""
+    return [getattr(node, "meta", {}).get("val") for node in nodes]
+
+
+def _is_negated(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.is_neg()
+
+
 def _negated_positions(nodes: Sequence[Any]) -> list[int]:
-    examples = [getattr(node, "meta", {}).get("val") for node in nodes]
-    return [n for n, x in enumerate(examples) if isinstance(x, torch.Tensor) and x.is_neg()]
+    return [n for n, x in enumerate(_examples(nodes)) if _is_negated(x)]
 
 
 def _flipped(values: Sequence[Any], positions: Sequence[int]) -> list[Any]:
@@ -50,8 +58,7 @@ def _flipped(values: Sequence[Any], positions: Sequence[int]) -> list[Any]:
 
 def _as_stored(inputs: Sequence[Any], negated: Sequence[int]) -> list[Any]:
     """Plain tensors, of the other sign where the graph expects a negated view. A gradient may come as either."""
-    flipped = _flipped(inputs, negated)
-    return [x.resolve_neg() if isinstance(x, torch.Tensor) and x.is_neg() else x for x in flipped]
+    return [x.resolve_neg() if _is_negated(x) else x for x in _flipped(inputs, negated)]
 
 
 class _OnDevice(torch.fx.Interpreter):
@@ -98,8 +105,7 @@ class _CompiledGraph:
 
     def __init__(self, module: torch.fx.GraphModule, visible: int | None) -> None:
         results: Any = module.graph.output_node().args[0]
-        examples = [getattr(node, "meta", {}).get("val") for node in results[:visible]]
-        self._places = [x.device if isinstance(x, torch.Tensor) else None for x in examples]
+        self._places = [x.device if isinstance(x, torch.Tensor) else None for x in _examples(results[:visible])]
         written = {node.args[0] for node in module.graph.nodes if node.target is aten.copy_.default}
         sources = module.graph.find_nodes(op="placeholder")
         self._recorder = _GraphRecorder(self._run, [n for n, node in enumerate(sources) if node in written])
