@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from symcl.torch import _layers, _memory, _module, _private  # noqa: F401 (_layers adds composites)
+from symcl.torch import _layers, _memory, _module, _private, _sampling  # noqa: F401 (two add composites)
 from symcl.torch._arguments import flattened, mapped
 from symcl.torch._composites import COMPOSITES
 from symcl.torch._layouts import Layout

@@ -41,7 +41,7 @@ class Queue:
         self.tape = Tape({})
         self.is_tracing = False
         self.programs: OrderedDict[Any, Program] = OrderedDict()
-        self._unread: list[tuple[symcl.DeviceArray, str]] = []
+        self._unread: list[tuple[symcl.DeviceArray, tuple[type[Exception], str]]] = []
         self.seed(torch.initial_seed() if _seed is None else _seed)
 
     def seed(self, seed: int) -> None:
@@ -101,9 +101,9 @@ class Queue:
 
     def _raise_failed_checks(self) -> None:
         unread, self._unread = self._unread, []
-        for holds, message in unread:
+        for holds, (error, message) in unread:
             if not holds:
-                raise IndexError(f"{message} {self.place} runs operations late, so the cause may be an earlier line.")
+                raise error(f"{message} {self.place} runs operations late, so the cause may be an earlier line.")
 
     def synchronize(self) -> None:
         """Run all recorded work, and wait for it."""

@@ -11,7 +11,13 @@ import symcl
 import symcl.tensor as T
 from symcl.torch._layouts import Layout, Symbolic, key_of, shaped
 
-Check = tuple[Symbolic, str]  # a condition that must hold, and the message of the IndexError if it does not
+
+class Check(NamedTuple):
+    """A condition that must hold in every element, and the error to raise if it does not."""
+
+    holds: Symbolic
+    error: type[Exception]
+    message: str
 
 
 class Cell:
@@ -163,9 +169,9 @@ class Program:
         inputs = [shaped(T.TensorType(x.dtype.name, [n == 1 for n in x.shape])(), x.shape) for x in leaves.values()]
         checks: list[Check] = []
         results = replay(tape.entries(), dict(zip(leaves, inputs)), wanted, checks)
-        results += [condition for condition, _ in checks]
+        results += [T.all(check.holds) for check in checks]
         self.sequel: dict[int, Any] = {}  # what the tape after this one expects
-        self.messages = [message for _, message in checks]
+        self.messages = [(check.error, check.message) for check in checks]
         # A copy needs no kernel, because arrays never change.
         given = {x: n for n, (x, leaf) in enumerate(zip(inputs, leaves.values())) if type(leaf) is symcl.DeviceArray}
         computed = [x for x in dict.fromkeys(results) if x is not None and x not in given]

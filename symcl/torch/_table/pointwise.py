@@ -1,4 +1,4 @@
-"""Elementwise operators and random draws."""
+"""Elementwise operators."""
 
 import operator
 from collections.abc import Callable
@@ -11,9 +11,8 @@ import torch
 import symcl
 import symcl.tensor as T
 from symcl.tensor import nnet
-from symcl.tensor.shared_randomstreams import RandomStreams
 from symcl.torch._layouts import DTYPES, Symbolic
-from symcl.torch._table.rules import Call, is_float, rule, typed, widened
+from symcl.torch._table.rules import Call, is_float, rule, typed
 
 
 def _in_result_dtype(function: Callable[..., Symbolic], call: Call, *operands: Any) -> Symbolic:
@@ -156,25 +155,3 @@ def _rounded_quotient(call: Call, a: Any, b: Any, mode: str | None) -> Symbolic:
     if mode == "trunc":
         return T.trunc(a / b) if is_float(a.dtype) else (a - _fmod(a, b)) // b
     return a // b if mode == "floor" else a / b
-
-
-def _draw(call: Call, distribution: str, dtype: str) -> Symbolic:
-    """A standard draw whose state is the call's key."""
-    draw = getattr(RandomStreams(0), distribution)(size=call.shape, dtype=dtype)
-    state = T.cast(call.key, "uint64") * T.constant(np.array([1, 0], "uint64"))
-    return symcl.clone(draw, replace={draw.rng: state})
-
-
-@rule("uniform_", draws=1)
-def _uniform(call: Call, x: Symbolic, low: float, high: float, generator: None) -> Symbolic:
-    return call.operand(_draw(call, "uniform", call.dtype)) * call.operand(high - low) + call.operand(low)
-
-
-@rule("normal_", draws=1)
-def _normal(call: Call, x: Symbolic, mean: float, deviation: float, generator: None) -> Symbolic:
-    return _draw(call, "normal", widened(call.dtype)) * call.operand(deviation) + call.operand(mean)
-
-
-@rule("bernoulli_.float bernoulli_.Tensor", draws=1)
-def _bernoulli(call: Call, x: Symbolic, chance: Any, generator: None) -> Symbolic:
-    return _draw(call, "uniform", "float32") < typed(chance, "float32")

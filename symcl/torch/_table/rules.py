@@ -42,9 +42,9 @@ class Call:
         """A tensor or number in the dtype in which the first result is computed."""
         return typed(value, widened(self.dtype))
 
-    def require(self, condition: Symbolic, message: str) -> None:
-        """Raise an IndexError at the next read from the device, unless the condition holds everywhere."""
-        self.checks.append((T.all(condition), message))
+    def require(self, condition: Symbolic, message: str, error: type[Exception] = IndexError) -> None:
+        """Make the call fail with the error, unless the condition holds everywhere."""
+        self.checks.append(Check(condition, error, message))
 
 
 @dataclass(frozen=True)
