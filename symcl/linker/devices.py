@@ -65,7 +65,7 @@ class NumpyDevice(Device):
 
 
 _open: dict[str, Device] = {"numpy": NumpyDevice()}
-_resolved: dict[tuple[str, bool], Device] = {}  # by device string, and whether floatX needs float64
+_resolved: dict[tuple[str, bool], Device] = {}  # by device string, and whether float64 is needed
 _lock = threading.RLock()
 
 
@@ -90,7 +90,16 @@ def get_device(spec: str | Device | None = None) -> Device:
         spec = config.device
     elif not isinstance(spec, str):
         raise TypeError(f"Expected a device or a device string such as 'opencl0:0', got {spec!r}.")
-    key = (spec, config.floatX == "float64")
+    return _resolve(spec, config.floatX == "float64")
+
+
+def default_device(needs_float64: bool = False) -> Device:
+    """The device that `config.device` means for a user whose need of float64 does not follow from floatX."""
+    return _resolve(config.device, needs_float64)
+
+
+def _resolve(spec: str, needs_float64: bool) -> Device:
+    key = (spec, needs_float64)
     if key not in _resolved:
         with _lock:
             if key not in _resolved:

@@ -66,7 +66,7 @@ def _choose_automatically(needs_float64: bool) -> DeviceInfo | None:
             f"symcl is running on NumPy, which is slow. {cause} Run `symcl doctor` for details, "
             "or set device=numpy to silence this warning.",
             SymclWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
         _warned_of_fallback = True
     return None

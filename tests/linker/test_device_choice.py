@@ -9,7 +9,7 @@ from processes import run
 
 from symcl.configuration import change_flags
 from symcl.errors import DeviceError, SymclWarning
-from symcl.linker import driver, health, selection
+from symcl.linker import devices, driver, health, selection
 from symcl.linker.devices import NumpyDevice, get_device
 
 
@@ -93,7 +93,7 @@ class TestOnAnImaginedMachine:
             facts = {"name": name, "kind": kind, "shares_host_memory": shared, "identity": name, "target": target}
             return dataclasses.replace(real, **facts)
 
-        devices = [
+        listed = [
             info("opencl0:0", "simulator"),
             info("opencl1:0", "cpu", shared=True),
             info("opencl2:0", "gpu", shared=True, float64=False),
@@ -105,7 +105,7 @@ class TestOnAnImaginedMachine:
             self.probed.append(info.name)
             return "It broke." if info.name in self.broken else ""
 
-        monkeypatch.setattr(driver, "_listing", {each.name: each for each in devices} | {"opencl4:0": devices[3]})
+        monkeypatch.setattr(driver, "_listing", {each.name: each for each in listed} | {"opencl4:0": listed[3]})
         monkeypatch.setattr(health, "_run_probe", probe)
         monkeypatch.setattr(selection, "_working", set())
         monkeypatch.setattr(selection, "_warned_of_fallback", False)
@@ -121,6 +121,13 @@ class TestOnAnImaginedMachine:
         assert selection.choose("auto", False).name == "opencl2:0"
         assert selection.choose("auto", True).name == "opencl1:0"
         assert self.probed.count("opencl3:0") == 1
+
+    def test_the_default_device_needs_no_float64_whatever_floatx_is(self, monkeypatch):
+        del driver._listing["opencl3:0"], driver._listing["opencl4:0"]
+        monkeypatch.setattr(devices, "_resolved", {})
+        monkeypatch.setattr(devices, "_opened", lambda info: info)
+        with change_flags(device="auto", floatX="float64"):
+            assert devices.default_device().name == "opencl2:0"
 
     def test_auto_prefers_numpy_to_a_simulator(self):
         self.broken = {"opencl1:0", "opencl3:0"}
