@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -126,13 +126,28 @@ FLAGS = (
     Flag("on_unused_input", "raise", _choice("raise", "warn", "ignore")),
     Flag("matmul_precision", "float32", _choice("float32", "tf32", "bfloat16")),
     Flag("vendor_kernels", True, _switch),
-    Flag("winograd", True, _switch),
+    Flag("winograd", False, _switch),
     Flag("profile", False, _switch),
     Flag("tune", False, _switch),
     Flag("tune_budget", 60, _seconds),
     Flag("verbose", False, _switch),
 )
 _FLAGS_BY_KEY = {flag.name.lower(): flag for flag in FLAGS}
+
+
+class CompileFlags(NamedTuple):
+    """The flags that decide what a function computes, or how it is compiled. Caches of functions are keyed by it."""
+
+    device: str
+    floatX: str
+    mode: str
+    optimizer_excluding: str
+    matmul_precision: str
+    vendor_kernels: bool
+    winograd: bool
+    profile: bool
+    tune: bool
+    tune_budget: float
 
 
 def find_flag(name: str) -> Flag | None:
@@ -178,6 +193,7 @@ class Config:
     """The current flags, as attributes. Assignments are checked, and apply to the whole process."""
 
     _chosen: set[str]  # flags that the user has set, which `set_defaults` leaves alone
+    _compile_flags: CompileFlags
 
     if TYPE_CHECKING:
         device: str
@@ -185,6 +201,7 @@ class Config:
 
     def __init__(self) -> None:
         vars(self).update({flag.name: flag.parse(flag.default) for flag in FLAGS}, _chosen=set())
+        self._store({})
 
     def __getattr__(self, name: str) -> Any:
         raise _UnknownFlagError(_unknown_flag(name))
@@ -205,7 +222,14 @@ class Config:
     def _store(self, values: Mapping[str, Any]) -> None:
         if values.get("verbose", self.verbose) != self.verbose:
             _show_log(values["verbose"])
-        vars(self).update(values)
+        state = vars(self)
+        state.update(values)
+        state["_compile_flags"] = CompileFlags._make(state[name] for name in CompileFlags._fields)
+
+
+def compile_flags() -> CompileFlags:
+    """The current values of the flags that a function depends on."""
+    return config._compile_flags
 
 
 def set_defaults(items: Mapping[str, Any], source: str) -> None:

@@ -158,3 +158,13 @@ def test_the_command_reports_a_bad_flag_without_a_traceback():
 def test_each_flag_is_documented():
     page = (Path(__file__).parent.parent / "docs" / "flags.md").read_text("utf-8")
     assert set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE)) >= {flag.name for flag in FLAGS}
+
+
+def test_compile_flags_follow_changes_and_serve_as_a_key():
+    before = configuration.compile_flags()
+    with change_flags(winograd=True, optimizer_excluding="Fusion"):
+        during = configuration.compile_flags()
+    with change_flags(verbose=False, cache_size="2GB"):
+        assert configuration.compile_flags() == before
+    assert (before.winograd, during.winograd, during.optimizer_excluding) == (False, True, "fusion")
+    assert len({before, during, configuration.compile_flags()}) == 2

@@ -37,16 +37,16 @@ def run(x, w, border, target="real", **flags):
 def test_errors_are_within_ten_times_the_direct_kernels(border, target):
     x, w = numbers(13, 35, 15, 18), numbers(40, 35, 3, 3)
     exact = symcl.function([], three_passes(x, w, border, "float64"), device="numpy")()
-    (fast, transforms), (direct, none) = run(x, w, border, target), run(x, w, border, target, winograd=False)
+    (fast, transforms), (direct, none) = run(x, w, border, target, winograd=True), run(x, w, border, target)
     assert (transforms, none) == (9, 0)
     for ours, theirs, wanted in zip(fast, direct, exact):
         assert np.linalg.norm(ours - wanted) <= 10 * np.linalg.norm(theirs - wanted) <= 1e-4 * np.linalg.norm(wanted)
 
 
-def test_without_it_an_infinity_reaches_only_its_own_windows():
+def test_by_default_an_infinity_reaches_only_its_own_windows():
     x, w = numbers(13, 35, 15, 18), numbers(40, 35, 3, 3)
     x[2, 4, 6, 6] = np.inf
     touched = np.zeros((13, 40, 15, 18), bool)
     touched[2, :, 5:8, 5:8] = True
-    np.testing.assert_array_equal(np.isinf(run(x, w, (1, 1), winograd=False)[0][0]), touched)
-    assert np.isfinite(np.delete(run(x, w, (1, 1))[0][0], 2, axis=0)).all()
+    np.testing.assert_array_equal(np.isinf(run(x, w, (1, 1))[0][0]), touched)
+    assert np.isfinite(np.delete(run(x, w, (1, 1), winograd=True)[0][0], 2, axis=0)).all()
