@@ -11,7 +11,7 @@ from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
 from symcl.graph.facts import Facts
 from symcl.graph.needs import value_inputs
 from symcl.graph.ops.control import Conditional, Loop, Subgraph, changed_shape, check_steps
-from symcl.graph.origin import blame, located
+from symcl.graph.origin import CALL_ERRORS, blame, located
 from symcl.graph.traversal import toposort
 
 Evaluator: TypeAlias = Callable[[Apply, list[Array]], list[Array]]
@@ -162,7 +162,7 @@ def empty_histories(op: Loop, values: list[Array]) -> list[Array]:
         schedule = _Schedule([output], known, shapes_only=True)
         # A step that never runs can neither print nor fail. Its shape is then not known.
         if not any(node.op.has_effects for node in schedule.nodes):
-            with suppress(ValueError, IndexError):
+            with suppress(*CALL_ERRORS):
                 shape = schedule.run(dict(known))[0].shape
         histories.append(np.empty((0, *shape), output.dtype))
     return histories

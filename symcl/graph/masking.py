@@ -13,6 +13,7 @@ from typing import NamedTuple
 from symcl.graph import gating
 from symcl.graph.constants import constant
 from symcl.graph.core import Apply, Primitive, Variable
+from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import Elemwise, cast, elementwise
 from symcl.graph.ops.indexing import Gather, Scatter
 from symcl.graph.ops.modifiers import is_null
@@ -33,7 +34,20 @@ from symcl.graph.ops.views import (
 from symcl.graph.patterns import function_name, uniform_value
 from symcl.graph.rewriting import conform
 
-_MOVES = (Broadcast, Check, Concatenate, DimShuffle, Gather, MakeVector, Rebroadcast, Reshape, Scatter, SetSlice, Slice)
+_MOVES = (
+    Assert,
+    Broadcast,
+    Check,
+    Concatenate,
+    DimShuffle,
+    Gather,
+    MakeVector,
+    Rebroadcast,
+    Reshape,
+    Scatter,
+    SetSlice,
+    Slice,
+)
 _ZERO_PRESERVING = frozenset({"add", "sub", "neg", "identity", "switch", "maximum", "minimum"})
 _WITH_POLES = frozenset(
     {"log", "log2", "log10", "log1p", "sqrt", "rsqrt", "inv", "pow", "true_div"}

@@ -11,6 +11,8 @@ from types import FrameType
 from typing import NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# What a call can raise because of the shapes and values that it is given.
+CALL_ERRORS = (IndexError, RuntimeError, ValueError, ZeroDivisionError)
 
 
 class Origin(NamedTuple):
@@ -56,10 +58,10 @@ def located(message: str, origin: Origin | None) -> str:
 
 @contextmanager
 def blame(origin: Origin | None) -> Iterator[None]:
-    """Add the user's line to an error from a shape rule or an index check."""
+    """Add the user's line to an error from a shape rule or a check of values."""
     try:
         yield
-    except (ValueError, IndexError, AssertionError) as error:
+    except (*CALL_ERRORS, AssertionError) as error:
         if len(error.args) == 1 and isinstance(error.args[0], str) and "was made at" not in error.args[0]:
             error.args = (located(error.args[0], origin),)
         raise

@@ -12,7 +12,7 @@ from symcl.graph.core import Apply, Array, Variable
 from symcl.graph.evaluation import evaluate, evaluate_node
 from symcl.graph.integers import Integer, symbol_of
 from symcl.graph.ops.products import Contraction, Convolution
-from symcl.graph.origin import located
+from symcl.graph.origin import CALL_ERRORS, located
 from symcl.linker.array import DeviceArray
 from symcl.linker.blueprint import Draft
 from symcl.linker.opencl import OpenCLDevice
@@ -132,7 +132,7 @@ class CheckedPlan(WatchedPlan):
             return evaluate_node(node, values)
 
         for seed, sign in np.ndindex(4, 2):
-            with suppress(ValueError, IndexError):  # a size or an index came from a float
+            with suppress(*CALL_ERRORS):  # a size or an index came from a float
                 yield evaluate([variable], self._known, partial(step, np.random.default_rng(seed), 2 * sign - 1))[0]
 
     def _compare(self, kernel: Kernel, variable: Variable, got: Array) -> None:

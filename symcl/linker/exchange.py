@@ -13,6 +13,7 @@ import numpy as np
 
 from symcl.graph.core import Apply, Array
 from symcl.graph.ops.collectives import Collective, Combine, Layout, buckets_of, parts_of
+from symcl.graph.origin import CALL_ERRORS
 from symcl.linker import driver
 from symcl.linker.array import DeviceArray
 from symcl.linker.session import Session
@@ -92,7 +93,7 @@ class Exchange:
             if bucket is self._buckets[-1]:  # the checks may be anywhere in the stage
                 try:
                     session.raise_failed_checks()
-                except IndexError:
+                except CALL_ERRORS:
                     combine(bucket.memory, True)
                     raise
             combine(bucket.memory, False)

@@ -10,8 +10,9 @@ import numpy as np
 from symcl.codegen.kernel import register_dtype
 from symcl.graph.core import Array, Variable
 from symcl.graph.integers import Integer, symbols_of, value_of
+from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.indexing import out_of_range
-from symcl.graph.origin import located
+from symcl.graph.origin import CALL_ERRORS, blame
 from symcl.linker import batch, driver
 from symcl.linker.array import DeviceArray, integer_range
 from symcl.linker.blueprint import Blueprint, Draft, Output
@@ -93,7 +94,7 @@ class Plan:
                 values[symbol.name] = int(recipe.run(partial(_value, values), host_values))
                 if not symbol.low <= values[symbol.name] <= symbol.high:
                     return False
-        except (ValueError, IndexError, ZeroDivisionError):
+        except CALL_ERRORS:
             return False  # making a new plan raises the error with its context
         return self._guards_hold(values)
 
@@ -246,15 +247,18 @@ class Plan:
         return True
 
     def raise_failed_check(self) -> None:
-        """Wait for the launches that check indices, and raise IndexError if a kernel met an index out of range."""
+        """Wait for the launches that check indices and assertions, and raise the error of the first that failed."""
         status, self._status = self._status, None  # it is trusted again only once it is seen to be clear
         if status is not None and self._objects:
             event = self._batch.event if self._batch else self._events[self._last_check]
             words = self.device.download_after(event, status)
             for check, extent, word in zip(self.checks, self._check_extents, words.tolist(), strict=True):
                 if word:
-                    position = word if -(2**31) < word < 2**31 - 1 else None
-                    raise IndexError(located(out_of_range(check.axis, extent, position), check.node.origin))
+                    with blame(check.node.origin):
+                        if isinstance(check.node.op, Assert):
+                            raise check.node.op.failure()
+                        position = word if -(2**31) < word < 2**31 - 1 else None
+                        raise IndexError(out_of_range(check.axis, extent, position))
             self._status = status
 
     def forget_checks(self) -> None:

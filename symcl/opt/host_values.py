@@ -9,6 +9,7 @@ from symcl.graph.core import Apply, Array, Constant, Variable
 from symcl.graph.evaluation import evaluate, evaluate_node
 from symcl.graph.facts import Facts
 from symcl.graph.integers import Expression, Integer, Shape, Symbol, symbol_of, unknown
+from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Gather, Scatter
 from symcl.graph.ops.reductions import Reduce
@@ -34,7 +35,7 @@ def runs_on_host(node: Apply) -> bool:
     """Whether the node gives small results from small inputs, so that the host may run it for a shape."""
     if isinstance(node.op, Elemwise):
         return FUNCTIONS.get(node.op.scalar_op.name) is node.op.scalar_op
-    return isinstance(node.op, (*_SMALL_OPS, Slice, SetSlice))
+    return isinstance(node.op, (*_SMALL_OPS, Assert, Slice, SetSlice))
 
 
 def banded(name: str, value: int) -> Expression:
@@ -112,6 +113,8 @@ class HostValues:
     def _polynomial(self, node: Apply) -> Integer | None:
         """Integer arithmetic that stays symbolic. What wraps is left to NumPy."""
         output = node.outputs[0]
+        if isinstance(node.op, Assert):
+            return self._exact(node.inputs[0]) if self.known.get(node.inputs[1]) and not output.ndim else None
         if not isinstance(node.op, Elemwise) or output.ndim or output.dtype not in INTEGER_DTYPES:
             return None
         operands = [integer for x in node.inputs if (integer := self._exact(x)) is not None]

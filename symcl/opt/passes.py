@@ -11,6 +11,7 @@ from symcl.configuration import suggestion
 from symcl.errors import ConfigError
 from symcl.graph.branches import close_branches
 from symcl.graph.core import Apply, Constant, Variable
+from symcl.graph.divisions import check_divisions
 from symcl.graph.ops.collectives import Collective
 from symcl.graph.ops.control import Control, IfElse, Loop, Subgraph
 from symcl.graph.rewriting import Rewriter, Rule, collector_paused
@@ -35,6 +36,7 @@ class Step(NamedTuple):
 
     passes: Sequence[Pass]
     only_for: type | UnionType = object  # a graph without such an operation skips the step
+    is_repeatable: bool = True  # otherwise it goes into inner graphs itself, and is left out when they are simplified
 
 
 MERGE = Pass("merge")  # the engine's own work: equal constants and equal nodes become one
@@ -63,6 +65,7 @@ INNER_GRAPHS = Pass(None)  # runs all the steps on the graphs inside loops and c
 CLEAN_UP = [INNER_GRAPHS, MERGE, CONSTANT_FOLDING, ALGEBRA]
 
 STEPS = [
+    Step([Pass(None, transform=check_divisions)], is_repeatable=False),
     Step([Pass(None, [collectives.drop_without_peers])], only_for=Collective),
     # Before folding, or log(softmax(constant)) would be folded to -inf.
     Step([Pass("stabilise", [stabilise])]),
@@ -113,14 +116,15 @@ class _Simplifier:
     """Runs the steps on a graph and on each of its inner graphs."""
 
     def __init__(self, excluding: frozenset[str]) -> None:
-        self._steps = [Step([each for each in passes if each.name not in excluding], kind) for passes, kind in STEPS]
+        self._steps = [step._replace(passes=[p for p in step.passes if p.name not in excluding]) for step in STEPS]
         self._simplified: dict[Subgraph, Subgraph] = {}
 
-    def run(self, outputs: list[Variable]) -> list[Variable]:
+    def run(self, outputs: list[Variable], is_inner: bool = False) -> list[Variable]:
         """The simplified outputs."""
         kinds = {type(node.op) for node in toposort(outputs)}  # no step brings in a kind that a later one waits for
-        for passes, only_for in self._steps:
-            if only_for is not object and not any(issubclass(kind, only_for) for kind in kinds):
+        for passes, only_for, is_repeatable in self._steps:
+            is_idle = only_for is not object and not any(issubclass(kind, only_for) for kind in kinds)
+            if is_idle or (is_inner and not is_repeatable):
                 continue
             before, start = outputs, time.perf_counter()
             for each in passes:
@@ -141,7 +145,7 @@ class _Simplifier:
         assert isinstance(op, Control)
         for inner in op.subgraphs:
             if inner not in self._simplified:
-                result = Subgraph(inner.inputs, tuple(self.run(list(inner.outputs))))
+                result = Subgraph(inner.inputs, tuple(self.run(list(inner.outputs), is_inner=True)))
                 result = inner if result.outputs == inner.outputs else result
                 self._simplified[inner] = self._simplified[result] = result
         subgraphs = tuple(self._simplified[inner] for inner in op.subgraphs)

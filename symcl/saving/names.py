@@ -8,6 +8,7 @@ the old one in `restoring`.
 from typing import Any
 
 from symcl.graph.ops import (
+    assertions,
     control,
     elementwise,
     indexing,
@@ -30,6 +31,7 @@ FORMAT = 1
 OPERATIONS: dict[str, Any] = {
     "arg_reduce": reductions.ArgReduce,
     "arg_sort": sorting.ArgSort,
+    "assert": assertions.Assert,
     "broadcast": views.Broadcast,
     "check": views.Check,
     "concatenate": views.Concatenate,

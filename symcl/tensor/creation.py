@@ -63,7 +63,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
         dtype, working = dtype_name(dtype or "int64"), "int64"
         start, stop, step = map(as_integer, bounds)
         span = stop if from_zero else stop - start
-        count = span if by_one else -(-span // step)
+        count = span if by_one else maths.switch(step, -(-span // step), 0)
     values = checked(Iota()(as_integer(count)), "The step of a range cannot be zero.", maths.neq(step, 0))
     values = cast(values, working) if by_one else cast(values, working) * step
     return cast(values if from_zero else values + start, dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from symcl.graph.constants import as_size, constant_size
 from symcl.graph.core import Constant, Variable
 from symcl.graph.ops import views
-from symcl.graph.ops.elementwise import cast
+from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.slicing import take_slices
 from symcl.graph.ops.views import Concatenate, MakeVector, element_count, extents, rebroadcast, restore_axes
 from symcl.tensor.conversion import (
@@ -246,7 +246,8 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Variable:
     shifts, axes = (list(v) if isinstance(v, list | tuple) else [v] for v in (shift, axis))
     for i, j in np.broadcast(range(len(shifts)), range(len(axes))):
         along = as_axis(axes[j], x.ndim)  # type: ignore[call-overload]
-        cut = -as_integer(shifts[i], "A shift") % extents(x)[along]  # type: ignore[call-overload]
+        period = elementwise("maximum", extents(x)[along], 1)
+        cut = -as_integer(shifts[i], "A shift") % period  # type: ignore[call-overload]
         x = rebroadcast(join(along, slice_axis(x, along, cut), slice_axis(x, along, None, cut)), x.broadcastable)
     return x
 

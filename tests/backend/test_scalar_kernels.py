@@ -47,6 +47,8 @@ def test_rows_agree_with_numpy(target, dtype):
             result = elementwise(row, *(x, y)[: row.arity])
         except TypeError:
             continue  # not defined for the dtype
+        if row.name in ("int_div", "mod") and not dtype.startswith("float"):
+            result = T.switch(y, result, 0)
         if dtype.startswith("float") or not result.dtype.startswith("float"):
             outputs[row.name] = result
     got, wanted = (symcl.function([x, y], outputs, device=device)(a, b) for device in (device_for(target), "numpy"))

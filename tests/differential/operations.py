@@ -4,6 +4,7 @@ import numpy as np
 
 import symcl
 import symcl.tensor as T
+from symcl.graph.ops.assertions import asserted
 from symcl.graph.ops.elementwise import elementwise
 from symcl.ifelse import ifelse
 from symcl.tensor.signal.pool import pool_2d
@@ -102,6 +103,7 @@ def unary(g, x):
 def annotate(g, x):
     choices = [T.tensor_copy, symcl.gradient.zero_grad, lambda x: symcl.gradient.grad_scale(x, 2)]
     choices += [lambda x: symcl.gradient.grad_clip(x, -1, 1), lambda x: T.specify_shape(x, x.shape)]
+    choices += [lambda x: asserted(x, ~(x < x), ValueError, "A number is less than itself.")]
     return g.random.choice(choices)(x)
 
 
@@ -125,7 +127,10 @@ def stepped(g, x):
         rounding = [T.floor, T.ceil, T.trunc, T.round_half_to_even, T.round_half_away_from_zero]
         return g.random.choice([*rounding, T.sgn, T.isnan, T.isinf])(x)
     require(is_float(x) == is_float(y))
-    return g.random.choice([T.lt, T.le, T.gt, T.ge, T.eq, T.neq, T.int_div, T.mod])(x, y)
+    function = g.random.choice([T.lt, T.le, T.gt, T.ge, T.eq, T.neq, T.int_div, T.mod])
+    if function in (T.int_div, T.mod) and not is_float(x) and not all(value.all() for value in g.values[y]):
+        return T.switch(y, function(x, y), x)
+    return function(x, y)
 
 
 @step(4)

@@ -59,11 +59,11 @@ def test_integer_arithmetic_wraps_and_floors(dtype):
     values = np.concatenate([values, -values[3:]])
     a, b = (grid.ravel() for grid in np.meshgrid(values, values))
     cases = """
-        a + b, a - b, a * b, a // b, a % b, -a, abs(a), a & b, a | b, a ^ b, ~a, a << n, a >> n, a**n
+        a + b, a - b, a * b, a // d, a % d, -a, abs(a), a & b, a | b, a ^ b, ~a, a << n, a >> n, a**n
         a < b, xp.maximum(a, b), xp.minimum(a, b), a.astype("int16"), a.astype("float64"), a.astype("bool")
         T.sgn(a), T.sqr(a) ~~ np.sign(a), a * a
     """
-    agree(cases, a=a, b=b, n=(np.arange(a.size) % 7).astype(dtype))
+    agree(cases, a=a, b=b, d=np.where(b, b, 3), n=(np.arange(a.size) % 7).astype(dtype))
 
 
 def test_bool_and_mixed_dtypes():

@@ -55,7 +55,6 @@ def test_arithmetic():
         (sevens % V([-2, 2], "int32"), [-1, 1]),
         (V([7.5, -7.5]) % -2, [-0.5, -1.5]),
         (sevens / 2, [3.5, -3.5]),
-        (sevens // V([0, 0], "int32"), [0, 0]),
         (cancelling.sum(), 1),
         (V([1.9, -1.9]).astype("int32"), [1, -1]),
         (T.round(halves), [0, 2, 2, 0]),

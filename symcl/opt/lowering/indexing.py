@@ -1,9 +1,10 @@
-"""Rules for gathering, scattering, sorting and searching."""
+"""Rules for gathering, scattering, sorting and searching, and for the checks that kernels make."""
 
 from collections.abc import Sequence
 
 from symcl.graph.core import Apply
 from symcl.graph.integers import Integer, Shape, extreme, flatten, product, symbols_of
+from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.indexing import Gather, Scatter, out_of_range
 from symcl.graph.ops.sorting import ArgSort, SearchSorted
 from symcl.opt.lowering.context import (
@@ -56,6 +57,16 @@ def _source_of(lowering: Lowering, index: Value, extent: Integer) -> Source | No
             return None
 
 
+def _checked(lowering: Lowering, node: Apply, index: Tensor, axis: int, extent: Integer) -> Tensor:
+    """The indices as positions from the start, from a kernel that reports any that is out of range."""
+    key = (Checked, read(index, index.axes), index.shape, extent)
+    if key not in lowering.shared:
+        check = IndexCheck(len(lowering.checks), axis, extent, node, _source_of(lowering, key[1], extent))
+        body = Checked(_position_dtype(extent), key[1], check)
+        lowering.checks[check] = lowering.shared[key] = Map(index.shape, body.dtype, body, pinned=True, node=node)
+    return lowering.shared[key]
+
+
 def _positions(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Shape) -> list[Tensor]:
     """Each index as positions from the start: a formula that the host proved in range, or checked by a kernel."""
     x, facts = lowering.tensors[node.inputs[0]], lowering.facts
@@ -74,13 +85,19 @@ def _positions(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Sh
                 raise IndexError(out_of_range(axis, facts.value(extent), facts.value(low)))
         if extent == 0:
             raise IndexError(out_of_range(axis, 0))
-        key = (Checked, read(index, index.axes), index.shape, extent)
-        if key not in lowering.shared:
-            check = IndexCheck(len(lowering.checks), axis, extent, node, _source_of(lowering, key[1], extent))
-            body = Checked(_position_dtype(extent), key[1], check)
-            lowering.checks[check] = lowering.shared[key] = Map(index.shape, body.dtype, body, pinned=True, node=node)
-        results.append(lowering.shared[key])
+        results.append(_checked(lowering, node, index, axis, extent))
     return results
+
+
+@lowers(Assert)
+def _assert(lowering: Lowering, op: Assert, node: Apply, shape: Shape) -> Tensor:
+    (x, holds), facts = lowering.operands(node), lowering.facts
+    if node.inputs[1] not in lowering.host.computable:
+        # A failure is the index 1 into an axis of extent 1, so the status word and its readers serve both.
+        _checked(lowering, node, define((), lambda: convert(call("invert", read(holds, ())), "int32")), 0, 1)
+    elif facts.equal(facts.integer(node.inputs[1]), 0):
+        raise op.failure()
+    return x
 
 
 def _nothing(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Shape) -> Tensor | None:

@@ -6,6 +6,7 @@ from symcl.graph.core import Apply, Constant, Primitive, Variable
 from symcl.graph.evaluation import evaluate_node
 from symcl.graph.facts import Facts
 from symcl.graph.ops.views import Broadcast, Iota
+from symcl.graph.origin import CALL_ERRORS
 from symcl.graph.rewriting import Rewriter, rule_for
 from symcl.graph.types import TensorType
 
@@ -29,6 +30,6 @@ def fold_constants(node: Apply, graph: Rewriter) -> list[Variable] | None:
         if any(math.prod(map(facts.value, shape)) > room for shape in op.output_shapes(node, facts)):
             return None
         results = evaluate_node(node, values)
-    except (ValueError, IndexError):
+    except CALL_ERRORS:
         return None  # the error belongs to the call that reaches this node, and a lazy branch may never be reached
     return [TensorType.constant_class(output.type, result) for output, result in zip(node.outputs, results)]

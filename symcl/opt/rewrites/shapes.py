@@ -2,6 +2,7 @@
 
 from symcl.graph.constants import constant_size
 from symcl.graph.core import Apply, Constant, Variable
+from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Scatter
 from symcl.graph.ops.reductions import Moments, Reduce
@@ -122,11 +123,11 @@ def drop_idle_resize(node: Apply, graph: Rewriter) -> Variable | None:
     return x if x.ndim == len(shape) and all(_has_extent(x, *pair) for pair in enumerate(shape)) else None
 
 
-@rule_for(Check)
+@rule_for(Assert, Check)
 def drop_passed_check(node: Apply, graph: Rewriter) -> Variable | None:
     """A check whose conditions are all constants that hold."""
     x, *conditions = node.inputs
-    return x if all(constant_size(condition) for condition in conditions) else None
+    return x if all(isinstance(condition, Constant) and condition.data for condition in conditions) else None
 
 
 @rule_for(Slice)

@@ -7,6 +7,7 @@ from symcl.graph.constants import as_size, constant
 from symcl.graph.core import Apply, Primitive, Variable
 from symcl.graph.loop_parts import LoopParts
 from symcl.graph.needs import value_ancestors, value_inputs
+from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.indexing import Gather, Scatter
 from symcl.graph.ops.reductions import ArgReduce, Reduce
@@ -54,7 +55,7 @@ class StepFacts:
         for group in (self.varying, self.stateful):
             if not group.isdisjoint(value_inputs(node)):
                 group.update(outputs)
-        refuses = isinstance(op, ArgReduce | Check) or (isinstance(op, Reduce) and op.kind in ("max", "min"))
+        refuses = isinstance(op, ArgReduce | Assert | Check) or (isinstance(op, Reduce) and op.kind in ("max", "min"))
         is_invariant = self.varying.isdisjoint(outputs)
         if (
             not isinstance(op, Primitive)

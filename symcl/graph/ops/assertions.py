@@ -1,0 +1,56 @@
+"""Conditions on values that a call checks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from symcl.graph.core import Apply, Array, Primitive, Variable
+from symcl.graph.facts import Facts
+from symcl.graph.integers import Shape
+from symcl.graph.ops.elementwise import cast
+from symcl.graph.ops.reductions import Reduce
+from symcl.graph.origin import CALL_ERRORS
+from symcl.graph.types import TensorType
+
+_ERRORS = {error.__name__: error for error in CALL_ERRORS}
+
+
+@dataclass(frozen=True)
+class Assert(Primitive):
+    """Passes its first input on, and fails the call if that has elements and the second, a bool scalar, is false.
+
+    Unlike a `Check`, it leaves the condition on the device, so it does not cut the graph.
+    """
+
+    error: str  # the name of the exception's class
+    message: str
+
+    def failure(self) -> Exception:
+        """What a call raises."""
+        return _ERRORS[self.error](self.message)
+
+    def output_types(self, *inputs: Variable) -> list[TensorType]:
+        x, holds = inputs
+        assert self.error in _ERRORS and holds.type == TensorType("bool", ())
+        return [x.type]
+
+    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+        return [facts.shape(node.inputs[0])]
+
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+        if values[0].size and not values[1]:
+            raise self.failure()
+        return values[:1]
+
+    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+        return [given[0]]
+
+    def __str__(self) -> str:
+        return f"Assert{{{self.error}}}"
+
+
+def asserted(x: Variable, holds: Variable, error: type[Exception], message: str) -> Variable:
+    """`x`, but a call that needs its values raises the error unless every element of `holds` is true."""
+    holds = cast(holds, "bool")
+    if holds.ndim:
+        holds = Reduce(tuple(range(holds.ndim)), "prod", "bool", "bool")(holds)
+    return Assert(error.__name__, message)(x, holds)
