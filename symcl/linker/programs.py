@@ -14,13 +14,15 @@ from typing import Any
 from symcl.configuration import config
 from symcl.errors import BuildError, DeviceError
 from symcl.graph.target import RETARGET_OPTION
-from symcl.linker import driver, health
+from symcl.linker import driver, health, pocl_programs
 from symcl.linker.cache import disk_cache
 from symcl.linker.driver import DeviceInfo
 
 _logger = logging.getLogger("symcl.build")
 MAX_PROGRAMS_IN_MEMORY = 128
 _MAX_SAVED_SOURCES = 20
+# Bounds on what PoCL writes for a program: its bitcode, and a library in folders of its own for each kernel.
+_BYTES_FOR_A_PROGRAM, _BYTES_FOR_A_KERNEL, _BYTES_FOR_A_CHARACTER = 2**20, 2**15, 8
 
 
 def save_source(source: str) -> str:
@@ -77,6 +79,10 @@ def _for_driver(flags: str) -> bytes:
     return flags.replace(RETARGET_OPTION, "").encode()
 
 
+def _room_for(source: str) -> int:
+    return _BYTES_FOR_A_PROGRAM + _BYTES_FOR_A_KERNEL * source.count("kernel ") + _BYTES_FOR_A_CHARACTER * len(source)
+
+
 class ProgramBuilder:
     """The programs of one device."""
 
@@ -108,9 +114,13 @@ class ProgramBuilder:
                 self._programs.move_to_end(key)
                 _logger.info("Found the program %.12s for %s in memory", key, self.info.name)
                 return self._programs[key]
-        handle = self._load(key, flags) or self._compile(key, source, flags)  # several threads may build at once
+        with pocl_programs.building(_room_for(source)) if self.info.is_pocl else contextlib.nullcontext():
+            handle, binary = self._load(key, flags) or self._compile(key, source, flags)  # threads may build at once
+            program = Program(self, key, source, handle)
+            if self.info.is_pocl:
+                pocl_programs.adopt(program, handle, binary)
         with self._lock:
-            program = self._programs[key] = Program(self, key, source, handle)
+            self._programs[key] = program
             if len(self._programs) > MAX_PROGRAMS_IN_MEMORY:
                 self._programs.popitem(last=False)
             return program
@@ -123,7 +133,7 @@ class ProgramBuilder:
 
     # pyopencl.Program is bypassed: it adds an unchecked cache of its own, and warns about any text in a build log.
 
-    def _load(self, key: str, flags: str) -> Any:
+    def _load(self, key: str, flags: str) -> tuple[Any, bytes] | None:
         binary = disk_cache().load(key)
         if binary is None:
             return None
@@ -134,9 +144,9 @@ class ProgramBuilder:
             _logger.info("%s refused the cached program %.12s: %s", self.info.name, key, error)
             return None
         _logger.info("Loaded the program %.12s for %s from the cache", key, self.info.name)
-        return handle
+        return handle, binary
 
-    def _compile(self, key: str, source: str, flags: str) -> Any:
+    def _compile(self, key: str, source: str, flags: str) -> tuple[Any, bytes]:
         cl, info, start = self._cl, self.info, time.perf_counter()
         handle = None
         try:
@@ -155,9 +165,9 @@ class ProgramBuilder:
             lines += [f"The driver's log:\n{log or '(empty)'}", save_source(source)]
             raise BuildError("\n".join(filter(None, lines))) from None
         self.builds_from_source += 1
-        # PoCL generates machine code here, and the first launch then finds it ready.
+        binary = b""
         with contextlib.suppress(cl.Error):
-            if binary := handle.get_info(cl.program_info.BINARIES)[0]:
-                disk_cache().store(key, info.identity, info.model, bytes(binary))
+            if binary := pocl_programs.binary_of(handle, self._context, info):
+                disk_cache().store(key, info.identity, info.model, binary)
         _logger.info("Built the program %.12s for %s in %.2f s", key, info.name, time.perf_counter() - start)
-        return handle
+        return handle, binary

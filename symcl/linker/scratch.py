@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from symcl.configuration import config
+from symcl.errors import DeviceError
 
 _PREFIX = "symcl-scratch-"
 _MINIMUM_FREE_BYTES = 32 * 2**20
@@ -79,6 +80,21 @@ def create() -> str | None:
 def folder() -> str | None:
     """The folder, if one could be made. It goes even if the process is killed, when a later one starts."""
     return _folder
+
+
+def lack_of_room(nbytes: int) -> DeviceError | None:
+    """The error to raise if the folder cannot take this much more. Only a write tells, as there may be a quota."""
+    if _folder is None:
+        return None
+    try:
+        with tempfile.TemporaryFile(dir=_folder) as file:
+            file.write(bytes(nbytes))
+    except OSError as error:
+        return DeviceError(
+            f"PoCL cannot write its kernels to {_folder}: {error.strerror}. Free {-(-nbytes // 2**20)} MiB there, or "
+            "start again with POCL_CACHE_DIR set to a folder that has room and that nothing clears meanwhile."
+        )
+    return None
 
 
 def remove() -> None:
