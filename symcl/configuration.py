@@ -22,6 +22,7 @@ from symcl.flag_text import parse_flags, read_rc_file
 
 IMPORT_TIME = time.time()  # this module is among the first of symcl to be read
 MODE_NAMES = ("FAST_RUN", "FAST_COMPILE", "DebugMode", "NanGuardMode")
+KEPT_FLAGS = ("matmul_precision", "vendor_kernels", "winograd")  # they change the values that a function computes
 DEVICE_FORMS = "auto, gpu, cpu, numpy, openclP or openclP:D (platform P, device D)"
 
 
@@ -148,6 +149,19 @@ class CompileFlags(NamedTuple):
     profile: bool
     tune: bool
     tune_budget: float
+
+    def kept(self) -> dict[str, Any]:
+        """Those that a function's copies and pickles keep, beside its mode."""
+        return {name: getattr(self, name) for name in KEPT_FLAGS}
+
+    def with_kept(self, flags: Mapping[str, Any]) -> "CompileFlags":
+        """These flags, with other values for some of the kept ones."""
+        values = dict(_checked(name, value) for name, value in flags.items())
+        if others := values.keys() - set(KEPT_FLAGS):
+            raise ConfigError(
+                f"A function keeps the flags {', '.join(KEPT_FLAGS)}, but not {', '.join(sorted(others))}."
+            )
+        return self._replace(**values)
 
 
 def find_flag(name: str) -> Flag | None:

@@ -18,7 +18,7 @@ from symcl.compile.io import In, Out
 from symcl.compile.maker import FunctionMaker
 from symcl.compile.mode import Mode, get_mode
 from symcl.compile.substitution import substitute
-from symcl.configuration import config, suggestion
+from symcl.configuration import CompileFlags, compile_flags, config, suggestion
 from symcl.graph.core import SharedVariable, Variable
 from symcl.graph.eager import without_test_values
 from symcl.linker.array import DeviceArray
@@ -74,8 +74,9 @@ def function(
         definition = define(
             inputs, outputs, updates, givens, no_default_updates, rebuild_strict, allow_input_downcast, on_unused_input
         )
-    mode = get_mode(mode).excluding(*excluded_passes(config.optimizer_excluding))
-    return Function(definition, mode, name, device, profile)
+    flags = compile_flags()
+    mode = get_mode(mode).excluding(*excluded_passes(flags.optimizer_excluding))
+    return Function(definition, mode, flags, name, device, profile)
 
 
 def _chosen_device(definition: Definition, mode: Mode, device: Device | str | None) -> Device:
@@ -95,13 +96,19 @@ class Function:
     profile: "Profile | None" = None
 
     def __init__(
-        self, definition: Definition, mode: Mode, name: str | None, device: Device | str | None, profile: Any = None
+        self,
+        definition: Definition,
+        mode: Mode,
+        flags: CompileFlags,
+        name: str | None,
+        device: Device | str | None,
+        profile: Any = None,
     ) -> None:
         self.name = name
-        self._definition, self._mode = definition, mode
+        self._definition, self._mode, self._flags = definition, mode, flags
         self._device = _chosen_device(definition, mode, device)
         with without_test_values():
-            self._runner = mode._link(definition.graph_inputs, definition.graph_outputs, self._device, mode.excluded)
+            self._runner = mode._link(definition.graph_inputs, definition.graph_outputs, self._device, flags)
 
         # The rest spares each call some work.
         specs = definition.inputs
@@ -116,7 +123,7 @@ class Function:
         self._read = [vars(x) for x in definition.shared]
         self._written = [vars(x) for x in definition.updates]
         self._on_device = [output.on_device for output in definition.outputs]
-        if config.profile if profile is None else profile:
+        if flags.profile if profile is None else profile:
             from symcl.inspection.recording import profiled  # which imports this module
 
             self.profile, vars(self)["_run"] = profiled(f"{self._title} on {self._device}", self._runner, self._run)
@@ -287,11 +294,14 @@ class Function:
         profile: Any = None,
         *,
         device: Device | str | None = None,
+        flags: Mapping[str, Any] | None = None,
     ) -> "Function":
         """A function like this one, with the shared variables in `swap` replaced, without updates, or elsewhere.
 
-        It shares the other shared variables with this function. `share_memory` has no effect.
+        It shares the other shared variables with this function. It keeps this function's mode, and those of its flags
+        `matmul_precision`, `vendor_kernels` and `winograd` that `flags` does not name. `share_memory` has no effect.
         """
+        new_flags = compile_flags().with_kept(self._flags.kept()).with_kept(flags or {})
         old = self._definition
         swapped = dict(swap or {})
         for before, after in swapped.items():
@@ -315,7 +325,7 @@ class Function:
         definition = Definition(inputs, outputs, dict(zip(targets, closed[len(outputs) :])), old.layout)
         if device is None and all(variable.device is None for variable in swapped.values()):
             device = self._device
-        return Function(definition, self._mode, self.name if name is None else name, device, profile)
+        return Function(definition, self._mode, new_flags, self.name if name is None else name, device, profile)
 
     __copy__ = copy
 

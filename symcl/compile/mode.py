@@ -3,7 +3,7 @@
 import copy
 from typing import Any, Self
 
-from symcl.configuration import MODE_NAMES, config, suggestion
+from symcl.configuration import MODE_NAMES, CompileFlags, config, suggestion
 from symcl.graph.core import Variable
 from symcl.linker.devices import Device
 from symcl.linker.link import Runner, link
@@ -43,10 +43,8 @@ class Mode:
         mode.excluded = self.excluded - excluded_passes(passes)
         return mode
 
-    def _link(
-        self, inputs: list[Variable], outputs: list[Variable], device: Device, excluding: frozenset[str]
-    ) -> Runner:
-        return link(inputs, outputs, device, excluding)
+    def _link(self, inputs: list[Variable], outputs: list[Variable], device: Device, flags: CompileFlags) -> Runner:
+        return link(inputs, outputs, device, self.excluded, flags)
 
     def __repr__(self) -> str:
         text = f"{type(self).__name__}(linker={self.linker!r}, optimizer={self.optimizer!r})"

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from symcl.compile.mode import Mode
+from symcl.configuration import CompileFlags
 from symcl.graph.core import Apply, Array, Variable
 from symcl.graph.evaluation import evaluate_node
 from symcl.graph.ops.elementwise import Elemwise
@@ -22,13 +23,11 @@ Callback: TypeAlias = Callable[[int, Apply, Any], Any]
 class DebugMode(Mode):
     """Runs on the device, and raises AssertionError at the first kernel that disagrees with the NumPy interpreter."""
 
-    def _link(
-        self, inputs: list[Variable], outputs: list[Variable], device: Device, excluding: frozenset[str]
-    ) -> Runner:
+    def _link(self, inputs: list[Variable], outputs: list[Variable], device: Device, flags: CompileFlags) -> Runner:
         from symcl.linker.checking import CheckedPlan  # these bring in the code generator
         from symcl.linker.program import CompiledProgram
 
-        runner = link(inputs, outputs, device, excluding)
+        runner = link(inputs, outputs, device, self.excluded, flags)
         if isinstance(runner, CompiledProgram):
             runner._session.make_plan = CheckedPlan
         return runner
@@ -52,10 +51,8 @@ class MonitorMode(Mode):
         super().__init__("py", optimizer)
         self.pre_func, self.post_func = pre_func, post_func
 
-    def _link(
-        self, inputs: list[Variable], outputs: list[Variable], device: Device, excluding: frozenset[str]
-    ) -> Runner:
-        outputs = optimised(inputs, outputs, get_device("numpy"), excluding)
+    def _link(self, inputs: list[Variable], outputs: list[Variable], device: Device, flags: CompileFlags) -> Runner:
+        outputs = optimised(inputs, outputs, get_device("numpy"), self.excluded)
 
         def run(values: list[Any]) -> list[Any]:
             numbers = itertools.count()

@@ -36,7 +36,8 @@ def _product_rate(device: OpenCLDevice, dtype: str, precision: str) -> float:
     size = 256
     while size < 4096 and 2 * size**3 < 2e-3 * limits.flops_per_second(device, "float32"):
         size *= 2
-    with change_flags(matmul_precision=precision, vendor_kernels=True, tune=False, compute_test_value="off"):
+    plain = {"vendor_kernels": True, "tune": False, "optimizer_excluding": "", "warn_float64": "ignore"}
+    with change_flags(plain, matmul_precision=precision, compute_test_value="off"):
         x = TensorType(dtype, [False, False])()
         square = function([x], Out(x @ x.T, on_device=True), mode="FAST_RUN", profile=True, device=device)
     array = device.upload(np.random.default_rng(0).standard_normal((size, size), "float32").astype(dtype))

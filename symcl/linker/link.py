@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from symcl.configuration import CompileFlags
 from symcl.graph.core import Variable
 from symcl.linker.devices import Device, NumpyDevice
 from symcl.linker.interpreter import Interpreter
@@ -21,11 +22,13 @@ def optimised(
     return simplify(outputs, excluding, inputs)
 
 
-def link(inputs: list[Variable], outputs: list[Variable], device: Device, excluding: frozenset[str]) -> Runner:
+def link(
+    inputs: list[Variable], outputs: list[Variable], device: Device, excluding: frozenset[str], flags: CompileFlags
+) -> Runner:
     """A runner for the graph on the device, optimised by all passes but those named."""
     outputs = optimised(inputs, outputs, device, excluding)
     if isinstance(device, NumpyDevice):
         return Interpreter(inputs, outputs, device)
     from symcl.linker.program import CompiledProgram  # brings in the code generator, which the interpreter does without
 
-    return CompiledProgram(inputs, outputs, device, excluding)
+    return CompiledProgram(inputs, outputs, device, excluding, flags)

@@ -88,7 +88,7 @@ def _build_waiting(device: OpenCLDevice, folder: Path, builder: str) -> None:
 
 def serve() -> None:
     """A helper's work."""
-    name, config.base_compiledir, folder, builder = sys.argv[1:]
+    name, config.base_compiledir, config.cache_size, folder, builder = sys.argv[1:]
     device = get_device(name)
     assert isinstance(device, OpenCLDevice)
     _build_waiting(device, Path(folder), builder)
@@ -96,7 +96,7 @@ def serve() -> None:
 
 def _start_helper(device: OpenCLDevice, folder: Path, builder: str) -> Popen[bytes]:
     command = [sys.executable, "-c", f"import {__name__} as helper; helper.serve()"]
-    command += [device.name, str(config.base_compiledir), str(folder), builder]
+    command += [device.name, str(config.base_compiledir), str(config.cache_size), str(folder), builder]
     path = os.pathsep.join(str(entry) for entry in (Path(__file__).parents[2], *sys.path) if entry)
     environment = os.environ | {"PYTHONPATH": path, "POCL_CACHE_DIR": str(folder)}  # so that it leaves nothing behind
     return Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, env=environment)
@@ -145,7 +145,7 @@ def build_all(device: OpenCLDevice, builds: Sequence[Build]) -> list[Program]:
         sum(len(source) for source, _ in missing) // _CHARACTERS_FOR_A_HELPER,
         _most_builders(device),
     )
-    if count > 1:
+    if count > 1 and config.cache_size:  # helpers hand their programs over through the cache
         # A helper that fails costs only time: what is missing is then built here, where errors are reported.
         with suppress(OSError):
             _share_out(device, missing, count)

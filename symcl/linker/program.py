@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from symcl.codegen.kernel import Kernel
-from symcl.configuration import config
+from symcl.configuration import CompileFlags
 from symcl.errors import DeviceError
 from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.evaluation import evaluate_node
@@ -97,7 +97,12 @@ class CompiledProgram:
     """A function's graph on a device. It raises before it returns if anything failed, and otherwise does not wait."""
 
     def __init__(
-        self, inputs: Sequence[Variable], outputs: Sequence[Variable], device: Device, excluding: frozenset[str]
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        device: Device,
+        excluding: frozenset[str],
+        flags: CompileFlags,
     ) -> None:
         assert isinstance(device, OpenCLDevice)
         for variable in inputs:
@@ -106,9 +111,9 @@ class CompiledProgram:
                     f"{variable} is float64, which {device} does not have. Set SYMCL_FLAGS=floatX=float32 and give "
                     "shared variables float32 values, or choose another device: `symcl devices` lists them."
                 )
-        excluding |= frozenset() if config.winograd else {"winograd"}
-        tuner = Tuner(device, config.tune_budget if config.tune else 0)
-        self._session = Session(device, excluding, config.matmul_precision, config.vendor_kernels, tuner)
+        excluding |= frozenset() if flags.winograd else {"winograd"}
+        tuner = Tuner(device, flags.tune_budget if flags.tune else 0)
+        self._session = Session(device, excluding, flags.matmul_precision, flags.vendor_kernels, tuner)
         self.inputs, self.outputs = inputs, outputs
         self.graph = GraphRunner(Subgraph(tuple(inputs), tuple(outputs)), self._session, set(inputs))
         self._demoted = [(n, x) for n, x in enumerate(outputs) if x.dtype == "float64" and not device.target.float64]

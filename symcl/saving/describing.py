@@ -190,6 +190,7 @@ def _function(function: Function) -> Reduced:
         "updates": list(definition.updates.items()),
         "layout": definition.layout,
         "mode": _Part(lambda: _mode(function._mode)),
+        "flags": function._flags.kept(),
         "name": function.name,
         "device": _Place(function.device),
     }

@@ -14,6 +14,7 @@ from symcl.compile.io import In, Out
 from symcl.compile.mode import Mode
 from symcl.compile.monitoring import DebugMode, MonitorMode, NanGuardMode
 from symcl.compile.ops import FromFunctionOp, Print
+from symcl.configuration import KEPT_FLAGS, compile_flags
 from symcl.graph.core import Apply, Array, Op, Variable
 from symcl.graph.ops.control import Subgraph
 from symcl.graph.scalars import FUNCTIONS
@@ -76,7 +77,10 @@ def _mode(kind: str, options: dict[str, Any], excluded: list[str]) -> Mode:
 
 def _function(parts: dict[str, Any]) -> Function:
     definition = Definition(parts["inputs"], parts["outputs"], dict(parts["updates"]), parts["layout"])
-    return Function(definition, parts["mode"], parts["name"], parts["device"])
+    kept = parts.get("flags", {})
+    for name in kept:
+        _known(dict.fromkeys(KEPT_FLAGS), name, "flag")
+    return Function(definition, parts["mode"], compile_flags().with_kept(kept), parts["name"], parts["device"])
 
 
 def _all_reduce(label: str) -> Any:

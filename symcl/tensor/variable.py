@@ -5,7 +5,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from symcl.configuration import config
+from symcl.configuration import compile_flags, config
 from symcl.graph.core import Constant, Variable
 from symcl.graph.ops.views import element_count, extents
 from symcl.graph.types import TensorType
@@ -213,13 +213,13 @@ class TensorOperators(Variable):
         return products.dot(self, right)
 
     def eval(self, inputs_to_values: Mapping[Variable, Any] | None = None) -> Any:
-        """The value, given those of the inputs. The function is compiled once for each set of inputs."""
+        """The value, given those of the inputs. The function is compiled once for each set of inputs and flags."""
         import symcl  # the compiler is built on this package
 
         given = dict(inputs_to_values or {})
         inputs = tuple(sorted(given, key=id))
         compiled = vars(self).setdefault("_compiled", {})
-        key = (inputs, config.device)
+        key = (inputs, compile_flags(), config.on_unused_input, config.warn_float64)
         if key not in compiled:
             compiled[key] = symcl.function(list(inputs), self)
         return compiled[key](*(given[variable] for variable in inputs))
