@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from symcl.torch import _layouts, _memory
+from symcl.torch._checks import add_checked, check_call
 from symcl.torch._layouts import Layout, Symbolic
 from symcl.torch._queues import Queue, lost_error
 from symcl.torch._tape import Buffer, Cell, Check, Step
@@ -25,7 +26,9 @@ def _window(buffer: Buffer, tensor: torch.Tensor) -> torch.Tensor:
     """A contiguous part of a buffer, whose start is passed at each run. So `data[i : i + n]` compiles once."""
     layout = Layout.contiguous(tensor.shape, tensor.dtype)
     part, start = _memory.allocate(buffer.queue, layout), Cell(np.asarray(tensor.storage_offset(), "int64"))
-    buffer.queue.tape.add(_window_step(buffer.layout, layout), [buffer, start], [_memory.buffer_of(part)])
+    step, reads = _window_step(buffer.layout, layout), [buffer, start]
+    check_call(buffer.queue, step, reads)
+    add_checked(buffer.queue, step, reads, [_memory.buffer_of(part)])
     return part
 
 

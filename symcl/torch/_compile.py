@@ -1,6 +1,7 @@
 """The `torch.compile` back end. Each ATen graph becomes one step on the `ocl` device's tape."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from importlib.metadata import entry_points
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 
 from symcl.torch import _memory, _private
-from symcl.torch._arguments import mapped
+from symcl.torch._arguments import flattened, mapped
 from symcl.torch._layouts import Layout
 from symcl.torch._queues import NAME, Queue, lock, queue_for
 from symcl.torch._recorders import TraceRecorder
@@ -61,6 +62,16 @@ def _as_stored(inputs: Sequence[Any], negated: Sequence[int]) -> list[Any]:
     return [x.resolve_neg() if _is_negated(x) else x for x in _flipped(inputs, negated)]
 
 
+@contextmanager
+def _keys_from_host(queue: Queue) -> Iterator[None]:
+    """Draws for CPU tensors follow the CPU's generator, which is the one that checkpointing and `fork_rng` restore."""
+    own, queue.next_key = queue.next_key, int(torch.randint(2**56, (), device="cpu"))
+    try:
+        yield
+    finally:
+        queue.next_key = own
+
+
 class _OnDevice(torch.fx.Interpreter):
     """Runs a graph with all its tensors on one `ocl` device."""
 
@@ -85,6 +96,8 @@ class _OnDevice(torch.fx.Interpreter):
 
 class _GraphRecorder(TraceRecorder):
     """Takes tensors from any device."""
+
+    is_operator = False
 
     def __init__(self, function: Callable[..., Any], targets: Sequence[int]) -> None:
         super().__init__("a compiled graph", function, writes=False, fresh=False)
@@ -111,6 +124,8 @@ class _CompiledGraph:
         self._recorder = _GraphRecorder(self._run, [n for n, node in enumerate(sources) if node in written])
         # The recorder knows only storages and layouts, so lazily negated views pass through it as plain ones.
         self._negated_inputs, self._negated_results = _negated_positions(sources), _negated_positions(results)
+        drawn = flattened(_examples([node for node in module.graph.nodes if _private.is_draw(node)]))
+        self._draws_on_host = any(isinstance(x, torch.Tensor) and x.is_cpu for x in drawn)
         self._module, self._is_for_training = module, visible is not None
 
     def _run(self, *inputs: Any, device: torch.device) -> Any:
@@ -122,7 +137,8 @@ class _CompiledGraph:
             queue = next(filter(None, map(_queue_holding, inputs)), None) or queue_for(None)
             if self._is_for_training and queue.tape.has_backward and not _private.in_backward():
                 queue.flush()  # a step begins, which the recorder cannot see: gradients are off inside this call
-            results = list(self._recorder(_as_stored(inputs, self._negated_inputs), {"device": queue.place}))
+            with _keys_from_host(queue) if self._draws_on_host else nullcontext():
+                results = list(self._recorder(_as_stored(inputs, self._negated_inputs), {"device": queue.place}))
             inputs.clear()
             copies: dict[Buffer, torch.Tensor] = {}  # so that results which share memory still do
             for position, (x, place) in enumerate(zip(results, self._places)):

@@ -6,6 +6,7 @@ from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
+from torch.autograd.graph import increment_version
 
 from symcl.torch import _layers, _memory, _module, _private, _sampling  # noqa: F401 (two add composites)
 from symcl.torch._arguments import flattened, mapped
@@ -98,6 +99,12 @@ def _index_with_positions(handler: Handler, args: Sequence[Any], kwargs: dict[st
             return x.copy_(torch.where(mask, rest[0].to(x.device), x))  # x[mask] = number needs no wait
         positions += index.nonzero().unbind(1) if is_mask else [index]
     return handler((x, positions, *rest), kwargs)
+
+
+def _with_new_versions(handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """PyTorch counts the changes to a single tensor, but leaves those to a list of them to the kernel."""
+    handler(args, kwargs)
+    increment_version(args[0])
 
 
 def _decomposed(operator: Operator, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -218,7 +225,8 @@ def _collect_handlers() -> None:
     for name, (single, kinds) in _FOREACH.items():
         for suffix, kind in itertools.product(("", "_"), kinds.split()):
             operator, element = overloads(f"_foreach_{name}{suffix}.{kind} {name}{suffix}.{single}")
-            _handlers[operator] = ForeachRecorder(operator, _handlers[element])  # type: ignore[arg-type]
+            recorder = ForeachRecorder(operator, _handlers[element])  # type: ignore[arg-type]
+            _handlers[operator] = partial(_with_new_versions, recorder) if suffix else recorder
     _handlers[aten.copy_.default] = partial(_copy, _handlers[aten.copy_.default])
     _handlers[aten.clone.default] = partial(_clone, _handlers[aten.clone.default])
     for operator in _INDEXING:

@@ -75,33 +75,37 @@ def reinterpret(buffer: Buffer, dtype: torch.dtype) -> None:
     buffer.lay_out(layout)
 
 
+def _grow(tensor: torch.Tensor, layout: Layout) -> None:
+    """Make a tensor's storage large enough for a layout. It stays the same storage, so all its views follow."""
+    storage, queue = tensor.untyped_storage(), buffer_of(tensor).queue
+    larger, kept = allocate(queue, layout), Layout.contiguous([storage.nbytes() // tensor.element_size()], tensor.dtype)
+    if kept.size:
+        viewed(larger, kept).copy_(viewed(tensor, kept))
+    queue.storages.move(buffer_of(larger), storage)
+    _private.set_growing_storage(tensor, storage, layout.offset, layout.shape, layout.strides)
+
+
 def set_storage(
     tensor: torch.Tensor, storage: Any, offset: int = 0, shape: Sequence[int] | None = None, strides: Sequence[int] = ()
 ) -> torch.Tensor:
-    """Point a tensor at a storage."""
+    """Point a tensor at a storage, which grows if it is too small."""
     shape = [storage.nbytes() // tensor.element_size()] if shape is None else shape
     layout = Layout.contiguous(shape, tensor.dtype)._replace(offset=offset)
     layout = layout._replace(strides=tuple(strides) or layout.strides)
     if layout.span * tensor.element_size() > storage.nbytes():
-        raise RuntimeError(f"A storage of {storage.nbytes()} bytes is too small for {layout}. Use resize_.")
-    _set_storage(tensor, storage, offset, layout.shape, layout.strides)
+        _set_storage(tensor, storage, 0, [0], [1])
+        _grow(tensor, layout)
+    else:
+        _set_storage(tensor, storage, offset, layout.shape, layout.strides)
     return tensor
 
 
 def resize(tensor: torch.Tensor, shape: Sequence[int], memory_format: Any = None) -> torch.Tensor:
-    """Give a tensor another shape. If it outgrows its storage it moves to a new one, and leaves its aliases behind."""
+    """Give a tensor another shape."""
     if tuple(shape) == tensor.shape and memory_format is None:
         return tensor
     model = torch.empty(shape, dtype=tensor.dtype, device="meta", memory_format=memory_format)
-    layout = Layout.of(model)._replace(offset=int(tensor.storage_offset()))
-    storage = tensor.untyped_storage()
-    held = storage.nbytes() // tensor.element_size()
-    if layout.span > held:
-        larger, kept = allocate(buffer_of(tensor).queue, layout), Layout.contiguous([held], tensor.dtype)
-        if held:
-            viewed(larger, kept).copy_(viewed(tensor, kept))
-        storage = larger.untyped_storage()
-    return set_storage(tensor, storage, layout.offset, layout.shape, layout.strides)
+    return set_storage(tensor, tensor.untyped_storage(), int(tensor.storage_offset()), model.shape, model.stride())
 
 
 def restore_storage(storage: Any, location: str) -> torch.UntypedStorage | None:

@@ -1,5 +1,7 @@
 """`torch.ocl`: the functions that PyTorch expects of each device type."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,6 +11,7 @@ from symcl.torch import _queues
 
 __all__ = [
     "current_device",
+    "device",
     "device_count",
     "get_rng_state",
     "is_available",
@@ -16,6 +19,8 @@ __all__ = [
     "set_rng_state",
     "synchronize",
 ]
+
+_initialized = True  # checkpointing restores the random numbers only of a device type that says so
 
 
 def _queue(device: Any) -> _queues.Queue:
@@ -45,8 +50,18 @@ def is_initialized() -> bool:
 
 
 def current_device() -> int:
-    """The index that a bare "ocl" stands for: that of symcl's default device."""
-    return _queues.default_index()
+    """The index that a bare "ocl" stands for: that of symcl's default device, except within `device`."""
+    return _queues.current_index()
+
+
+@contextmanager
+def device(device: torch.device | str | int | None) -> Iterator[None]:
+    """Within this block, a bare "ocl" stands for this device."""
+    token = _queues.chosen_index.set(_queue(device).place.index)
+    try:
+        yield
+    finally:
+        _queues.chosen_index.reset(token)
 
 
 def synchronize(device: Any = None) -> None:

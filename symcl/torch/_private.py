@@ -4,9 +4,11 @@ import importlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import CheckpointPolicy
 
 VERSIONS = "2.11 to 2.16"
 Operator = Any  # one overload, such as torch.ops.aten.add.Tensor
@@ -35,6 +37,10 @@ _TensorGuards = _find("torch", "_C._dynamo.guards.TensorGuards")
 _decompositions = _find("torch._decomp", "decomposition_table")
 _CPU = _find("torch", "_C.DispatchKey.CPU")
 _as_strided = _find("torch", "ops.aten.as_strided.default._op_dk")
+# The kernel for meta tensors, which gives a storage a larger size without memory.
+set_growing_storage = partial(
+    _find("torch", "ops.aten.set_.source_Storage_storage_offset._op_dk"), _find("torch", "_C.DispatchKey.Meta")
+)
 _storage_handle = _find("torch", "UntypedStorage._cdata").__get__
 storage_use_count = _find("torch", "_C._storage_Use_Count")
 # Autograd has no thread for `ocl:1` and up, nor for `ocl:0` if it ran before that was added.
@@ -69,6 +75,12 @@ def add_device(name: str, module: Any) -> None:
     if (taken := _backend_name()) != "privateuseone":
         raise ImportError(f"PyTorch has room for one added device type, and {taken!r} has it. Import only one of them.")
     _set_up(name, module, device_guard=_guard)
+    # `torch.accelerator` now means this device, even in programs that use only the CPU. These functions would ask for
+    # an allocator and streams, which only C++ can supply, and fail or crash.
+    replacements = {"isAllocatorInitialized": lambda: False, "synchronizeDevice": lambda index: module.synchronize()}
+    idle = dict.fromkeys(("emptyHostCache", "resetAccumulatedStats", "resetPeakStats"), lambda *_: None)
+    for function, replacement in (replacements | idle).items():
+        setattr(torch._C, f"_accelerator_{function}", replacement)
 
 
 def hollow_tensor(shape: Any, strides: Any, dtype: torch.dtype, device: torch.device, methods: Any) -> torch.Tensor:
@@ -78,11 +90,15 @@ def hollow_tensor(shape: Any, strides: Any, dtype: torch.dtype, device: torch.de
     """
     with _without_subclasses():
         tensor = _make_wrapper(_Shell, shape, strides, dtype=dtype, device=device).data
-    storage = tensor.untyped_storage()
+    attach(tensor.untyped_storage(), methods)
+    return tensor
+
+
+def attach(storage: Any, methods: Any) -> None:
+    """Give a hollow storage its buffer and its methods."""
     storage.symcl_buffer, storage.data_ptr = methods.buffer, methods.buffer.__hash__  # it only tells storages apart
     storage.cpu, storage.clone = methods.cpu, methods.clone
     storage._write_file, storage._set_from_file = methods.write, methods.read
-    return tensor
 
 
 def storage_parts(tensor: torch.Tensor, methods: Any) -> tuple[int, tuple[Any, ...]]:
@@ -143,12 +159,18 @@ def add_backend(name: str, backend: Callable[..., Any]) -> None:
     _find("torch._dynamo", "register_backend")(backend, name=name)
 
 
+def is_draw(node: torch.fx.Node) -> bool:
+    """Whether a node of an ATen graph may take random numbers."""
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
 def through_autograd(compiler: Callable[..., Any], graph: Any, inputs: Sequence[Any], in_place: bool) -> Any:
     """Split a captured graph into ATen graphs, and give each to `compiler(graph, results that are not saved)`.
 
     With `in_place` the graphs write to their inputs. Otherwise PyTorch copies each new value afterwards.
     """
     aot_autograd = _find("torch._dynamo.backends.common", "aot_autograd")
+    default_partition = _find("torch._functorch.partitioners", "default_partition")
     context = _find("torch._guards", "TracingContext")
 
     def boxed(module: Any, visible: int | None) -> Any:
@@ -166,5 +188,13 @@ def through_autograd(compiler: Callable[..., Any], graph: Any, inputs: Sequence[
     def whole(module: Any, _: Any) -> Any:
         return boxed(module, None)
 
+    def partition(joint: Any, *args: Any, **kwargs: Any) -> Any:
+        # To draw again under checkpointing, PyTorch would restore a generator of its own, and not the device's.
+        for node in filter(is_draw, joint.graph.nodes):
+            for result in (node, *(user for user in node.users if user.target is getitem)):
+                if "recompute" in result.meta:
+                    result.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+        return default_partition(joint, *args, **kwargs)
+
     compilers = {"fw_compiler": forward, "bw_compiler": whole, "inference_compiler": whole}
-    return aot_autograd(**compilers, keep_inference_input_mutations=in_place)(graph, inputs)
+    return aot_autograd(**compilers, partition_fn=partition, keep_inference_input_mutations=in_place)(graph, inputs)

@@ -2,27 +2,36 @@
 
 import hashlib
 import itertools
+import os
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
 import symcl
+from symcl.configuration import compile_flags
 from symcl.errors import DeviceError, DeviceMemoryError
+from symcl.linker.devices import default_device
 from symcl.linker.driver import list_devices
+from symcl.torch._known import Known
 from symcl.torch._storages import Storages
 from symcl.torch._tape import Buffer, Program, Tape
 
 NAME = "ocl"
 _MOST_PROGRAMS = 64
-_MOST_UNREAD_CHECKS = 256
+_FEW_UPLOADS = 8
+_MOST_HELD_BYTES = 32 * 2**20
 
 lock = threading.RLock()  # held by every kernel
+chosen_index: ContextVar[int | None] = ContextVar("ocl", default=None)  # by `torch.ocl.device`
+is_saving = ContextVar("is_saving", default=False)  # within `torch.save`, which pickling calls too
 _open: dict[int, "Queue"] = {}
 _serials = itertools.count()
 _seed: int | None = None
@@ -37,11 +46,16 @@ class Queue:
 
     def __init__(self, index: int, device: Any) -> None:
         self.serial, self.device, self.place = next(_serials), device, torch.device(NAME, index)
+        self.process = os.getpid()
         self.storages = Storages(partial(Buffer, self))
         self.tape = Tape({})
         self.is_tracing = False
         self.programs: OrderedDict[Any, Program] = OrderedDict()
-        self._unread: list[tuple[symcl.DeviceArray, tuple[type[Exception], str]]] = []
+        self.known: WeakKeyDictionary[symcl.DeviceArray, Known] = WeakKeyDictionary()
+        self.has_lost_values = False
+        self.postponed: Exception | None = None
+        self._recent: list[Known] = []  # those from the last tape
+        self._uploads = self._uploaded_bytes = 0
         self.seed(torch.initial_seed() if _seed is None else _seed)
 
     def seed(self, seed: int) -> None:
@@ -69,11 +83,9 @@ class Queue:
         wanted = tuple(sorted(by_number))
         targets = list(map(by_number.__getitem__, wanted))
         try:
-            results, expected = self._run(tape, wanted) if wanted else ([], tape.expected)
+            results, expected = self.run(tape, wanted) if wanted else ([], tape.expected)
         except Exception as error:
-            self.tape = Tape({})
-            for buffer in targets:
-                buffer.key = None if buffer.array is None else buffer.key
+            self._drop(tape, targets)
             error.add_note(
                 f"{self.place} runs operations late, so the cause may be an earlier line. The {len(tape.steps)} "
                 "that were waiting have been dropped, and tensors that they changed keep their earlier values."
@@ -81,12 +93,32 @@ class Queue:
             raise
         # In one call, or after Ctrl-C the tape could run again on some of its own results.
         deque(map(setattr, [self, *targets], ["tape", *["array"] * len(targets)], [Tape(expected), *results]), maxlen=0)
-        if len(self._unread) > _MOST_UNREAD_CHECKS:
-            self._raise_failed_checks()
+        self._uploads = self._uploaded_bytes = 0
+        if wanted:
+            self._carry_over(tape, targets)
 
-    def _run(self, tape: Tape, wanted: tuple[int, ...]) -> tuple[list[Any], dict[int, Any]]:
+    def _drop(self, tape: Tape, targets: list[Buffer]) -> None:
+        self.tape = Tape({})
+        for buffer in targets:
+            if buffer.array is None:
+                buffer.key, self.has_lost_values = None, True
+        for undo in reversed(tape.undo):
+            undo(tape.written)
+
+    def _carry_over(self, tape: Tape, targets: list[Buffer]) -> None:
+        """Keep what is known of a tape's results. Formulas last one more tape, in which labels are used."""
+        older, self._recent = self._recent, []
+        for buffer in filter(tape.known.__contains__, targets):
+            if buffer.array is not None and buffer.array not in self.known:
+                self.known[buffer.array] = known = tape.known[buffer].held_in(buffer.array)
+                self._recent.append(known)
+        for known in older:
+            known.forget_formula()
+
+    def run(self, tape: Tape, wanted: tuple[int, ...]) -> tuple[list[Any], dict[int, Any]]:
+        """Start a tape's program. Gives the wanted cells' arrays, and what the next tape expects."""
         leaves = tape.leaves()
-        key = tape.signature(), tuple(leaves), wanted, symcl.config.matmul_precision, symcl.config.vendor_kernels
+        key = tape.signature(), tuple(leaves), wanted, compile_flags()
         program = self.programs.pop(key, None) or Program(tape, wanted, self.device)
         try:
             results = program(leaves.values())
@@ -96,27 +128,32 @@ class Queue:
         self.programs[key] = program
         if len(self.programs) > _MOST_PROGRAMS:
             self.programs.popitem(last=False)
-        self._unread += zip(results[len(wanted) :], program.messages)
         return results, program.sequel
 
-    def _raise_failed_checks(self) -> None:
-        unread, self._unread = self._unread, []
-        for holds, (error, message) in unread:
-            if not holds:
-                raise error(f"{message} {self.place} runs operations late, so the cause may be an earlier line.")
+    def raise_postponed(self) -> None:
+        """Raise the error, if any, that was kept back so that a file could be written to its end."""
+        if self.postponed is not None:
+            error, self.postponed = self.postponed, None
+            raise error
 
     def synchronize(self) -> None:
         """Run all recorded work, and wait for it."""
+        self.raise_postponed()
         self.flush()
         self.device.synchronize()
-        self._raise_failed_checks()
 
     def fetch(self, buffer: Buffer) -> torch.Tensor:
         """A CPU tensor whose storage is a copy of the buffer."""
         with lock:
-            if self.is_tracing or buffer in self.tape.written:
-                self.flush()
-            self._raise_failed_checks()
+            try:
+                if not is_saving.get():
+                    self.raise_postponed()
+                if self.is_tracing or buffer in self.tape.written:
+                    self.flush()
+            except Exception as error:
+                if not is_saving.get() or buffer.is_lost:
+                    raise
+                self.postponed = error  # the file is open, so it gets the values from before the dropped work
         if buffer.is_lost:
             raise lost_error()
         shape, strides, _, dtype = buffer.layout
@@ -125,12 +162,26 @@ class Queue:
 
     def store(self, buffer: Buffer, values: torch.Tensor) -> None:
         """Replace a buffer's contents by a CPU tensor of its shape and dtype."""
-        array = symcl.DeviceArray.from_numpy(values.detach().resolve_neg().numpy(), self.device)
+        source = values.detach().resolve_neg().numpy()
         with lock:
+            if not self.is_tracing:
+                self._count_upload(source.nbytes)
+            array = symcl.DeviceArray.from_numpy(source, self.device)
+            self.known[array] = Known.of_upload(source, array)
             self.storages.give_away(buffer)
             self.tape.part_from(buffer)
             buffer.array = array
             buffer.lay_out(buffer.layout)
+
+    def _count_upload(self, nbytes: int) -> None:
+        """Run the tape if it alone holds on to many uploads. The few of one step never cut that step."""
+        if self._uploads >= _FEW_UPLOADS and self._uploaded_bytes >= _MOST_HELD_BYTES:
+            self._uploads = self._uploaded_bytes = 0
+            held = [x.array.nbytes for x in self.tape.cells() if type(x.array) is symcl.DeviceArray and not x.is_in_use]
+            if len(held) >= _FEW_UPLOADS // 2 and sum(held) >= _MOST_HELD_BYTES // 2:
+                self.flush()
+        self._uploads += 1
+        self._uploaded_bytes += nbytes
 
 
 def lost_error() -> RuntimeError:
@@ -144,16 +195,22 @@ def device_names() -> list[str]:
 
 
 def default_index() -> int:
-    """The index of symcl's default device."""
-    name, names = symcl.get_device().name, device_names()
+    """The index of symcl's default device. PyTorch has its own default dtype, so floatX plays no part."""
+    name, names = default_device(needs_float64=False).name, device_names()
     if name not in names:
         raise DeviceError("No OpenCL device works here. `symcl doctor` says why.")
     return names.index(name)
 
 
+def current_index() -> int:
+    """The index that a bare "ocl" stands for."""
+    index = chosen_index.get()
+    return default_index() if index is None else index
+
+
 def queue_for(index: int | None) -> Queue:
     """The queue of a device, which is opened on first use."""
-    index = default_index() if index is None else index
+    index = current_index() if index is None else index
     if index not in _open:
         names = device_names()
         if not 0 <= index < len(names):

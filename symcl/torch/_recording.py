@@ -6,6 +6,7 @@ other operators. Later calls only look it up.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ import torch
 from symcl.torch import _memory, _private
 from symcl.torch._adopting import is_part, readable
 from symcl.torch._arguments import View, describe, describe_tensors, queue_of, restored
+from symcl.torch._checks import add_checked, check_call, lower_with_checks
 from symcl.torch._layouts import Layout, key_of
 from symcl.torch._queues import Queue
 from symcl.torch._shortcuts import Shortcut
@@ -89,6 +91,7 @@ def _ends_before(tape: Tape, tensors: list[torch.Tensor]) -> bool:
 class Recorder:
     """Records calls of one operator or function."""
 
+    is_operator = True  # as opposed to a program
     passes_numbers = False
     takes_host_indices = False
 
@@ -132,6 +135,7 @@ class Recorder:
             recipe = self._recipes.get((settings, layouts))
         except (AttributeError, IndexError):
             queue, recipe = queue_of(args, kwargs), None
+        queue.raise_postponed()
         if not queue.is_tracing and _ends_before(queue.tape, tensors):
             queue.flush()
 
@@ -163,7 +167,11 @@ class Recorder:
         if recipe.draws:
             reads.append(Cell(Key(queue.next_key) if queue.is_tracing else np.asarray(queue.next_key, "int64")))
             queue.next_key += recipe.draws
-        queue.tape.add(recipe, reads, queue.storages.lend(recipe.storages, tensors) if recipe.storages else ())
+        if recipe.is_plain or queue.is_tracing:
+            queue.tape.add(recipe, reads, queue.storages.lend(recipe.storages, tensors) if recipe.storages else ())
+        else:
+            check_call(queue, recipe, reads)
+            add_checked(queue, recipe, reads, queue.storages.lend(recipe.storages, tensors))
         if recipe.results is None:
             return args[0] if self.writes and isinstance(args[0], torch.Tensor) else None
         return recipe.arrange(tensors)
@@ -178,6 +186,7 @@ class Recorder:
         values = restored(signature[0][0], views)
         recipe = self._plan(call, values[:count], dict(zip(names, values[count:])))
         if recipe is not None:
+            recipe.lower = partial(lower_with_checks, recipe.lower, self.name, self.is_operator)
             recipe.reads = len(call.buffers) + len(call.numbers) + bool(recipe.draws)
             recipe.storages = [(layout, key_of(call.queue.serial, layout)) for layout in recipe.created]
             views += [View(number, *layout) for number, layout in enumerate(recipe.created, len(call.buffers))]

@@ -93,6 +93,14 @@ class Storages:
         """Let a buffer go with its last tensor, since it is about to hold memory on the device."""
         self._lent.pop(buffer, None)
 
+    def move(self, buffer: Buffer, storage: Any) -> None:
+        """Make a buffer the contents of another storage than its own, which must not be used again."""
+        old, methods = storage.symcl_buffer, storage.symcl_buffer.owner()
+        self.give_away(old)
+        self.give_away(buffer)
+        methods.buffer, buffer.owner, old.owner = buffer, old.owner, type(None)
+        _private.attach(storage, methods)
+
     def take_back(self) -> list[Buffer]:
         """The buffers that nothing uses any more, which are kept. The others are given away."""
         lent, self._lent = self._lent, {}

@@ -9,6 +9,11 @@ import numpy as np
 
 import symcl
 import symcl.tensor as T
+from symcl.graph.core import Apply
+from symcl.graph.ops.control import Control
+from symcl.graph.traversal import toposort
+from symcl.linker.program import CompiledProgram
+from symcl.torch._known import Known
 from symcl.torch._layouts import Layout, Symbolic, key_of, shaped
 
 
@@ -18,6 +23,14 @@ class Check(NamedTuple):
     holds: Symbolic
     error: type[Exception]
     message: str
+    details: Sequence[Symbolic] = ()  # scalars for the message's braces
+
+
+class AllChecks(list[Check]):
+    """Asks a step for every check of a call, even those of parts whose results are not needed."""
+
+    def __init__(self) -> None:
+        self.visited: set[Apply] = set()  # the nodes whose own checks are listed
 
 
 class Cell:
@@ -27,6 +40,11 @@ class Cell:
 
     def __init__(self, array: Any) -> None:
         self.array = array
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether a tensor still shows it."""
+        return False
 
 
 class Buffer(Cell):
@@ -46,6 +64,11 @@ class Buffer(Cell):
         self.layout, self.key = layout, key_of(self.queue.serial, layout)
 
     @property
+    def is_in_use(self) -> bool:
+        """Whether a tensor still shows it."""
+        return self.owner() is not None
+
+    @property
     def is_lost(self) -> bool:
         """Whether the run that was to give it its first value failed."""
         return self.key is None
@@ -62,6 +85,8 @@ class Step:
     written: Sequence[int]
     created: Sequence[Layout]
     reads: int = 0
+    analysis: Any = None  # of its checks, made at its first call
+    is_plain: bool = False  # it is known to have no checks and no integer results
 
 
 class Entry(NamedTuple):
@@ -83,13 +108,15 @@ class Tape:
         self.steps: list[Step] = []
         self.unnumbered: list[Cell] = []  # for each step, those that it reads and then those that it creates
         self.written: set[Buffer] = set()  # their current values are still to be computed
+        self.known: dict[Cell, Known] = {}  # for those of them that hold integers
+        self.undo: list[Callable[[set[Buffer]], None]] = []  # each gets `written` if the steps fail to run
         self.has_backward = False
         self._numbers: dict[Cell, int] = {}
         self._uses: list[int] = []
         self._counter = itertools.count()
         self._scalars: dict[tuple[Any, str], Cell] = {}
 
-    def add(self, step: Step, reads: Sequence[Any], created: Sequence[Buffer]) -> None:
+    def add(self, step: Step, reads: Sequence[Any], created: Sequence[Any]) -> None:
         """Record a step."""
         # Ctrl-C takes effect at a call, so with none here a step is never half recorded.
         self.steps += (step,)
@@ -118,6 +145,7 @@ class Tape:
         """Let the steps so far keep a buffer's old value, because it is about to be given another from outside."""
         self._number_the_rest()
         self.written.discard(buffer)
+        self.known.pop(buffer, None)
         if buffer in self._numbers:
             self._numbers[Cell(buffer.array)] = self._numbers.pop(buffer)
 
@@ -152,7 +180,7 @@ def replay(
     """The expressions of the wanted cells, or None for one never written. Steps that they do not need are left out."""
     needed, chosen = set(wanted), []
     for entry in reversed(entries):
-        if not needed.isdisjoint(entry.writes):
+        if isinstance(checks, AllChecks) or not needed.isdisjoint(entry.writes):
             needed.update(entry.reads)
             chosen.append(entry)
     values = dict(leaves)
@@ -161,17 +189,26 @@ def replay(
     return list(map(values.get, wanted))
 
 
+def placeholder(dtype: str, shape: Sequence[int]) -> Symbolic:
+    """An input of this dtype and shape."""
+    return shaped(T.TensorType(dtype, [n == 1 for n in shape])(), shape)
+
+
+class _NoPlans(dict[Any, None]):
+    """Stays empty, in the place of a function's list of the plans whose checks it has to wait for."""
+
+    def __setitem__(self, plan: Any, value: None) -> None:
+        pass
+
+
 class Program:
-    """A tape compiled for one choice of results. A call gives those, then whether each of `messages` is unfounded."""
+    """A tape compiled for one choice of results. A call does not wait: each step was checked when it was recorded."""
 
     def __init__(self, tape: Tape, wanted: Sequence[int], device: Any) -> None:
         leaves = tape.leaves()
-        inputs = [shaped(T.TensorType(x.dtype.name, [n == 1 for n in x.shape])(), x.shape) for x in leaves.values()]
-        checks: list[Check] = []
-        results = replay(tape.entries(), dict(zip(leaves, inputs)), wanted, checks)
-        results += [T.all(check.holds) for check in checks]
+        inputs = [placeholder(x.dtype.name, x.shape) for x in leaves.values()]
+        results = replay(tape.entries(), dict(zip(leaves, inputs)), wanted, [])
         self.sequel: dict[int, Any] = {}  # what the tape after this one expects
-        self.messages = [(check.error, check.message) for check in checks]
         # A copy needs no kernel, because arrays never change.
         given = {x: n for n, (x, leaf) in enumerate(zip(inputs, leaves.values())) if type(leaf) is symcl.DeviceArray}
         computed = [x for x in dict.fromkeys(results) if x is not None and x not in given]
@@ -179,6 +216,10 @@ class Program:
         self._places = [places.get(x, -1) for x in results]
         outputs = [symcl.Out(x, on_device=True) for x in computed]
         self.function = symcl.function(inputs, outputs, on_unused_input="ignore", device=device) if outputs else None
+        runner = self.function and self.function._runner
+        # Nothing has looked into the inner graphs of loops.
+        if isinstance(runner, CompiledProgram) and not any(isinstance(x.op, Control) for x in toposort(computed)):
+            runner._session.unchecked = _NoPlans()
 
     def __call__(self, leaves: Iterable[Any]) -> list[Any]:
         values = [*leaves, *(self.function(*leaves) if self.function else ()), None]

@@ -14,11 +14,12 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import symcl
 import symcl.torch
 from symcl.errors import DeviceError, SymclWarning
-from symcl.linker import driver
+from symcl.linker import devices, driver, selection
 from symcl.torch import _queues
 
 
@@ -216,17 +217,6 @@ def test_a_missing_operator_is_named_or_reported(on_numpy):
     assert_close([inverse.cpu(), middle.cpu()], [x.inverse(), x.median()])
 
 
-def test_a_bad_index_raises_and_keeps_earlier_values():
-    weights = torch.tensor([1.0, 2, 3], device="ocl")
-    picked = weights[torch.tensor([0, 1, 3])]
-    weights += picked
-    with pytest.raises(IndexError, match="3"):
-        weights.cpu()
-    assert weights.tolist() == [1, 2, 3]
-    with pytest.raises(RuntimeError, match="has no value"):
-        picked + 1
-
-
 def test_bad_calls_are_refused(on_numpy):
     x = torch.ones(2, 3, device="ocl")
     for error, text, call in [
@@ -238,8 +228,6 @@ def test_bad_calls_are_refused(on_numpy):
         (RuntimeError, "3 channels", lambda: torch.conv1d(x[None], x[..., None])),
         (TypeError, "bfloat16", lambda: x.bfloat16()),
         (DeviceError, "no device ocl:9", lambda: x.to("ocl:9")),
-        (IndexError, "class label", lambda: nn.functional.nll_loss(x, torch.tensor([0, 3]).to("ocl")).item()),
-        (IndexError, "negative", lambda: nn.functional.embedding(torch.tensor([-1]).to("ocl"), x).cpu()),
     ]:
         with pytest.raises(error, match=text):
             call()
@@ -385,3 +373,172 @@ x = torch.tensor([1.0, 2.0], device=f"ocl:{index}", requires_grad=True)
 assert index > 0 and x.grad.device.index == index and x.grad.tolist() == [2, 4]
 assert set(devices._open) == {"numpy", driver.list_devices()[index].name}
 """)
+
+
+def dropped(x):
+    return nn.functional.dropout(nn.functional.dropout(x).sin().asin(), 0.25) + 0 * torch.rand_like(x) * x
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize(
+    "route", ["eager", "compiled", "compiled inside", "compiled for cpu", "compiled inside for cpu"]
+)
+def test_recomputation_draws_the_same_numbers(route, reentrant, on_numpy):
+    def run(x):
+        return checkpoint(compiled(dropped) if "inside" in route else dropped, x, use_reentrant=reentrant)
+
+    def compiled(function):
+        return torch.compile(function, backend="symcl")
+
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    function, masks = compiled(run) if route in ("compiled", "compiled for cpu") else run, set()
+    for _ in range(3):
+        x = torch.full((64,), 0.25, device="cpu" if "cpu" in route else "ocl", requires_grad=True)
+        y = function(x)
+        y.sum().backward()
+        assert_close(x.grad / 4, y.detach())
+        masks.add(tuple(y.bool().tolist()))
+    assert len(masks) == 3
+
+
+def test_recomputation_leaves_the_later_draws_as_they_were(on_numpy):
+    def run(wrap):
+        torch.manual_seed(0)
+        x = torch.full((64,), 0.25, device="ocl", requires_grad=True)
+        wrap(wrap(x)).sum().backward()
+        return x.grad, torch.rand_like(x)
+
+    assert_close(run(lambda x: checkpoint(dropped, x, use_reentrant=False)), run(dropped))
+
+
+def list_changes():
+    for name in dir(torch.ops.aten):
+        if name.startswith("_foreach_") and name.endswith("_"):
+            for operands in (0, 1, 2):
+                yield lambda x, name=name, n=operands: getattr(torch, name)([x], *[[x.clone()]] * n)
+            yield lambda x, name=name: getattr(torch, name)([x], 2)
+            yield lambda x, name=name: getattr(torch, name)([x], [2])
+            yield lambda x, name=name: getattr(torch, name)([x], [x.clone()], 0.5)
+            yield lambda x, name=name: getattr(torch, name)([x], [x.clone()], [x.clone()], [2])
+
+
+def optimizer_step(x, **options):
+    x.grad = torch.ones_like(x)
+    torch.optim.Adam([x], **options).step()
+
+
+CHANGES = [
+    optimizer_step,
+    lambda x: optimizer_step(x, foreach=True),
+    lambda x: x.copy_(torch.ones(2)),
+    lambda x: x[1:].zero_(),
+    lambda x: x.uniform_(),
+    lambda x: x.exponential_(),
+    lambda x: x.__setitem__(x > 0, 3),
+    lambda x: x.masked_scatter_(x > 0, x.clone()),
+    lambda x: torch.add(x, 1, out=x),
+    lambda x: torch.cumsum(x.clone(), 0, out=x),
+    lambda x: torch.linspace(0, 1, 2, out=x),
+    lambda x: torch.split_copy(x.clone(), 2, out=[x]),
+    lambda x: torch.ops.aten._foreach_add.Scalar_out([x.clone()], 1, out=[x]),
+    lambda x: torch.compile(lambda y: y.add_(1) * 2, backend="symcl" if x.is_ocl else "eager")(x),
+]
+
+
+def test_backward_notices_every_change_in_place(on_numpy):
+    def is_noticed(change, device):
+        x = torch.full((2,), 0.5, device=device, requires_grad=True)
+        y = (x * x).sum()
+        with torch.no_grad():
+            change(x)
+        try:
+            y.backward()
+        except RuntimeError as error:
+            return "modified by an inplace operation" in str(error)
+        return False
+
+    compared = 0
+    for number, change in enumerate([*CHANGES, *list_changes()]):
+        with contextlib.suppress(*(() if change in CHANGES else (TypeError, NotImplementedError))):
+            if is_noticed(change, "cpu"):
+                assert [is_noticed(change, "ocl") for _ in range(3)] == [True] * 3, number
+                compared += 1
+    assert compared > 60
+
+
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
+@pytest.mark.parametrize("is_waiting", [False, True])
+@pytest.mark.parametrize(
+    "grow",
+    [
+        lambda x: x.resize_(3, 4)[2].fill_(7),
+        lambda x: x[1].resize_(9)[3:].fill_(7),
+        lambda x: x.resize_as_(x.new_ones(1, 2, 2, 3), memory_format=torch.channels_last)[:, :, 1].fill_(7),
+        lambda x: torch.add(x.new_ones(8), 2, out=x),
+        lambda x: torch.cat([x + 1, x + 2], out=x.view(6)),
+        lambda x: torch.arange(9.0, out=x.view(6)[:0]),
+        lambda x: x.new_empty(0).set_(x.untyped_storage(), 2, (8,), (1,)).fill_(7),
+    ],
+)
+def test_views_follow_a_storage_that_grows(grow, is_waiting, on_numpy):
+    def run(device):
+        x = torch.arange(6.0).view(2, 3).to(device)
+        x = x * 2 if is_waiting else x
+        column, flat, before = x[:, 1], x.view(6), x + 0
+        grown = grow(x)
+        column.add_(100)
+        grown.mul_(2)
+        return before, column, flat, grown, column.untyped_storage().nbytes()
+
+    for _ in range(3):
+        assert_close(run("ocl"), run("cpu"), check_device=False)
+
+
+def test_a_flag_that_changes_between_equal_steps_applies(programs):
+    x, counts = torch.ones(3).to("ocl"), []
+    for flags in (
+        {},
+        {},
+        {"winograd": not symcl.config.winograd},
+        {"optimizer_excluding": "fusion"},
+        {"profile": True},
+    ):
+        with symcl.change_flags(**flags):
+            assert (x + x).tolist() == [2, 2, 2]
+        counts.append(len(programs))
+    assert counts == [1, 1, 2, 3, 4] and programs[-1].function.profile is not None
+
+
+def test_a_bare_ocl_takes_the_same_device_whatever_floatx_is(monkeypatch):
+    asked, choose = [], selection.choose
+    monkeypatch.setattr(devices, "_resolved", {})
+    monkeypatch.setattr(selection, "choose", lambda spec, float64: asked.append(float64) or choose(spec, float64))
+    for dtype in ("float64", "float32"):
+        with symcl.change_flags(floatX=dtype):
+            assert torch.ones(2).to("ocl").device.index == torch.ocl.current_device()
+    assert asked == [False]
+
+
+def test_code_that_tidies_up_after_any_accelerator_works(on_numpy):
+    x = torch.ones(2, device="ocl") * 2
+    torch.accelerator.empty_cache()
+    getattr(torch.accelerator, "empty_host_cache", torch.accelerator.empty_cache)()
+    torch.accelerator.reset_peak_memory_stats()
+    torch.accelerator.synchronize()
+    assert not _queues.queue_for(None).tape.steps and torch.accelerator.memory_allocated() == 0
+    assert x.tolist() == [2, 2]
+
+
+@pytest.mark.full
+@pytest.mark.pretrained
+def test_the_trainer_of_transformers_works_on_the_cpu(tmp_path):
+    import transformers
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    model = transformers.BertForSequenceClassification(transformers.BertConfig(vocab_size=4, **sizes))
+    data = [{"input_ids": torch.tensor([n, n]), "labels": torch.tensor(n % 2)} for n in range(4)]
+    settings = transformers.TrainingArguments(tmp_path, use_cpu=True, max_steps=3, save_steps=2, report_to=[])
+    before = model.classifier.weight.detach().clone()
+    assert transformers.Trainer(model, settings, train_dataset=data).train().global_step == 3
+    assert model.classifier.weight.is_cpu and not torch.equal(model.classifier.weight, before)

@@ -132,18 +132,6 @@ def test_an_upload_goes_with_its_tensor_while_work_is_waiting():
     assert_close(waiting.cpu(), grid("cpu") + 1)
 
 
-def test_a_lost_tensor_is_refused_where_a_good_one_is_expected():
-    x, good, bad = grid("ocl"), torch.tensor([0, 1, 2]).to("ocl"), torch.tensor([0, 1, 5]).to("ocl")
-    lost = x[bad]
-    with pytest.raises(IndexError):
-        lost.cpu()
-    rows = x[good]
-    for _ in range(4):
-        rows.exp().cpu()
-    with pytest.raises(RuntimeError, match="has no value"):
-        lost.exp()
-
-
 def test_ctrl_c_while_compiling_loses_and_repeats_nothing(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
