@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -16,7 +17,7 @@ from symcl.linker.driver import DeviceInfo
 
 _logger = logging.getLogger("symcl.devices")
 PROBE_SECONDS = 120
-# A failure may pass, as when another job holds the GPU, so it is not believed for ever.
+# A failure may pass, as when a driver is mended, so it is not believed for ever.
 _FAILURE_MEMORY_SECONDS = 24 * 3600
 
 INSTALL_POCL = "`sudo apt install pocl-opencl-icd` on Debian and Ubuntu, or `conda install -c conda-forge pocl`"
@@ -26,6 +27,9 @@ _MISCOMPILES = (
     f"{CPU_TOO_NEW} On AMD's Zen 4 the PoCL wheel also serves, if symcl starts it: call `symcl.get_device()` before "
     "any other use of OpenCL.\nIts compiler and its built-in functions disagree on whether the CPU has AVX-512."
 )
+_BUSY = "The device is busy or out of memory. Stop the other jobs on it, or raise this process's memory limit."
+# A scheduler sets these, so one device string means different cards in different jobs.
+_VISIBILITY_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
 # Signs in a driver's output, and what they mean.
 _REMEDIES = (
     (("unknown target cpu",), CPU_TOO_NEW),
@@ -44,7 +48,7 @@ _REMEDIES = (
     ),
     (
         ("out_of_host_memory", "out_of_resources", "device_not_available", "allocation_failure", "memoryerror"),
-        "The device is busy or out of memory. Stop the other jobs on it, or raise this process's memory limit.",
+        _BUSY,
     ),
 )
 
@@ -58,8 +62,9 @@ def remedy(output: str) -> str | None:
 
 
 def _verdict_key(info: DeviceInfo) -> str:
-    """Holds what a verdict depends on, so that installing or removing a linker prompts a new test."""
-    facts = [info.identity, info.name, shutil.which("ld") if info.is_pocl else None]
+    """Holds what a verdict depends on, so that another host with the same home, or a new linker, is tested anew."""
+    facts = [socket.gethostname(), info.identity, info.name, shutil.which("ld") if info.is_pocl else None]
+    facts += map(os.environ.get, _VISIBILITY_VARIABLES if info.kind != "cpu" else ())
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
@@ -103,7 +108,8 @@ def examine(info: DeviceInfo) -> str:
     problem = ""
     if failure:
         problem = f"{remedy(failure) or 'Update or reinstall its driver, or choose another device.'}\n{failure}"
-    disk_cache().store_verdict(_verdict_key(info), problem)
+    if not problem.startswith(_BUSY):  # which the next process may well not find
+        disk_cache().store_verdict(_verdict_key(info), problem)
     return problem
 
 

@@ -10,7 +10,7 @@ from symcl.linker.driver import DeviceInfo
 
 _KINDS_BY_SPEED = ("gpu", "accelerator", "cpu")  # a simulator is used only when named
 _working: set[str] = set()
-_warned_of_fallback = False
+_warned: set[str] = set()
 turn = 0  # which of several equally good devices comes first; under MPI, the process's rank on its host
 
 
@@ -45,30 +45,36 @@ def ranked(kinds: tuple[str, ...] = _KINDS_BY_SPEED) -> list[DeviceInfo]:
     return ordered
 
 
+def _warn_once(message: str) -> None:
+    if message not in _warned:
+        _warned.add(message)
+        warnings.warn(message, SymclWarning, stacklevel=6)
+
+
 def _choose_automatically(needs_float64: bool) -> DeviceInfo | None:
-    global _warned_of_fallback
     driver.check_process()
-    reasons = []
+    reasons: dict[str, str] = {}  # why each device was passed over, by name
     try:
         candidates = ranked()
     except DeviceError as error:
-        candidates, reasons = [], [str(error)]
-    for info in candidates:
+        candidates, reasons = [], {"": str(error)}
+    for position, info in enumerate(candidates):
         if needs_float64 and not info.target.float64:
-            reasons.append(f"{info} has no float64; set floatX=float32 to use it.")
+            reasons[info.name] = f"{info} has no float64; set floatX=float32 to use it."
         elif problem := _problem_with(info, retry_failure=False):
-            reasons.append(f"{info} does not work. {problem.splitlines()[0]}")
+            reasons[info.name] = f"{info} failed its test. {problem.splitlines()[0]}"
         else:
+            if missed := [reasons[other.name] for other in candidates[:position] if other.kind != "cpu"]:
+                _warn_once(
+                    f"symcl is running on {info}, and not on a device that is likely faster. {' '.join(missed)} "
+                    f"`symcl doctor` tests each again, and device={info.name} silences this warning."
+                )
             return info
-    if not _warned_of_fallback:
-        cause = " ".join(reasons) or "No OpenCL device was found."
-        warnings.warn(
-            f"symcl is running on NumPy, which is slow. {cause} Run `symcl doctor` for details, "
-            "or set device=numpy to silence this warning.",
-            SymclWarning,
-            stacklevel=5,
-        )
-        _warned_of_fallback = True
+    cause = " ".join(reasons.values()) or "No OpenCL device was found."
+    _warn_once(
+        f"symcl is running on NumPy, which is slow. {cause} Run `symcl doctor` for details, "
+        "or set device=numpy to silence this warning."
+    )
     return None
 
 

@@ -108,7 +108,7 @@ class TestOnAnImaginedMachine:
         monkeypatch.setattr(driver, "_listing", {each.name: each for each in listed} | {"opencl4:0": listed[3]})
         monkeypatch.setattr(health, "_run_probe", probe)
         monkeypatch.setattr(selection, "_working", set())
-        monkeypatch.setattr(selection, "_warned_of_fallback", False)
+        monkeypatch.setattr(selection, "_warned", set())
 
     @pytest.mark.parametrize(
         ("spec", "name"), [("auto", "opencl3:0"), ("gpu", "opencl3:0"), ("cpu", "opencl1:0"), ("opencl4", "opencl3:0")]
@@ -118,9 +118,36 @@ class TestOnAnImaginedMachine:
 
     def test_auto_skips_what_is_broken_or_lacks_floatx(self):
         self.broken = {"opencl3:0"}
-        assert selection.choose("auto", False).name == "opencl2:0"
-        assert selection.choose("auto", True).name == "opencl1:0"
+        with pytest.warns(SymclWarning, match="running on opencl2:0.* opencl3:0 .*failed its test"):
+            assert selection.choose("auto", False).name == "opencl2:0"
+        with pytest.warns(SymclWarning, match="running on opencl1:0.* opencl3:0 .*failed.* opencl2:0 .*no float64"):
+            assert selection.choose("auto", True).name == "opencl1:0"
         assert self.probed.count("opencl3:0") == 1
+
+    def test_auto_says_once_why_it_took_the_cpu_and_nothing_when_it_takes_the_best(self, recwarn):
+        assert selection.choose("auto", True).name == "opencl3:0" and not recwarn
+        del driver._listing["opencl3:0"], driver._listing["opencl4:0"]
+        assert selection.choose("cpu", True).name == "opencl1:0" and not recwarn
+        assert {selection.choose("auto", True).name for _ in range(3)} == {"opencl1:0"}
+        assert len(recwarn) == 1 and "floatX=float32" in str(recwarn[0].message)
+
+    @pytest.mark.parametrize("change", ["host", "card"])
+    def test_a_verdict_holds_only_for_its_host_and_card(self, change, monkeypatch):
+        gpu, self.broken = driver._listing["opencl3:0"], {"opencl3:0"}
+        assert health.problem_with(gpu)
+        self.broken = set()
+        assert health.problem_with(gpu)
+        if change == "host":
+            monkeypatch.setattr(health.socket, "gethostname", lambda: "another host")
+        else:
+            monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-another")
+        assert selection.choose("auto", True) is gpu
+
+    def test_a_gpu_that_was_busy_is_tested_again(self, monkeypatch):
+        outputs = iter(["clCreateContext failed: OUT_OF_RESOURCES", ""])
+        monkeypatch.setattr(health, "_run_probe", lambda _: next(outputs))
+        assert "busy" in health.problem_with(driver._listing["opencl3:0"])
+        assert selection.choose("auto", True).name == "opencl3:0"
 
     def test_the_default_device_needs_no_float64_whatever_floatx_is(self, monkeypatch):
         del driver._listing["opencl3:0"], driver._listing["opencl4:0"]
