@@ -53,15 +53,16 @@ def broadcast(shared_variables: TensorSharedVariable | Iterable[TensorSharedVari
             variable.set_value(value)
 
 
-def shard(data: Any) -> Any:
+def shard(data: Any, *, drop_last: bool = True) -> Any:
     """This rank's rows of an array, or of anything else that has a length and can be sliced: every `size()`th one.
 
-    All ranks get equally many, so that they take equally many steps; up to `size() - 1` rows at the end are left out.
+    With `drop_last`, all ranks get equally many, so that they take equally many steps, and up to `size() - 1` rows at
+    the end are left out. Without it each row goes to one rank, as an evaluation needs.
     Batch `i` of `n` rows, over all ranks, is batch `i` of `n * size()` rows of the whole.
     """
     if isinstance(data, Variable):
         raise TypeError(f"shard takes the data itself, not the variable {data}. Use symcl.shared(shard(array)).")
     rows, ranks = len(data), size()
-    if 0 < rows < ranks:
+    if drop_last and 0 < rows < ranks:
         raise ValueError(f"Cannot shard {rows} rows over {ranks} ranks. Pass one array at a time, with a row for each.")
-    return data if ranks == 1 else data[rank() : rows - rows % ranks : ranks]
+    return data if ranks == 1 else data[rank() : rows - rows % ranks * drop_last : ranks]

@@ -10,15 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from symcl.distributed import _launchers
 from symcl.graph.core import Array
 from symcl.linker import selection
 
-# What launchers set. MPICH and Intel MPI, Open MPI, and MVAPICH give the job's size; PMIx and Cray's only a rank.
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
-_RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "PALS_RANKID")
-_MEMBER_VARIABLE = (
-    "SYMCL_MPI_MEMBER"  # tells a rank's child processes, which inherit the others, that they are no ranks
-)
+# Tells a rank's child processes, which inherit the launcher's variables, that they are no ranks.
+_MEMBER_VARIABLE = "SYMCL_MPI_MEMBER"
 _MOST_ELEMENTS = 2**30  # in one message, whose count is a C int before MPI 4
 _SPIN_SECONDS, _LONGEST_SLEEP = 2e-4, 0.05
 _EXIT = ["the end of the script"]
@@ -50,7 +47,7 @@ class Job:
         if descriptions and not spoilt:
             raise RuntimeError(_mismatch(descriptions))
         if failed is not None and not spoilt:
-            raise RuntimeError(f"Rank {failed} met an index out of range before {description[0]}, so no rank went on.")
+            raise RuntimeError(f"Rank {failed} failed a check before {description[0]}, so no rank went on.")
 
     def _compare(self, description: list[str], spoilt: bool = False) -> tuple[list[list[str]], int | None]:
         """Every rank's description if they differ, and a spoilt rank if there is one."""
@@ -110,13 +107,13 @@ def _mismatch(descriptions: list[list[str]]) -> str:
     )
 
 
-def _import_mpi() -> Any:
+def _import_mpi(remedy: str) -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # mpi4py raises the second if it finds no MPI library
         raise ImportError(
             f"This process is part of an MPI job, but mpi4py cannot be loaded: {error}\n"
-            'Run `pip install "symcl[mpi]"`, and `pip install mpich` too if the machine has no MPI of its own.'
+            f"Run `pip install mpi4py`, and `pip install mpich` too if the machine has no MPI of its own. {remedy}"
         ) from None
     if not MPI.Is_initialized():
         MPI.Init_thread()
@@ -136,20 +133,22 @@ def _share_host(mpi: Any, communicator: Any) -> None:
 
 
 def _join() -> Job:
-    if member := os.environ.get(_MEMBER_VARIABLE):
+    remedy = _launchers.remedy_if_alone()
+    member = os.environ.get(_MEMBER_VARIABLE)
+    if member and not (member == "0 1" and remedy):  # an only rank may itself have started a job
         return Job(*map(int, member.split()))
-    if os.environ.keys().isdisjoint(_SIZE_VARIABLES + _RANK_VARIABLES) and "mpi4py.MPI" not in sys.modules:
+    if not (remedy or _launchers.is_under_mpi() or "mpi4py.MPI" in sys.modules):
         return Job()
-    mpi = _import_mpi()
+    mpi = _import_mpi(remedy)
     world = mpi.COMM_WORLD
     if world.size == 1:
-        if any(os.environ.get(name, "1") != "1" for name in _SIZE_VARIABLES) or any(
-            os.environ.get(name, "0") != "0" for name in _RANK_VARIABLES
-        ):
+        if remedy:
             raise RuntimeError(
-                f"The launcher started several ranks, but {mpi.get_vendor()[0]}, which mpi4py loaded, sees only one. "
-                "Use the mpiexec that belongs to that library, or set MPI4PY_LIBMPI to the launcher's own libmpi."
+                f"The launcher started several ranks, but {mpi.get_vendor()[0]}, which mpi4py loaded, sees only one, "
+                f"so each would train alone. {remedy}"
             )
+        if _launchers.is_under_mpi():
+            os.environ[_MEMBER_VARIABLE] = "0 1"
         return Job()
     job = Job(world.rank, world.size, mpi, world.Dup())  # a communicator apart from the user's messages
     os.environ[_MEMBER_VARIABLE] = f"{job.rank} {job.size}"

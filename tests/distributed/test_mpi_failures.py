@@ -28,7 +28,7 @@ def test_unequal_collectives_raise_in_every_rank_and_change_nothing(tmp_path):
         step([1, 2], [0, 1]) if r else broadcast(w)
     with pytest.raises(RuntimeError, match="rank 0 has nothing more where rank 1 has w: float64"):
         broadcast([w] * (1 + r))
-    with pytest.raises(IndexError) if r else pytest.raises(RuntimeError, match="Rank 1 met an index out of range"):
+    with pytest.raises(IndexError) if r else pytest.raises(RuntimeError, match="Rank 1 failed a check"):
         step([1, 2], [0, 5 * r])
     assert not w.get_value().any()
     step([r, 2], [0, 1])
@@ -66,4 +66,4 @@ def test_a_launcher_of_another_mpi_is_an_error_not_many_lone_ranks(tmp_path):
 def test_a_launcher_without_mpi4py_is_an_error(tmp_path):
     script = "import sys; sys.modules['mpi4py'] = None; import symcl.distributed"
     status, output = run_job(None, script, tmp_path, prelude="", PMI_SIZE="2")
-    assert status != 0 and 'pip install "symcl[mpi]"' in output
+    assert status != 0 and "pip install mpi4py" in output

@@ -49,6 +49,15 @@ def test_shards_are_equally_long_and_none_is_empty(monkeypatch):
         shard(np.arange(2))
 
 
+@pytest.mark.parametrize("rows", [0, 2, 6, 8])
+def test_without_drop_last_each_row_goes_to_one_rank(rows, monkeypatch):
+    taken = []
+    for number in range(3):
+        monkeypatch.setattr(_job, "JOB", _job.Job(number, 3))
+        taken += shard(range(rows), drop_last=False)
+    assert sorted(taken) == list(range(rows))
+
+
 def test_buckets_are_few_and_of_one_dtype():
     layout = [((2**17,), "float32")] * 40
     layout[3] = ((), "int64")
