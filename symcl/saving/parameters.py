@@ -5,7 +5,6 @@ import os
 import secrets
 import shutil
 import zipfile
-import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
@@ -17,7 +16,8 @@ import numpy as np
 
 from symcl.compile.aliases import original
 from symcl.configuration import suggestion
-from symcl.graph.core import Array, SharedVariable
+from symcl.graph.core import SharedVariable
+from symcl.saving.array_files import read_arrays
 
 Parameters: TypeAlias = Iterable[SharedVariable] | Mapping[str, SharedVariable]
 
@@ -57,27 +57,34 @@ def load_parameters(
     """Set shared variables from a .safetensors or .npz file: all of them, or on any mismatch none.
 
     The file must hold each parameter's name with its present shape and dtype. With `ignore_extra` it may hold other
-    names too, and with `cast` one float dtype is converted to another.
+    names too, and with `cast` one float dtype is converted to another, if its values are in range.
     """
     named = _named(parameters)
-    arrays = _read(path)
-    extra = [name for name in arrays if name not in named]
-    faults = []
+    stored, extra, metadata = read_arrays(path, _suffix(path), named)
+    if (version := int(metadata.get(_FORMAT_KEY, _FORMAT))) > _FORMAT:
+        raise ValueError(f"{os.fspath(path)} has format {version}, but this symcl reads up to {_FORMAT}. Upgrade it.")
+    faults, values = [], []
     for name, variable in named.items():
-        if name not in arrays:
+        if name not in stored:
             faults.append(f"{name!r} is not in the file.{suggestion(name, extra)}")
             continue
-        array, floats = arrays[name], arrays[name].dtype.kind == np.dtype(variable.dtype).kind == "f"
+        array, dtype = stored.pop(name)
+        floats = array.dtype.kind == np.dtype(variable.dtype).kind == "f"
         if array.shape != variable.storage.shape:
             faults.append(f"{name!r} has shape {variable.storage.shape}, but {array.shape} in the file.")
-        elif array.dtype.name != variable.dtype and not (cast and floats):
+        elif dtype != variable.dtype and not (cast and floats):
             remedy = " Pass cast=True to convert it." if floats else ""
-            faults.append(f"{name!r} is {variable.dtype}, but {array.dtype.name} in the file.{remedy}")
+            faults.append(f"{name!r} is {variable.dtype}, but {dtype} in the file.{remedy}")
+        else:
+            try:
+                with np.errstate(all="ignore", over="raise"):
+                    values.append(np.asarray(array, variable.dtype, order="C"))
+            except FloatingPointError:
+                faults.append(f"{name!r} has values in the file that are too large for {variable.dtype}.")
     if extra and not ignore_extra:
         faults.append(f"The file also holds {', '.join(map(repr, extra))}. Pass ignore_extra=True to skip them.")
     if faults:
         raise ValueError("\n  ".join([f"{os.fspath(path)} does not fit the parameters, so none was changed:", *faults]))
-    values = [np.asarray(arrays[name], variable.dtype, order="C") for name, variable in named.items()]
     for value in values:
         value.flags.writeable = False
     targets, previous = [vars(original(x)) for x in named.values()], [x.storage for x in named.values()]
@@ -125,26 +132,3 @@ def _replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
-
-
-def _read(path: str | os.PathLike[str]) -> dict[str, Array]:
-    import safetensors
-
-    suffix = _suffix(path)
-    try:
-        if suffix == ".safetensors":
-            with safetensors.safe_open(path, "numpy") as file:
-                version = int((file.metadata() or {}).get(_FORMAT_KEY, _FORMAT))
-                arrays = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118 (not a dict)
-        else:
-            with zipfile.ZipFile(path) as archive:
-                key, _, number = archive.comment.partition(b"=")
-                version, arrays = int(number) if key == _FORMAT_KEY.encode() else _FORMAT, {}
-                for name in archive.namelist():
-                    with archive.open(name) as member:
-                        arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
-    except (safetensors.SafetensorError, zipfile.BadZipFile, zlib.error, EOFError, TypeError, ValueError) as error:
-        raise ValueError(f"Cannot read {os.fspath(path)} as a {suffix} file of arrays: {error}") from error
-    if version > _FORMAT:
-        raise ValueError(f"{os.fspath(path)} has format {version}, but this symcl reads up to {_FORMAT}. Upgrade it.")
-    return arrays

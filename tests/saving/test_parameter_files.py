@@ -1,6 +1,8 @@
 """Parameters in safetensors and .npz files."""
 
+import json
 import os
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -131,3 +133,64 @@ def test_names_must_be_distinct_and_the_suffix_known(path):
     with pytest.raises(ValueError, match="must end in"):
         symcl.save_parameters(path.with_suffix(".h5"), parameters())
     assert os.listdir(path.parent) == []
+
+
+def write_safetensors(path, **tensors):
+    """Each tensor is a dtype, a shape and bytes."""
+    header, data = {}, b""
+    for name, (dtype, shape, raw) in tensors.items():
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [len(data), len(data) + len(raw)]}
+        data += raw
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "exponent_bits", "fraction_bits"),
+    [("BF16", "bfloat16", 8, 7), ("F8_E5M2", "float8_e5m2", 5, 2), ("F8_E4M3", "float8_e4m3fn", 4, 3)],
+)
+def test_every_value_of_a_float_that_numpy_lacks_is_cast_exactly(tmp_path, code, name, exponent_bits, fraction_bits):
+    width = 1 + exponent_bits + fraction_bits
+    bits = np.arange(2**width).reshape(16, -1)
+    exponent, fraction = bits >> fraction_bits & 2**exponent_bits - 1, bits % 2**fraction_bits / 2**fraction_bits
+    expected = (fraction + (exponent > 0)) * 2.0 ** (np.maximum(exponent, 1) - 2 ** (exponent_bits - 1) + 1)
+    if code == "F8_E4M3":
+        expected[bits % 128 == 127] = np.nan
+    else:
+        expected = np.where(exponent == exponent.max(), np.where(fraction, np.nan, np.inf), expected)
+    expected *= 1 - 2 * (bits >> width - 1)
+    path = write_safetensors(tmp_path / "a.safetensors", w=(code, bits.shape, bits.astype(f"<u{width // 8}").tobytes()))
+    w = symcl.shared(np.zeros(bits.shape, "float32"), "w")
+    with pytest.raises(ValueError, match=f"float32, but {name} in the file. Pass cast=True"):
+        symcl.load_parameters(path, [w])
+    symcl.load_parameters(path, [w], cast=True)
+    np.testing.assert_array_equal(w.get_value(), expected)
+
+
+def test_extras_may_hold_anything(tmp_path):
+    value, w = np.float32([1, 2]), symcl.shared(np.zeros(2, "float32"), "w")
+    extras = {"narrow": ("F8_E4M3", [3], b"abc"), "complex": ("C64", [1], bytes(8))}
+    paths = [
+        write_safetensors(tmp_path / "a.safetensors", **extras, w=("F32", [2], value.tobytes())),
+        tmp_path / "a.npz",
+    ]
+    np.savez(paths[1], narrow={"rate": 0.1}, complex=None, w=value)
+    with zipfile.ZipFile(paths[1], "a") as archive:
+        archive.writestr("notes.txt", "no array")
+    for path in paths:
+        w.zero()
+        with pytest.raises(ValueError, match="also holds 'narrow', 'complex'.*ignore_extra"):
+            symcl.load_parameters(path, [w])
+        with pytest.raises(ValueError, match="Cannot read"):
+            symcl.load_parameters(path, {"complex": w}, ignore_extra=True)
+        symcl.load_parameters(path, [w], ignore_extra=True)
+        np.testing.assert_array_equal(w.get_value(), value)
+
+
+def test_a_cast_that_would_overflow_changes_nothing(tmp_path):
+    small, large = (symcl.shared(np.zeros(3, "float16"), name) for name in ("small", "large"))
+    np.savez(tmp_path / "a.npz", small=[1e-30, -np.inf, np.nan], large=[1, 70000.0, 2])
+    with pytest.raises(ValueError, match="changed:\n  'large' has values .* too large for float16.$"):
+        symcl.load_parameters(tmp_path / "a.npz", [small, large], cast=True)
+    assert not small.get_value().any()
