@@ -12,6 +12,7 @@ from symcl.graph.core import Constant, Op, Variable
 from symcl.graph.differentiation import backpropagate, gradient_type, zero_gradient
 from symcl.graph.ops.modifiers import DisconnectedType, GradientRule, NullType, is_null
 from symcl.graph.origin import located
+from symcl.graph.sources import derived_from, mentioned
 from symcl.graph.traversal import replace
 from symcl.graph.types import TensorType
 from symcl.tensor import arange, as_tensor_variable, lscalar
@@ -92,7 +93,8 @@ def _disconnected(variable: Variable, complaint: str, policy: str, substitute: s
         raise DisconnectedInputError(located(complaint, variable.origin))
     if policy == "warn":
         warnings.warn(complaint, SymclWarning, stacklevel=4)
-    return {"zero": zero_gradient(variable), "none": None, "disconnected": disconnected_type()}[substitute]
+    zeros = derived_from(zero_gradient(variable), variable)
+    return {"zero": zeros, "none": None, "disconnected": disconnected_type()}[substitute]
 
 
 def _gradients(
@@ -109,7 +111,10 @@ def _gradients(
     null_gradients = _choice("null_gradients", null_gradients, "raise", "return")
     variables = _variables(_listed(wrt), "wrt")
     results = backpropagate(seeds, variables, _constants(consider_constant), known)
+    outputs, given = tuple(output for output, _ in seeds), {gradient for _, gradient in seeds}
     for position, (variable, result) in enumerate(zip(variables, results)):
+        if result is not None and (result not in given or isinstance(result, Constant)):
+            derived_from(result, *outputs)
         if result is None:
             complaint = (
                 f"The cost does not depend on the values of {variable}, so it has no gradient with respect to it. "
@@ -198,11 +203,14 @@ def Rop(
         _refuse_null(result, output)
         if result is not None:
             continue
-        if any(g is not None for g in backpropagate([(output, probes[position])], variables)):
-            results[position] = zero_gradient(output)  # connected, but only through a step function
+        if not mentioned([output]).isdisjoint(variables):
+            results[position] = zero_gradient(output)  # it comes from wrt, but through a shape or a step function
         else:
-            complaint = f"{output} does not depend on the values of wrt. For zeros, pass disconnected_outputs='ignore'."
+            complaint = f"{output} does not depend on wrt. For zeros, pass disconnected_outputs='ignore'."
             results[position] = _disconnected(output, complaint, policy, substitute)
+    for output, result in zip(outputs, results):
+        if result is not None and result not in directions:
+            derived_from(result, output, *directions)
     return _like(f, results)
 
 

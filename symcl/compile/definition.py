@@ -14,6 +14,7 @@ from symcl.configuration import config
 from symcl.errors import MissingInputError, SymclWarning, UnusedInputError
 from symcl.graph.core import Constant, SharedVariable, Variable
 from symcl.graph.origin import located
+from symcl.graph.sources import mentioned
 from symcl.graph.traversal import ancestors, leaves
 from symcl.tensor.sharedvar import shared
 from symcl.tensor.values import filter_value
@@ -78,7 +79,8 @@ def define(
     frozen = set() if isinstance(no_default_updates, bool) else set(no_default_updates)
 
     while True:  # a default update may read further variables that have one
-        closed = substitute([*(result.variable for result in results), *new_values.values()], replacements)
+        written = [*(result.variable for result in results), *new_values.values()]
+        closed = substitute(written, replacements)
         roots = leaves(closed)
         defaults = {
             x: in_place_of(x, x.default_update, "default update")
@@ -92,7 +94,10 @@ def define(
 
     for spec in specs:
         spec.variable = cut.get(spec.variable, spec.variable)
-    _check_inputs(specs, roots, config.on_unused_input if on_unused_input is None else on_unused_input)
+    used = set(roots)
+    if any(spec.variable not in used for spec in specs):
+        used |= mentioned(written, replacements)
+    _check_inputs(specs, roots, used, config.on_unused_input if on_unused_input is None else on_unused_input)
     _check_float64(closed)
     pairs = zip(new_values, closed[len(results) :], strict=True)
     new_values = {x: in_place_of(x, new, "update") for x, new in pairs}
@@ -156,10 +161,9 @@ def _explicit_updates(updates: Any, specs: Sequence[In]) -> dict[SharedVariable,
     return new_values
 
 
-def _check_inputs(specs: Sequence[In], roots: Collection[Variable], on_unused_input: str) -> None:
+def _check_inputs(specs: Sequence[In], roots: Collection[Variable], used: set[Variable], on_unused_input: str) -> None:
     if on_unused_input not in ("raise", "warn", "ignore"):
         raise ValueError(f"on_unused_input must be 'raise', 'warn' or 'ignore', but got {on_unused_input!r}.")
-    used = set(roots)
     for position, spec in enumerate(specs):
         if spec.variable not in used and spec.update is None and on_unused_input != "ignore":
             message = (

@@ -38,7 +38,7 @@ _SHARED_NAMES = {kind: name for name, kind in SHARED.items()}
 _STREAM_NAMES = {streams: name for name, streams in STREAMS.items()}
 # A variable's other attributes are stored by name: `default_update`, a draw's `rng`, and whatever users attach.
 _DESCRIBED = {"type", "owner", "index", "name", "tag", "data", "storage", "device", "strict", "allow_downcast"}
-_TRANSIENT = {"origin", "_compiled", "_taken_from", "_is_comparison"}
+_TRANSIENT = {"origin", "_compiled", "_taken_from", "_sources", "_is_comparison"}
 
 
 def _described(kind: str, *data: Any) -> Reduced:

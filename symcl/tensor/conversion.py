@@ -24,6 +24,7 @@ from symcl.graph.ops.views import (
     dimshuffle,
     pad_left,
 )
+from symcl.graph.sources import derived_from
 from symcl.graph.types import is_float, upcast
 from symcl.tensor.known import known_value, made_by_op, vector_elements
 
@@ -164,7 +165,7 @@ def as_integer(value: Any, what: str = "A size") -> Variable:
         remedy = " Divide with // or cast with .astype('int64')." if is_float(x.dtype) else ""
         raise TypeError(f"{what} must be an integer scalar, but got {value!r:.80}, a {x.type}.{remedy}")
     known = known_value(x)
-    return cast(x, "int64") if known is None else as_size(int(known))
+    return cast(x, "int64") if known is None else derived_from(as_size(int(known)), x)
 
 
 def as_shape(shape: Any, ndim: int | None = None) -> list[Variable]:

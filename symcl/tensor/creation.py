@@ -7,6 +7,7 @@ import numpy as np
 from symcl.graph.constants import constant
 from symcl.graph.core import Variable
 from symcl.graph.ops.views import Iota, broadcast, extents, filled_like
+from symcl.graph.sources import derived_from
 from symcl.graph.types import dtype_name, is_float, upcast
 from symcl.tensor import maths
 from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked
@@ -33,14 +34,19 @@ def ones(shape: Any, dtype: Any = None) -> Variable:
     return broadcast(constant(1, _or_floatx(dtype)), as_shape(shape))
 
 
+def _filled_like(model: Any, value: int, dtype: Any) -> Variable:
+    model = as_tensor_variable(model)
+    return derived_from(filled_like(model, value, None if dtype is None else dtype_name(dtype)), model)
+
+
 def zeros_like(model: Any, dtype: Any = None, opt: bool = False) -> Variable:
     """Zeros with the shape, broadcast pattern and, by default, dtype of `model`. `opt` has no effect."""
-    return filled_like(as_tensor_variable(model), 0, None if dtype is None else dtype_name(dtype))
+    return _filled_like(model, 0, dtype)
 
 
 def ones_like(model: Any, dtype: Any = None, opt: bool = False) -> Variable:
     """Ones with the shape, broadcast pattern and, by default, dtype of `model`. `opt` has no effect."""
-    return filled_like(as_tensor_variable(model), 1, None if dtype is None else dtype_name(dtype))
+    return _filled_like(model, 1, dtype)
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Variable:

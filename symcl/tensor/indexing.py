@@ -12,7 +12,7 @@ from symcl.graph.constants import as_size, constant, constant_size
 from symcl.graph.core import Constant, Variable
 from symcl.graph.ops import indexing as primitive
 from symcl.graph.ops.elementwise import cast, elementwise
-from symcl.graph.ops.indexing import Gather, Scatter, gather, out_of_range
+from symcl.graph.ops.indexing import Gather, Scatter, gather
 from symcl.graph.ops.running import Cumulative
 from symcl.graph.ops.slicing import SetSlice, Slice, slice_operands
 from symcl.graph.ops.sorting import SearchSorted
@@ -28,6 +28,7 @@ from symcl.graph.ops.views import (
     pad_left,
     reshape,
 )
+from symcl.graph.sources import derived_from
 from symcl.graph.types import is_float
 from symcl.tensor import maths
 from symcl.tensor.conversion import as_axis, as_integer, as_tensor_variable, checked, holds_variables, same
@@ -115,7 +116,7 @@ def _from_list(x: Variable, items: list[Variable], key: Any) -> Variable | None:
         result = MakeVector(x.dtype)(*items[key])
     elif isinstance(key, int | np.integer) and not isinstance(key, bool):
         if not -len(items) <= key < len(items):
-            raise IndexError(out_of_range(0, len(items), int(key)))
+            return None  # as in Theano, the error belongs to a call that needs the value
         # The result is a new variable, because it remembers where it came from.
         item = items[key]
         if isinstance(item, Constant):
@@ -127,7 +128,7 @@ def _from_list(x: Variable, items: list[Variable], key: Any) -> Variable | None:
     else:
         return None
     vars(result)["_taken_from"] = (x, key)
-    return result
+    return derived_from(result, x)
 
 
 def subtensor(x: Variable, key: Any) -> Variable:

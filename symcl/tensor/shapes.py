@@ -12,6 +12,7 @@ from symcl.graph.ops import views
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.slicing import take_slices
 from symcl.graph.ops.views import Concatenate, MakeVector, element_count, extents, rebroadcast, restore_axes
+from symcl.graph.sources import derived_from
 from symcl.tensor.conversion import (
     as_axes,
     as_axis,
@@ -30,7 +31,8 @@ from symcl.tensor.known import listed_integers, vector_elements
 
 def shape(x: Any) -> Variable:
     """The extents of `x`, as an int64 vector. Reading them never computes `x`."""
-    return MakeVector("int64")(*extents(as_tensor_variable(x)))
+    x = as_tensor_variable(x)
+    return derived_from(MakeVector("int64")(*extents(x)), x)
 
 
 def specify_shape(x: Any, shape: Any) -> Variable:

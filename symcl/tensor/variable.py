@@ -8,6 +8,7 @@ import numpy as np
 from symcl.configuration import compile_flags, config
 from symcl.graph.core import Constant, Variable
 from symcl.graph.ops.views import element_count, extents
+from symcl.graph.sources import derived_from
 from symcl.graph.types import TensorType
 from symcl.tensor import (
     conversion,
@@ -22,16 +23,36 @@ from symcl.tensor import (
     sorting,
 )
 
+_DATA = (Variable, int, float, complex, np.ndarray, np.generic, list, tuple, str, bytes, type(None))
 
-def _operator(function: Callable[..., Any], reflected: bool = False) -> Any:
+
+def _is_left_to(other: Any, reflection: str) -> bool:
+    """Whether an operand is no tensor, and has a reflected operator of its own for Python to try."""
+    if isinstance(other, _DATA) or not any(reflection in vars(base) for base in type(other).__mro__[:-1]):
+        return False
+    try:
+        conversion.as_tensor_variable(other)
+    except (TypeError, ValueError):
+        return True
+    return False
+
+
+def _operators(function: Callable[..., Any], reflection: str) -> tuple[Any, Any]:
+    """A binary operator and its reflection, which has this name."""
+
     def method(self: Variable, other: Any) -> Any:
-        return function(other, self) if reflected else function(self, other)
+        return NotImplemented if _is_left_to(other, reflection) else function(self, other)
 
-    return method
+    def reflected(self: Variable, other: Any) -> Any:
+        return function(other, self)
+
+    return method, reflected
 
 
-def _comparison(function: Callable[..., Variable]) -> Any:
+def _comparison(function: Callable[..., Variable], reflection: str) -> Any:
     def method(self: Variable, other: Any) -> Variable:
+        if _is_left_to(other, reflection):
+            return NotImplemented
         result = function(self, other)
         vars(result)["_is_comparison"] = True
         return result
@@ -61,21 +82,22 @@ class TensorOperators(Variable):
 
     __array_priority__ = 1000  # makes NumPy leave `array * variable` to us
 
-    __add__, __radd__ = _operator(maths.add), _operator(maths.add, reflected=True)
-    __sub__, __rsub__ = _operator(maths.sub), _operator(maths.sub, reflected=True)
-    __mul__, __rmul__ = _operator(maths.mul), _operator(maths.mul, reflected=True)
-    __truediv__, __rtruediv__ = _operator(maths.true_div), _operator(maths.true_div, reflected=True)
-    __floordiv__, __rfloordiv__ = _operator(maths.int_div), _operator(maths.int_div, reflected=True)
-    __mod__, __rmod__ = _operator(maths.mod), _operator(maths.mod, reflected=True)
-    __divmod__, __rdivmod__ = _operator(maths.divmod), _operator(maths.divmod, reflected=True)
-    __pow__, __rpow__ = _operator(maths.pow), _operator(maths.pow, reflected=True)
-    __matmul__, __rmatmul__ = _operator(products.matmul), _operator(products.matmul, reflected=True)
-    __lshift__, __rlshift__ = _operator(maths.left_shift), _operator(maths.left_shift, reflected=True)
-    __rshift__, __rrshift__ = _operator(maths.right_shift), _operator(maths.right_shift, reflected=True)
-    __xor__, __rxor__ = _operator(maths.xor), _operator(maths.xor, reflected=True)
-    __and__, __rand__ = _operator(maths.and_), _operator(maths.and_, reflected=True)
-    __or__, __ror__ = _operator(maths.or_), _operator(maths.or_, reflected=True)
-    __lt__, __le__, __gt__, __ge__ = map(_comparison, (maths.lt, maths.le, maths.gt, maths.ge))
+    __add__, __radd__ = _operators(maths.add, "__radd__")
+    __sub__, __rsub__ = _operators(maths.sub, "__rsub__")
+    __mul__, __rmul__ = _operators(maths.mul, "__rmul__")
+    __truediv__, __rtruediv__ = _operators(maths.true_div, "__rtruediv__")
+    __floordiv__, __rfloordiv__ = _operators(maths.int_div, "__rfloordiv__")
+    __mod__, __rmod__ = _operators(maths.mod, "__rmod__")
+    __divmod__, __rdivmod__ = _operators(maths.divmod, "__rdivmod__")
+    __pow__, __rpow__ = _operators(maths.pow, "__rpow__")
+    __matmul__, __rmatmul__ = _operators(products.matmul, "__rmatmul__")
+    __lshift__, __rlshift__ = _operators(maths.left_shift, "__rlshift__")
+    __rshift__, __rrshift__ = _operators(maths.right_shift, "__rrshift__")
+    __xor__, __rxor__ = _operators(maths.xor, "__rxor__")
+    __and__, __rand__ = _operators(maths.and_, "__rand__")
+    __or__, __ror__ = _operators(maths.or_, "__ror__")
+    __lt__, __le__ = _comparison(maths.lt, "__gt__"), _comparison(maths.le, "__ge__")
+    __gt__, __ge__ = _comparison(maths.gt, "__lt__"), _comparison(maths.ge, "__le__")
     __neg__, __abs__, __invert__ = map(_unary, (maths.neg, maths.abs_, maths.invert))
     __floor__, __ceil__, __trunc__ = map(_unary, (maths.floor, maths.ceil, maths.trunc))
     __pos__ = conj = conjugate = _unary(conversion.as_tensor_variable)
@@ -131,7 +153,7 @@ class TensorOperators(Variable):
     @property
     def size(self) -> Variable:
         """The number of elements, as a symbolic int64 scalar."""
-        return element_count(extents(self))
+        return derived_from(element_count(extents(self)), self)
 
     @property
     def T(self) -> Variable:

@@ -3,7 +3,10 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from symcl.graph.core import Variable
+from symcl.graph.evaluation import evaluate
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.softmax import Softmax
 from symcl.graph.ops.views import pad_left
@@ -33,18 +36,19 @@ def softsign(x: Any) -> Variable:
     return x / (1 + abs(x))
 
 
-def relu(x: Any, alpha: Any = 0, grad_at_zero: float = 0.5) -> Variable:
+def relu(x: Any, alpha: Any = 0, grad_at_zero: float = 0.5) -> Any:
     """`x` where it is positive, else `alpha * x`. NaN stays NaN.
 
     `grad_at_zero` places the gradient at 0 between the two slopes: 0 takes the left one (as PyTorch does), 1 the
-    right one, and 0.5 their mean (as Theano does).
+    right one, and 0.5 their mean (as Theano does). As in Theano, a NumPy array with no `alpha` gives a NumPy array.
     """
     if grad_at_zero not in RECTIFIERS:
         raise ValueError(f"grad_at_zero must be 0, 0.5 or 1, but got {grad_at_zero!r}.")
+    is_numpy = isinstance(x, np.ndarray | np.generic) and x.dtype != object
     (x,) = as_floats(x)
     positive = elementwise(RECTIFIERS[grad_at_zero], x)
     if isinstance(alpha, int | float) and alpha == 0:
-        return positive
+        return evaluate([positive], {})[0] if is_numpy else positive
     return positive - setting(alpha, x) * elementwise(RECTIFIERS[1 - grad_at_zero], -x)
 
 
