@@ -1,4 +1,4 @@
-"""Rows of the scalar table for random numbers: the Philox4x32-10 generator, and the quantiles of counts.
+"""Rows of the scalar table for random numbers: the Philox4x32-10 generator, and integers in a range.
 
 Philox (Salmon, Moraes, Dror and Shaw, 2011) hashes a 128-bit counter under a 64-bit key. Its rows take the counter's
 low and high halves and the key as uint64, and give one half of the result. Stored states rely on these bits.
@@ -55,45 +55,25 @@ _philox_row("philox_low", 0, "c0 | c1 << 32")
 _philox_row("philox_high", 1, "c2 | c3 << 32")
 
 
-def _count_quantile(u: Any, a: Any, b: Any) -> Any:
-    u, a, b = np.broadcast_arrays(u, a, b)
-    mode = np.floor((a + b) / (1 + b))
-    first, least = mode, np.ones_like(a)
-    while (moving := (first > 0) & (least > 1e-9)).any():
-        least, first = np.where(moving, least * first / (a - b * (first - 1)), least), first - moving
-    goal = np.full_like(a, np.inf)
-    for _ in range(2):
-        k, weight, total = first, least, least
-        while (moving := (total < goal) & ((k < mode) | (weight > 1e-9))).any():
-            weight = np.where(moving, weight * (a - b * k) / (k + 1), weight)
-            k, total = k + moving, np.where(moving, total + weight, total)
-        goal = u * total
-    return k
+def high_product(a: Any, b: Any) -> Any:
+    """The high half of the 128-bit product of uint64 arrays."""
+    word = 0xFFFFFFFF
+    a0, a1, b0, b1 = a & word, a >> 32, b & word, b >> 32
+    middle = a1 * b0 + (a0 * b0 >> 32)
+    return a1 * b1 + (middle >> 32) + ((a0 * b1 + (middle & word)) >> 32)
 
 
-# The quantile `u` of the counts with P(k + 1) / P(k) = (a - b k) / (k + 1): Poisson if b is 0, else binomial.
-# It walks down from the mode to where weights are negligible, then up twice: to sum them all, and to reach the
-# share `u` of that sum. That takes about 30 steps per standard deviation, and the mode must be below 2 ** 24.
-FUNCTIONS["count_quantile"] = ScalarFunction(
-    "count_quantile",
+def _scale_bits(high: Any, low: Any, span: Any) -> Any:
+    carry = high * span > ~high_product(low, span)
+    return np.where(span == 0, high, high_product(high, span) + carry)
+
+
+# The whole part of `span` times the 128-bit fraction whose halves are given. A span of 0 stands for 2 ** 64.
+# Random bits give every integer below the span the same chance, to one part in 2 ** 64.
+FUNCTIONS["scale_bits"] = ScalarFunction(
+    "scale_bits",
     3,
-    lambda *_: (("float32",) * 3, "float32"),
-    _count_quantile,
-    "count_quantile_{T}({0}, {1}, {2})",
-    support="""
-$T count_quantile_$T($T u, $T a, $T b) {
-    const $T mode = floor((a + b) / (1 + b));
-    $T first = mode, least = 1, goal = INFINITY, k = 0;
-    for (; first > 0 && least > 1e-9f; first -= 1) least = least * first / (a - b * (first - 1));
-    for (int pass = 0; pass < 2; pass++) {
-        $T weight = least, total = least;
-        for (k = first; total < goal && (k < mode || weight > 1e-9f); k += 1) {
-            weight = weight * (a - b * k) / (k + 1);
-            total += weight;
-        }
-        goal = u * total;
-    }
-    return k;
-}""",
-    costly=True,
+    lambda *_: (("uint64",) * 3, "uint64"),
+    _scale_bits,
+    "{2} ? mul_hi({0}, {2}) + ({0} * {2} > ~mul_hi({1}, {2})) : {0}",
 )

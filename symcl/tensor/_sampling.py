@@ -1,86 +1,201 @@
-"""From a generator's state to samples, elementwise in the position wherever possible, so that draws fuse."""
+"""From a generator's state to samples, elementwise in the position wherever possible, so that draws fuse.
+
+Both front ends draw through these functions, and check the parameters first. Constant parameters may be float64
+on any device, because their arithmetic is done here.
+"""
 
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
-from symcl.graph import random  # noqa: F401 (it adds its rows to the scalar table)
+import numpy as np
+
+from symcl.graph import counts, random  # noqa: F401 (they add their rows to the scalar table)
 from symcl.graph.constants import constant
-from symcl.graph.core import Variable
+from symcl.graph.core import Constant, Variable
 from symcl.graph.ops.elementwise import cast, elementwise
-from symcl.graph.ops.reductions import Reduce
-from symcl.graph.ops.running import Cumulative
-from symcl.graph.ops.slicing import shift
-from symcl.graph.ops.sorting import ArgSort
-from symcl.graph.ops.views import Iota, element_count, pad_right, reshape, restore_axes
+from symcl.graph.ops.views import Iota, element_count, reshape
+from symcl.graph.types import is_float, upcast
+from symcl.tensor.known import known_value
 
-_FRACTION_BITS = {"float16": 10, "float32": 23, "float64": 52}
-_EXACT_VARIANCE = 4096  # beyond it, a corrected normal is within 1e-5 of a count's distribution function
+State: TypeAlias = Variable | tuple[Variable, Variable]  # the key and the number of calls so far, as uint64
+Extents: TypeAlias = Sequence[Variable]
 
-
-def random_bits(state: Variable, shape: Sequence[Variable], half: str = "low") -> Variable:
-    """64 bits for each position. `state` holds the key and the number of calls so far."""
-    positions = reshape(Iota()(element_count(shape)), shape)
-    return elementwise(f"philox_{half}", positions, state[1], state[0])
+_FRACTION_BITS = {"float32": 23, "float64": 52}
 
 
-def _bit_field(bits: Variable, start: int, count: int) -> Variable:
+def folded(x: Variable) -> Variable:
+    """`x` as a constant, if its value is known."""
+    value = known_value(x)
+    return x if value is None else constant(value)
+
+
+def in_dtype(x: Variable, dtype: str) -> Variable:
+    """A cast that converts constants at once, so that a float64 one asks nothing of the device."""
+    return constant(x.data.astype(dtype)) if isinstance(x, Constant) else cast(x, dtype)
+
+
+def widened(x: Variable) -> Variable:
+    """`x` as a float of at least 32 bits."""
+    return cast(x, "float64" if x.dtype == "float64" else "float32")
+
+
+# Bits and integers
+
+
+def positions(shape: Extents) -> Variable:
+    """Each element's number, in row-major order."""
+    return reshape(Iota()(element_count(shape)), shape)
+
+
+def random_bits(state: State, shape: Extents, half: str = "low") -> Variable:
+    """64 bits for each position. The "high" half is independent of the "low" one."""
+    return elementwise(f"philox_{half}", positions(shape), state[1], state[0])
+
+
+def bit_field(bits: Variable, start: int, count: int) -> Variable:
+    """`count` of the bits, as a signed integer that is not negative."""
     field = elementwise("right_shift", bits, constant(start, "uint64")) & constant(2**count - 1, "uint64")
     return cast(field, "int32" if count < 32 else "int64")
 
 
+def below(state: State, shape: Extents, span: Variable) -> Variable:
+    """Equally likely uint64 values below the span. A span of 0 stands for 2 ** 64."""
+    return elementwise("scale_bits", random_bits(state, shape), random_bits(state, shape, "high"), span)
+
+
+def integers(state: State, shape: Extents, low: Variable, high: Variable) -> Variable:
+    """Integers from `low` to `high`, both included, as uint64 that wrap to the right value in any dtype."""
+    low, high = in_dtype(low, "uint64"), in_dtype(high, "uint64")
+    return low + below(state, shape, high - low + constant(1, "uint64"))
+
+
+# Floats
+
+
 def _fraction(bits: Variable, start: int, count: int, dtype: str) -> Variable:
-    return (cast(_bit_field(bits, start, count), dtype) + constant(0.5, dtype)) * constant(2.0**-count, dtype)
+    return (cast(bit_field(bits, start, count), dtype) + constant(0.5, dtype)) * constant(2.0**-count, dtype)
 
 
-def unit_uniform(state: Variable, shape: Sequence[Variable], dtype: str) -> Variable:
-    """Uniform floats that are never 0 or 1. All dtypes use the leading bits, so they agree up to rounding."""
+def _fine_fraction(bits: Variable, start: int, dtype: str) -> Variable:
+    """A fraction above 0 from 62 bits. Small ones keep their precision, and so reach the tails; large ones round."""
+    coarse = cast(bit_field(bits, start + 31, 31), dtype)  # in two parts, because few CPUs convert 64 bits quickly
+    return (coarse + _fraction(bits, start, 31, dtype)) * constant(2.0**-31, dtype)
+
+
+def _tail(bits: Variable, dtype: str) -> tuple[Variable, Variable]:
+    """A uniform value as its distance from the nearer of 0 and 1, and whether that is 1."""
+    return _fine_fraction(bits, 1, dtype) * constant(0.5, dtype), bit_field(bits, 63, 1) > 0
+
+
+def unit_uniform(state: State, shape: Extents, dtype: str) -> Variable:
+    """Uniform float32 or float64 values that are never 0 or 1. Both use the leading bits."""
     count = _FRACTION_BITS[dtype]
     return _fraction(random_bits(state, shape), 64 - count, count, dtype)
 
 
-def standard_normal(state: Variable, shape: Sequence[Variable], dtype: str) -> Variable:
+def _rounded_down_to_half(x: Variable) -> Variable:
+    nearest = cast(cast(x, "float16"), "float32")
+    # Between 0.6 and 1.2 times the gap to the float16 below, so the difference rounds to that one.
+    gap = elementwise("maximum", abs(nearest) * constant(0.6 * 2.0**-10, "float32"), constant(2.0**-24, "float32"))
+    return cast(elementwise("switch", nearest > x, nearest - gap, nearest), "float16")
+
+
+def _lower_bound(low: Variable, high: Variable, dtype: str) -> Variable:
+    """`low` in the dtype of `high`. A constant is rounded up, where that leaves the range a value."""
+    nearest = in_dtype(low, dtype)
+    if not (isinstance(low, Constant) and isinstance(nearest, Constant) and isinstance(high, Constant)):
+        return nearest
+    above = np.nextafter(nearest.data, high.data)
+    return constant(np.where((nearest.data < low.data) & (above < high.data), above, nearest.data))
+
+
+def uniform(state: State, shape: Extents, low: Variable, high: Variable, dtype: str) -> Variable:
+    """Floats from `low` up to but not including `high`."""
+    wide, high = upcast(dtype, "float32"), in_dtype(high, dtype)
+    low, high = in_dtype(_lower_bound(low, high, dtype), wide), in_dtype(high, wide)
+    scale = folded(elementwise("switch", elementwise("isinf", high - low), constant(2, wide), constant(1, wide)))
+    x = (unit_uniform(state, shape, wide) * folded(high / scale - low / scale) + folded(low / scale)) * scale
+    # Rounding gives each end half the share of the floats between, so `low` takes both.
+    x = elementwise("switch", elementwise("eq", x, high), low, x)
+    return _rounded_down_to_half(x) if dtype == "float16" else x
+
+
+def standard_normal(state: State, shape: Extents, dtype: str) -> Variable:
     """Normal float32 or float64 values, by the Box-Muller transform."""
-    count = 52 if dtype == "float64" else 31  # small fractions keep all 31 bits, which lengthens the tails
-    radius = _fraction(random_bits(state, shape), 64 - count, count, dtype)
-    turn = _fraction(random_bits(state, shape, "high"), 64 - count, count, dtype)
-    angle = turn * constant(2 * math.pi, dtype)
+    count = 52 if dtype == "float64" else 31
+    radius = _fine_fraction(random_bits(state, shape), 2, dtype)
+    angle = _fraction(random_bits(state, shape, "high"), 64 - count, count, dtype) * constant(2 * math.pi, dtype)
     return elementwise("sqrt", elementwise("log", radius) * -2) * elementwise("cos", angle)
 
 
-def normal_quantile(centred: Variable) -> Variable:
-    """The standard normal quantile of `(centred + 1) / 2`."""
-    return elementwise("erfinv", centred) * constant(math.sqrt(2), centred.dtype)
+def truncated_normal(state: State, shape: Extents, dtype: str) -> Variable:
+    """Standard normal float32 or float64 values between -2 and 2."""
+    centred = (unit_uniform(state, shape, dtype) * 2 - 1) * constant(math.erf(math.sqrt(2)), dtype)
+    return (elementwise("erfinv", centred) * constant(math.sqrt(2), dtype)).clip(-2, 2)
 
 
-def counts(state: Variable, shape: Sequence[Variable], mean: Variable, p: Variable) -> Variable:
-    """Binomial int64 counts with this mean and a chance `p` of at most one half. Where `p` is 0 they are Poisson."""
-    u, variance = unit_uniform(state, shape, "float32"), cast(mean * (1 - p), "float32")
-    p, narrow = cast(p, "float32"), variance <= _EXACT_VARIANCE
-    a = elementwise("switch", narrow & (mean > 0), cast(mean, "float32") / (1 - p), 0)
-    exact = elementwise("count_quantile", u, a, elementwise("switch", a > 0, p / (1 - p), 0))
-    # The Cornish-Fisher expansion. The mean's whole part is added as an integer, so large counts can still be odd.
-    z, whole = normal_quantile(u * 2 - 1), elementwise("floor", mean)
-    offset = cast(mean - whole, "float32") + z * elementwise("sqrt", variance) + (1 - 2 * p) * (z * z - 1) / 6
-    wide = cast(whole, "int64") + cast(elementwise("round_half_to_even", offset), "int64")
-    return elementwise("switch", narrow, cast(exact, "int64"), wide)
+def standard_exponential(state: State, shape: Extents, dtype: str) -> Variable:
+    """Exponential float32 or float64 values above 0, as fine near 0 as in the tail."""
+    tail, is_upper = _tail(random_bits(state, shape), dtype)
+    return -elementwise("switch", is_upper, elementwise("log1p", -tail), elementwise("log", tail))
 
 
-def category_counts(
-    state: Variable, shape: Sequence[Variable], trials: Variable, most: Variable, weights: Variable, dtype: str
-) -> Variable:
-    """How often each category along the last axis of `weights` comes up in `trials` draws, which is at most `most`."""
-    upper = Cumulative(weights.ndim - 1, "sum")(weights)
-    lower, total = shift(upper, upper.ndim - 1, 0), upper[..., -1]
-    points = pad_right(
-        unit_uniform(state, [*shape, most], weights.dtype) * pad_right(total, upper.ndim), len(shape) + 2
-    )
-    lower, upper = (restore_axes(bound, [bound.ndim - 1]) for bound in (lower, upper))
-    hits = (lower <= points) & (points < upper)
-    if trials.ndim:
-        hits = hits & pad_right(Iota()(most) < pad_right(trials, trials.ndim + 1), trials.ndim + 2)
-    return Reduce((len(shape),), "sum", dtype, "int32")(hits)
+def standard_cauchy(state: State, shape: Extents, dtype: str) -> Variable:
+    """Cauchy float32 or float64 values."""
+    tail, is_upper = _tail(random_bits(state, shape), dtype)
+    size = elementwise("inv", elementwise("tan", tail * constant(math.pi, dtype)))
+    return elementwise("switch", is_upper, size, -size)
 
 
-def weighted_order(state: Variable, shape: Sequence[Variable], weights: Variable) -> Variable:
-    """The order of drawing without replacement along the last axis: that in which exponential clocks ring."""
-    return ArgSort(len(shape) - 1)(-elementwise("log", unit_uniform(state, shape, weights.dtype)) / weights)
+# Counts
+
+
+def bernoulli(state: State, shape: Extents, p: Variable) -> Variable:
+    """Bool values that are true with the chance `p`, however near that is to 0 or 1."""
+    bits, p = random_bits(state, shape), folded(widened(p))
+    if isinstance(p, Constant) and (np.abs(p.data - 0.5) <= 0.5 - 2.0**-7).all():
+        # Dropout's chances need only one word, which spares the generator some products.
+        return bit_field(bits, 33, 31) < constant(np.rint(p.data * 2.0**31), "int32")
+    p = elementwise("switch", p > 0, elementwise("minimum", p, 1), 0)  # so that the cast is defined
+    return bit_field(bits, 2, 62) < folded(cast(p * constant(2.0**62, p.dtype), "int64"))
+
+
+def geometric(state: State, shape: Extents, p: float, dtype: str) -> Variable:
+    """The number of trials up to the first success. An integer dtype that is too narrow gives its largest value."""
+    wide, rate = "float64" if dtype == "float64" else "float32", -math.log1p(-p)
+    # A float has too few digits to tell long waits apart. Their last bits are as good as uniform, so they are drawn.
+    spare = 0 if is_float(dtype) else min(max(-math.frexp(rate)[1] - 12, 0), 62)
+    blocks = standard_exponential(state, shape, wide) * constant(1 / (rate * 2**spare), wide)
+    if is_float(dtype):
+        return elementwise("floor", blocks) + 1
+    blocks = cast(elementwise("minimum", blocks, constant(2.0 ** (63 - spare), wide)), "uint64")
+    last_bits = random_bits(state, shape, "high") & constant(2**spare - 1, "uint64")
+    trials = blocks * constant(2**spare, "uint64") + last_bits + constant(1, "uint64")
+    return elementwise("minimum", trials, constant(min(np.iinfo(dtype).max, 2**63 - 1), "uint64"))
+
+
+def _fixed_point(x: Variable) -> tuple[Variable, Variable]:
+    """The whole part and 64 bits of fraction of a number between 0 and 2 ** 64."""
+    if not is_float(x.dtype):
+        return in_dtype(x, "uint64"), constant(0, "uint64")
+    x = widened(x)
+    whole = elementwise("floor", x)
+    return folded(cast(whole, "uint64")), folded(cast((x - whole) * constant(2.0**64, x.dtype), "uint64"))
+
+
+def poisson(state: State, shape: Extents, mean: Variable) -> Variable:
+    """Poisson int64 counts."""
+    return elementwise("poisson_count", random_bits(state, shape), *_fixed_point(mean))
+
+
+def rare_successes(bits: Variable, n: Variable, p: Variable) -> Variable:
+    """Binomial int64 counts from random bits, for a float32 or float64 chance of at most one half."""
+    return elementwise("binomial_count", bits, n, *_fixed_point(p * constant(2.0**64, p.dtype)))
+
+
+def binomial(state: State, shape: Extents, n: Variable, p: Variable) -> Variable:
+    """Binomial int64 counts."""
+    n, p = in_dtype(n, "int64"), widened(p)
+    count = rare_successes(random_bits(state, shape), n, elementwise("minimum", p, 1 - p))
+    return elementwise("switch", folded(p > 0.5), n - count, count)

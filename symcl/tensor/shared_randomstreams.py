@@ -4,7 +4,6 @@ Each draw has its own state, a shared variable that advances at every call of a 
 generator is Philox4x32-10, so a seed gives the same draws on every device, up to the rounding of float functions.
 """
 
-import math
 import secrets
 from collections.abc import Sequence
 from numbers import Integral
@@ -12,55 +11,34 @@ from typing import Any
 
 import numpy as np
 
-from symcl.configuration import config
 from symcl.graph.constants import as_size, constant
 from symcl.graph.core import Constant, Variable
-from symcl.graph.ops.elementwise import cast, elementwise
+from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.indexing import take_along_axis
-from symcl.graph.ops.modifiers import GradientRule
-from symcl.graph.ops.running import Cumulative
-from symcl.graph.ops.sorting import ArgSort, SearchSorted
+from symcl.graph.ops.sorting import ArgSort
 from symcl.graph.ops.views import element_count, extents, pad_left, rebroadcast, reshape
 from symcl.graph.random import philox
 from symcl.graph.types import dtype_name, is_float, upcast
-from symcl.tensor import _sampling
+from symcl.tensor import _categories, _sampling
+from symcl.tensor._draw_parameters import (
+    bounded,
+    fitting,
+    float_dtype,
+    integer_range,
+    parameter,
+    probabilities,
+    required,
+    within_dtype,
+    within_integers,
+)
 from symcl.tensor._random_state import key_from, new_state
+from symcl.tensor._sampling import in_dtype
 from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked, same
-from symcl.tensor.known import known_value
 
 __all__ = ["MRG_RandomStreams", "RandomStreams"]
 
-_NO_GRADIENT = GradientRule(
-    "undefined",
-    ("A random draw has no gradient for its parameters. Scale and shift a standard draw, or use consider_constant.",),
-)
 _TRUNCATED_DEVIATION = 0.8796256610342398  # of a standard normal cut off at two deviations
-
-
-def _parameter(value: Any, name: str, least: float = -math.inf, most: float = math.inf) -> Variable:
-    """A parameter as a variable. Its range is checked where its value is known."""
-    x = as_tensor_variable(value)
-    if not isinstance(x, Constant):
-        return _NO_GRADIENT(x) if is_float(x.dtype) else x
-    if not np.all((least <= x.data) & (x.data <= most)):
-        raise ValueError(f"{name} must lie between {least} and {most}, but got {value!r:.80}.")
-    return x
-
-
-def _in_dtype(x: Variable, dtype: str) -> Variable:
-    """Constants are converted at once, so that a float64 one asks nothing of the device."""
-    return constant(x.data, dtype) if isinstance(x, Constant) else cast(x, dtype)
-
-
-def _chance(x: Variable) -> Variable:
-    return _in_dtype(x, upcast(config.floatX, "float32"))
-
-
-def _float_dtype(dtype: Any, *parameters: Variable) -> str:
-    chosen = upcast(config.floatX, *(x.dtype for x in parameters)) if dtype is None else dtype_name(dtype)
-    if not is_float(chosen):
-        raise TypeError(f"This distribution needs a float dtype, but got {chosen}. See random_integers.")
-    return chosen
+_MOST_TRIALS = 2**63 - 1
 
 
 def _shape(size: Any, ndim: int | None, *parameters: Variable) -> list[Variable]:
@@ -78,11 +56,11 @@ def _shape(size: Any, ndim: int | None, *parameters: Variable) -> list[Variable]
     return shape
 
 
-def _leading(weights: Variable) -> Variable:
-    """Something with the shape of `weights` less its last axis."""
-    if weights.ndim == 0:
-        raise TypeError("The probabilities need an axis of categories, but got a scalar.")
-    return weights[..., 0]
+def _numbering(x: Variable, count: Variable, dtype: Any) -> Variable:
+    """`x`, which holds numbers below `count`, behind a check that the dtype tells them all apart."""
+    most = integer_range(dtype)[1]
+    message = f"{dtype_name(dtype)} cannot number more than {most + 1} elements. Use a wider dtype."
+    return checked(x, message, count <= most + 1) if most < 2**53 else x
 
 
 class _Streams:
@@ -92,6 +70,9 @@ class _Streams:
     parameters' shape. `ndim` is needed only for a shape vector of unknown length. A draw's `rng` is its state (the
     key and the number of calls), and its `update` is the pair that advances it.
     """
+
+    # Theano's MRG_RandomStreams takes any `std` or `p` that a call computes. Checks would make dropout wait.
+    _checks_variables = True
 
     def __init__(self, seed: Any) -> None:
         self.state_updates: list[tuple[Variable, Variable]] = []
@@ -125,39 +106,39 @@ class _Streams:
         return draw
 
     def _uniform(self, size: Any, low: Any, high: Any, ndim: int | None, dtype: Any) -> Variable:
-        low, high = _parameter(low, "low"), _parameter(high, "high")
-        dtype, shape, state = _float_dtype(dtype, low, high), _shape(size, ndim, low, high), self._new_state()
-        low, high = _in_dtype(low, dtype), _in_dtype(high, dtype)
-        return self._draw(state, _sampling.unit_uniform(state, shape, dtype) * (high - low) + low, dtype, shape)
+        dtype = float_dtype(dtype, low, high)
+        low, high = within_dtype(parameter(low), "low", dtype), within_dtype(parameter(high), "high", dtype)
+        shape, state = _shape(size, ndim, low, high), self._new_state()
+        return self._draw(state, _sampling.uniform(state, shape, low, high, dtype), dtype, shape)
 
     def _normal(
         self, size: Any, avg: Any, std: Any, ndim: int | None, dtype: Any, cut: float | None = None
     ) -> Variable:
         """With `cut`, the standard draw is truncated at two deviations and then divided by it."""
-        avg, std = _parameter(avg, "avg"), _parameter(std, "std", 0)
-        dtype, shape, state = _float_dtype(dtype, avg, std), _shape(size, ndim, avg, std), self._new_state()
-        wide = upcast(dtype, "float32")
+        dtype, avg, std = float_dtype(dtype, avg, std), parameter(avg), parameter(std)
+        if isinstance(std, Constant) or self._checks_variables:
+            std = required(std, ~(std < 0), "std cannot be negative")
+        shape, state, wide = _shape(size, ndim, avg, std), self._new_state(), upcast(dtype, "float32")
         if cut is None:
             z = _sampling.standard_normal(state, shape, wide)
         else:
-            centred = (_sampling.unit_uniform(state, shape, wide) * 2 - 1) * constant(math.erf(math.sqrt(2)), wide)
-            z = _sampling.normal_quantile(centred).clip(-2, 2) / constant(cut, wide)
-        return self._draw(state, z * _in_dtype(std, wide) + _in_dtype(avg, wide), dtype, shape)
+            z = _sampling.truncated_normal(state, shape, wide) / constant(cut, wide)
+        return self._draw(state, z * in_dtype(std, wide) + in_dtype(avg, wide), dtype, shape)
 
     def _binomial(self, size: Any, n: Any, p: Any, ndim: int | None, dtype: Any) -> Variable:
-        n, p = _parameter(n, "n", 0), _chance(_parameter(p, "p", 0, 1))
+        n, p = bounded(parameter(n), "n", _MOST_TRIALS), parameter(p)
+        is_single = isinstance(n, Constant) and n.ndim == 0 and n.data == 1
+        if isinstance(p, Constant) or self._checks_variables or not is_single:
+            p = bounded(p, "p", 1)
         shape, state = _shape(size, ndim, n, p), self._new_state()
-        if n.ndim == 0 and known_value(n) == 1:
-            return self._draw(state, _sampling.unit_uniform(state, shape, p.dtype) < p, dtype, shape)
-        rarer, trials = elementwise("minimum", p, 1 - p), cast(n, "int64")
-        count = elementwise("minimum", _sampling.counts(state, shape, cast(n, p.dtype) * rarer, rarer), trials)
-        return self._draw(state, elementwise("switch", rarer < p, trials - count, count), dtype, shape)
+        if is_single:
+            return self._draw(state, _sampling.bernoulli(state, shape, p), dtype, shape)
+        return self._draw(state, fitting(_sampling.binomial(state, shape, n, p), dtype, n), dtype, shape)
 
     def _multinomial(self, size: Any, n: Any, pvals: Any, ndim: int | None, dtype: Any) -> Variable:
-        n, weights = _in_dtype(_parameter(n, "n", 0), "int64"), _chance(_parameter(pvals, "pvals", 0))
-        shape, state = _shape(size, ndim, n, _leading(weights)), self._new_state()
-        most = as_integer(n.max() if n.ndim else n)
-        return self._draw(state, _sampling.category_counts(state, shape, n, most, weights, "int32"), dtype, shape)
+        n, weights = in_dtype(bounded(parameter(n), "n", _MOST_TRIALS), "int64"), probabilities(pvals, "pvals")
+        shape, state = _shape(size, ndim, n, weights.sum(-1)), self._new_state()
+        return self._draw(state, fitting(_categories.counts(state, shape, n, weights), dtype, n), dtype, shape)
 
 
 class RandomStreams(_Streams):
@@ -169,7 +150,7 @@ class RandomStreams(_Streams):
     def uniform(
         self, size: Any = None, low: Any = 0.0, high: Any = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> Variable:
-        """Floats between `low` and `high`."""
+        """Floats from `low` up to but not including `high`."""
         return self._uniform(size, low, high, ndim, dtype)
 
     def normal(
@@ -192,23 +173,23 @@ class RandomStreams(_Streams):
 
     def poisson(self, size: Any = None, lam: Any = None, ndim: int | None = None, dtype: Any = "int64") -> Variable:
         """Poisson counts with the mean `lam`, by default 1."""
-        mean = _chance(_parameter(1 if lam is None else lam, "lam", 0, 2**62))
+        mean = bounded(parameter(1 if lam is None else lam), "lam", 2**62)
         shape, state = _shape(size, ndim, mean), self._new_state()
-        return self._draw(state, _sampling.counts(state, shape, mean, constant(0, mean.dtype)), dtype, shape)
+        most = constant(mean.data * 2.0 + 100) if isinstance(mean, Constant) else None  # beyond any sample
+        return self._draw(state, fitting(_sampling.poisson(state, shape, mean), dtype, most), dtype, shape)
 
     def random_integers(
         self, size: Any = None, low: Any = 0, high: Any = 1, ndim: int | None = None, dtype: Any = "int64"
     ) -> Variable:
         """Integers from `low` to `high`, both included."""
-        low, high = as_tensor_variable(low), as_tensor_variable(high)
+        low, high = parameter(low), parameter(high)
         if is_float(low.dtype) or is_float(high.dtype):
             raise TypeError(f"low and high must be integers, but got {low.dtype} and {high.dtype}. See uniform.")
-        if (reversed_range := known_value(high < low)) is not None and reversed_range.any():
-            raise ValueError(f"low cannot exceed high, but got {low} and {high}.")
-        shape, state, low = _shape(size, ndim, low, high), self._new_state(), cast(low, "int64")
-        bits, span = _sampling.random_bits(state, shape), cast(cast(high, "int64") - low + 1, "uint64")
-        offset = elementwise("switch", span, bits % span, bits)  # a span of 2 ** 64 has wrapped to 0
-        return self._draw(state, low + cast(offset, "int64"), dtype, shape)
+        wide = "uint64" if dtype_name(dtype) == "uint64" else "int64"
+        low, high = (in_dtype(within_integers(x, name, dtype), wide) for x, name in ((low, "low"), (high, "high")))
+        low = required(low, low <= high, "low cannot exceed high")
+        shape, state = _shape(size, ndim, low, high), self._new_state()
+        return self._draw(state, cast(_sampling.integers(state, shape, low, high), wide), dtype, shape)
 
     def multinomial(
         self, size: Any = None, n: Any = 1, pvals: Any = (0.5, 0.5), ndim: int | None = None, dtype: Any = "int64"
@@ -218,9 +199,9 @@ class RandomStreams(_Streams):
 
     def permutation(self, size: Any = None, n: Any = 1, ndim: int | None = None, dtype: Any = "int64") -> Variable:
         """Permutations of `range(n)`, along a new last axis."""
-        shape, state = _shape(size, ndim), self._new_state()
-        order = ArgSort(len(shape))(_sampling.random_bits(state, [*shape, as_integer(n, "n")]))
-        return self._draw(state, order, dtype, shape)
+        shape, state, n = _shape(size, ndim), self._new_state(), as_integer(n, "n")
+        order = ArgSort(len(shape))(_sampling.random_bits(state, [*shape, n]))
+        return self._draw(state, _numbering(order, n, dtype), dtype, shape)
 
     def shuffle_row_elements(self, input: Any) -> Variable:
         """`input` shuffled along its last axis, each row on its own. The result's `permutation` is the order."""
@@ -251,29 +232,27 @@ class RandomStreams(_Streams):
         shape, state = _shape(size, ndim), self._new_state()
         count, wanted = extents(pool)[0] if pool.ndim else as_integer(pool, "a"), element_count(shape)
         if p is not None:
-            weights = _chance(_parameter(p, "p", 0))
+            weights = probabilities(p, "p", None if replace else wanted)
             weights = checked(weights, "p must have one entry for each element of a.", same(extents(weights)[0], count))
-        if not replace:
-            order = (
-                ArgSort(0)(_sampling.random_bits(state, [count]))
-                if p is None
-                else _sampling.weighted_order(state, [count], weights)
-            )
-            order = checked(order, "Without replacement, size cannot exceed the number of elements.", wanted <= count)
-            index = reshape(order[:wanted], shape)
-        elif p is None:
-            index = cast(_sampling.random_bits(state, shape) % cast(count, "uint64"), "int64")
+            index = _categories.choices(state, pad_left(weights, 2), wanted, replace)
+        elif replace:
+            index = cast(_sampling.below(state, [wanted], count), "int64")
             index = checked(index, "There are no elements to choose from.", (count > 0) | same(wanted, 0))
         else:
-            bounds = Cumulative(0, "sum")(weights)
-            index = SearchSorted("right")(bounds, _sampling.unit_uniform(state, shape, weights.dtype) * bounds[-1])
-        return self._draw(
-            state, pool[index] if pool.ndim else index, pool.dtype if is_float(pool.dtype) else dtype, shape
-        )
+            index = ArgSort(0)(_sampling.random_bits(state, [count]))[:wanted]
+            index = checked(index, "Without replacement, size cannot exceed the number of elements.", wanted <= count)
+        index = reshape(index, shape)
+        if pool.ndim == 0:
+            return self._draw(state, _numbering(index, count, dtype), dtype, shape)
+        if is_float(pool.dtype):
+            return self._draw(state, pool[index], pool.dtype, shape)
+        return self._draw(state, within_integers(_sampling.folded(pool), "a", dtype)[index], dtype, shape)
 
 
 class MRG_RandomStreams(_Streams):
     """The signatures of Theano's class of this name, on the generator of `RandomStreams`. `nstreams` has no effect."""
+
+    _checks_variables = False
 
     def __init__(self, seed: Any = 12345) -> None:
         if isinstance(seed, Integral) and seed == 0:
@@ -289,7 +268,7 @@ class MRG_RandomStreams(_Streams):
         dtype: Any = None,
         nstreams: Any = None,
     ) -> Variable:
-        """Floats between `low` and `high`."""
+        """Floats from `low` up to but not including `high`."""
         return self._uniform(size, low, high, ndim, dtype)
 
     def normal(
@@ -356,14 +335,10 @@ class MRG_RandomStreams(_Streams):
         """`size` column numbers for each row of the matrix `p`, drawn with that row's probabilities."""
         if a is not None or p is None or as_tensor_variable(p).ndim != 2:
             raise TypeError("This choice takes a matrix p and no a. RandomStreams.choice draws from a vector.")
-        weights, size, state = _chance(_parameter(p, "p", 0)), as_integer(size, "size"), self._new_state()
-        rows, columns = extents(weights)
-        if replace:
-            bounds = Cumulative(1, "sum")(weights).dimshuffle(0, "x", 1)
-            points = _sampling.unit_uniform(state, [rows, size], weights.dtype) * bounds[:, :, -1]
-            return self._draw(state, (bounds <= points.dimshuffle(0, 1, "x")).sum(axis=2), dtype)
-        weights = checked(weights, "Without replacement, size cannot exceed the number of columns.", size <= columns)
-        return self._draw(state, _sampling.weighted_order(state, [rows, columns], weights)[:, :size], dtype)
+        size = as_integer(size, "size")
+        weights, state = probabilities(p, "p", None if replace else size), self._new_state()
+        index = _categories.choices(state, weights, size, replace)
+        return self._draw(state, _numbering(index, extents(weights)[1], dtype), dtype)
 
     def multinomial_wo_replacement(
         self,

@@ -5,42 +5,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from symcl.tensor._draw_parameters import integer_range
 from symcl.torch import _memory
 from symcl.torch._composites import composite
-
-
-@composite("random_.from")
-def _integers(x: Tensor, low: int, high: int | None, *, generator: Any = None) -> Tensor:
-    if high is None:
-        exact = 2 / torch.finfo(x.dtype).eps if x.is_floating_point() else None
-        high = int(exact or (1 if x.dtype == torch.bool else min(torch.iinfo(x.dtype).max, 2**63 - 2))) + 1
-    if low >= high:
-        raise RuntimeError(f"random_ needs from < to, but got {low} and {high}.")
-    parts = x.new_empty((3, *x.shape), dtype=torch.float32).uniform_(0, 2**21, generator=generator).long()
-    return x.copy_((parts[0] << 42 | parts[1] << 21 | parts[2]) % min(high - low, 2**63 - 1) + low)
-
-
-composite("random_.to")(lambda x, high, **options: _integers(x, 0, high, **options))
-composite("random_")(lambda x, **options: _integers(x, 0, None, **options))
-
-
-@composite("exponential_")
-def _exponential(x: Tensor, rate: float = 1.0, *, generator: Any = None) -> Tensor:
-    return x.uniform_(generator=generator).log_().div_(-rate)
+from symcl.torch._layouts import dtype_name
 
 
 @composite("randperm.generator_out")
 def _permutation(n: int, *, generator: Any, out: Tensor) -> Tensor:
-    keys = _integers(out.new_empty(n, dtype=torch.int64), 0, None, generator=generator)
+    most = integer_range(dtype_name(out.dtype))[1] + 1
+    if not 0 <= n <= most:
+        raise RuntimeError(f"randperm of {out.dtype} needs an n between 0 and {most}, but got {n}.")
+    keys = out.new_empty(n, dtype=torch.int64).random_(generator=generator)
     return _memory.resize(out, [n]).copy_(keys.argsort())
 
 
-@composite("multinomial")
-def _multinomial(weights: Tensor, count: int, replacement: bool = False, *, generator: Any = None) -> Tensor:
-    if not bool((weights.isfinite() & (weights >= 0)).all() & (weights.sum(-1) > 0).all()):
-        raise RuntimeError("multinomial needs finite weights that are not negative and have a positive sum.")
-    # The class whose exponential clock rings first is a sample.
-    if replacement or count == 1:
-        weights = weights.unsqueeze(-2).expand(*weights.shape[:-1], count, -1)
-    scores = weights / weights.new_empty(weights.shape).exponential_(generator=generator)
-    return scores.argmax(-1) if replacement or count == 1 else scores.topk(count).indices
+@composite("native_dropout")
+def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    """PyTorch's definition compares `p` with uniform values in the dtype of `x`, which may be too coarse."""
+    kept = torch.empty_like(x, dtype=torch.bool)
+    if train is False or p == 0:
+        return x, kept.fill_(True)
+    if not x.is_floating_point():
+        raise RuntimeError(f"dropout needs floats, but got {x.dtype}.")
+    kept.bernoulli_(1 - p)
+    return x * kept * (0 if p == 1 else 1 / (1 - p)), kept

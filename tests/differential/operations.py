@@ -90,7 +90,10 @@ def sample(g, x):
     if is_float(x):
         require(x in g.exact and not g.has_specials and not g.kind.large)
         return elementwise("count_quantile", (x % 1 + 0.0625) * 0.875, 2.5, 0)
-    return elementwise(g.random.choice(["philox_low", "philox_high"]), x, partner(g, x, x.dtype), 12345)
+    if g.chance(0.5):  # from few keys, since rounding may decide a close call between accepting and rejecting
+        name, *fixed = g.random.choice([("poisson_count", 9, 2**62), ("binomial_count", 50, 2**62, 0)])
+        return elementwise(name, x & 15, *fixed)
+    return elementwise(g.random.choice(["philox_low", "philox_high", "scale_bits"]), x, partner(g, x, x.dtype), 12345)
 
 
 @step(4)

@@ -133,6 +133,7 @@ ROWS = {
 }
 # Rounding hides the narrow casts from finite differences. Random bits are checked against published vectors.
 CHECKED_ELSEWHERE = {"cast_float16", "cast_float32", "philox_low", "philox_high", "count_quantile"}
+CHECKED_ELSEWHERE |= {"scale_bits", "poisson_count", "binomial_count"}
 
 
 # The primitives

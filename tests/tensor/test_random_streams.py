@@ -1,8 +1,8 @@
-"""The generator against its published vectors, and each distribution against SciPy's. The seeds are fixed."""
+"""The generator against its published vectors, and how draws behave in functions. The seeds are fixed."""
 
 import numpy as np
 import pytest
-from scipy import stats
+from distributions import assert_fits
 from torch_reference import evaluate
 
 import symcl
@@ -13,27 +13,12 @@ from symcl.graph.traversal import toposort
 from symcl.tensor.shared_randomstreams import MRG_RandomStreams as MRG
 from symcl.tensor.shared_randomstreams import RandomStreams as RS
 
-N, SIGNIFICANT = 100_000, 1e-4
-
 # Random123's known answers for Philox4x32-10: four words of counter, two of key, four of result.
 KNOWN_ANSWERS = [
     "00000000 00000000 00000000 00000000 00000000 00000000 6627e8d5 e169c58d bc57ac4c 9b00dbd8",
     "ffffffff ffffffff ffffffff ffffffff ffffffff ffffffff 408f276d 41c83b0e a20bc7c6 6d5451fd",
     "243f6a88 85a308d3 13198a2e 03707344 a4093822 299f31d0 d16cfe09 94fdcceb 5001e420 24126ea1",
 ]
-
-
-def fits(observed, probabilities):
-    observed, probabilities = np.ravel(observed), np.ravel(probabilities)
-    assert not observed[probabilities == 0].any()
-    possible = probabilities > 0
-    return stats.chisquare(observed[possible], probabilities[possible] * observed.sum()).pvalue > SIGNIFICANT
-
-
-def counts_fit(sample, law):
-    edges = np.unique(law.ppf(np.r_[0.001, np.linspace(0.02, 0.98, 25), 0.999]))
-    observed = np.bincount(np.searchsorted(edges, sample), minlength=len(edges) + 1)
-    return fits(observed, np.diff(np.r_[0, law.cdf(edges), 1]))
 
 
 def test_published_vectors():
@@ -48,48 +33,14 @@ def test_a_seed_gives_the_same_draws_on_every_device():
     def draws(device):
         r = RS(7)
         outputs = [r.uniform((3, 37), dtype="float32"), r.binomial((50,), p=0.25), r.random_integers((9,), 0, 2**62)]
+        outputs += [r.poisson((40,), 2.5), r.binomial((40,), 10**6, 0.7)]
         function = symcl.function([], [*outputs, r.normal((99,), dtype="float32")], device=device)
         return function(), function()
 
     for ours, reference in zip(draws(None), draws("numpy")):
-        for exact in range(3):
+        for exact in range(5):
             np.testing.assert_array_equal(ours[exact], reference[exact])
-        np.testing.assert_allclose(ours[3], reference[3], atol=1e-5)
-
-
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.full)])
-def test_continuous_distributions(dtype):
-    r, m = RS(1), MRG(2)
-    cases = [
-        (r.uniform((N,), dtype=dtype), stats.uniform()),
-        (m.uniform((N,), -2, 3, dtype=dtype), stats.uniform(-2, 5)),
-        (r.normal((N,), 1, 3, dtype=dtype), stats.norm(1, 3)),
-        (m.normal((N,), 1, 3, dtype=dtype, truncate=True), stats.truncnorm(-2, 2, 1, 3)),
-        (m.truncated_normal((N,), dtype=dtype), stats.truncnorm(-2, 2, scale=1 / stats.truncnorm(-2, 2).std())),
-    ]
-    function = symcl.function([], [draw for draw, _ in cases])
-    first, second = function(), function()
-    for sample, (_, law) in zip(first, cases):
-        assert sample.dtype == dtype
-        assert stats.kstest(sample, law.cdf).pvalue > SIGNIFICANT
-    assert first[0].min() > 0 and first[0].max() < 1
-    # Draws, calls and neighbouring elements are all uncorrelated.
-    correlations = np.corrcoef([*first, *second, np.roll(first[0], 1), np.roll(second[2], 1)])
-    assert np.abs(correlations - np.eye(12)).max() < 4.5 / N**0.5
-
-
-def test_counts():
-    with symcl.change_flags(floatX="float32"):
-        r, n, p = RS(3), T.lscalar(), T.fscalar()
-        binomial, poisson = symcl.function([n, p], r.binomial((N,), n, p)), symcl.function([p], r.poisson((N,), p))
-        assert counts_fit(r.binomial((N,), p=0.3).eval(), stats.bernoulli(0.3))
-    for trials, chance in [(1, 0.3), (5, 0.5), (20, 0.9), (1000, 0.01), (9000, 0.4), (10**5, 0.7), (10**9, 1e-8)]:
-        assert counts_fit(binomial(trials, np.float32(chance)), stats.binom(trials, chance)), (trials, chance)
-    for trials, chance, only in [(0, 0.5, 0), (7, 0, 0), (7, 1, 7)]:
-        assert set(binomial(trials, np.float32(chance))) == {only}
-    for mean in [0.01, 1, 30, 4096, 4100, 2**30]:
-        assert counts_fit(poisson(np.float32(mean)), stats.poisson(mean)), mean
-    assert not poisson(np.float32(0)).any()
+        np.testing.assert_allclose(ours[5], reference[5], atol=1e-5)
 
 
 def test_categories():
@@ -103,12 +54,14 @@ def test_categories():
         r.choice((n,), np.array([0.5, 1.5])),
         m.choice(2, p=rows),
     )
-    assert fits(np.bincount(integers + 2), [0.2] * 5)
-    assert (one_hot.sum(1) == 1).all() and fits(one_hot.sum(0), p)
-    assert (several.sum(1) == np.arange(n) % 4).all() and fits(several.sum(0), p)
-    assert fits(np.bincount(weighted, minlength=5), p)
-    assert fits([np.sum(values == 0.5), np.sum(values == 1.5)], [0.5, 0.5])
-    assert fits(np.bincount(per_row @ [5, 1], minlength=25), np.outer(p, p))
+    assert_fits(np.bincount(integers + 2), [0.2] * 5)
+    assert (one_hot.sum(1) == 1).all()
+    assert_fits(one_hot.sum(0), p)
+    assert (several.sum(1) == np.arange(n) % 4).all()
+    assert_fits(several.sum(0), p)
+    assert_fits(np.bincount(weighted, minlength=5), p)
+    assert_fits([np.sum(values == 0.5), np.sum(values == 1.5)], [0.5, 0.5])
+    assert_fits(np.bincount(per_row @ [5, 1], minlength=25), np.outer(p, p))
 
 
 @pytest.mark.full
@@ -122,10 +75,10 @@ def test_orders():
         r.choice(2, 4, False, [0, 0.5, 0, 0.5]),
         MRG(5).choice(2, replace=False, p=rows),
     )
-    assert fits(np.unique(orders, axis=0, return_counts=True)[1], [1 / 6] * 6)
+    assert_fits(np.unique(orders, axis=0, return_counts=True)[1], [1 / 6] * 6)
     assert (np.sort(shuffled) == np.sort(p)).all() and len(np.unique(shuffled, axis=0)) == 6
     assert sorted(distinct.flat) == list(range(50)) and sorted(possible) == [1, 3]
-    assert fits(np.bincount(pairs @ [3, 1], minlength=9), np.outer(p / (1 - p), p) * (1 - np.eye(3)))
+    assert_fits(np.bincount(pairs @ [3, 1], minlength=9), np.outer(p / (1 - p), p) * (1 - np.eye(3)))
 
 
 def test_state_advances_once_a_call_and_can_be_restored():
@@ -188,7 +141,8 @@ def test_dropout_has_one_mask_for_value_and_gradient():
     x = symcl.shared(np.ones((40, 50), "float32"))
     dropped = x * MRG(1).binomial(x.shape, p=0.75, dtype="float32")
     value, gradient = evaluate(dropped, symcl.grad(dropped.sum(), x))
-    assert (value == gradient).all() and fits(np.bincount(value.astype(int).ravel()), [0.25, 0.75])
+    assert (value == gradient).all()
+    assert_fits(np.bincount(value.astype(int).ravel()), [0.25, 0.75])
 
 
 @pytest.mark.parametrize(
