@@ -7,11 +7,12 @@ except ModuleNotFoundError as error:
         raise
     raise ModuleNotFoundError('symcl.torch needs PyTorch. Run: pip install "symcl[torch]"', name="torch") from None
 
-from symcl.torch import _compile, _failures, _kernels
+from symcl.torch import _backward, _compile, _failures, _kernels
 from symcl.torch._missing import host_fallback
 
 __all__ = ["host_fallback"]
 
 _kernels.register()
+_backward.register()
 _compile.register()
 _failures.register()

@@ -48,6 +48,7 @@ keep_backward_on_this_thread = partial(_find("torch", "_C._set_multithreading_en
 write_storage = _find("torch", "UntypedStorage._write_file")
 read_storage = _find("torch", "UntypedStorage._set_from_file")
 flip_negative_bit = _find("torch", "_neg_view")  # a view whose values are read with the other sign
+DEVICE_TYPE = _find("torch", "_C._autograd.DeviceType.PrivateUse1")
 Overload = _find("torch._ops", "OpOverload")
 
 
@@ -64,17 +65,17 @@ class _Shell(torch.Tensor):
 class _Guard(_find("torch", "_C._acc.DeviceGuard")):  # type: ignore[misc]
     """PyTorch asks for the type several times in each operation, so the answer runs no Python code."""
 
-    type_ = staticmethod(itertools.repeat(_find("torch", "_C._autograd.DeviceType.PrivateUse1")).__next__)
+    type_ = staticmethod(itertools.repeat(DEVICE_TYPE).__next__)
 
 
-_guard = _Guard()
+guard = _Guard()
 
 
 def add_device(name: str, module: Any) -> None:
     """Claim PyTorch's one spare device type."""
     if (taken := _backend_name()) != "privateuseone":
         raise ImportError(f"PyTorch has room for one added device type, and {taken!r} has it. Import only one of them.")
-    _set_up(name, module, device_guard=_guard)
+    _set_up(name, module, device_guard=guard)
     # `torch.accelerator` now means this device, even in programs that use only the CPU. These functions would ask for
     # an allocator and streams, which only C++ can supply, and fail or crash.
     replacements = {"isAllocatorInitialized": lambda: False, "synchronizeDevice": lambda index: module.synchronize()}
@@ -145,6 +146,11 @@ def decompositions() -> Iterator[tuple[Operator, Callable[..., Any]]]:
 def in_backward() -> bool:
     """Whether autograd is running a backward pass on this thread."""
     return bool(_graph_task() != -1)
+
+
+def wrap_backward(wrap: Callable[[Any], Any]) -> None:
+    """Replace the function through which `backward` and `grad` start autograd's engine."""
+    vars(torch.autograd)["_engine_run_backward"] = wrap(_find("torch.autograd", "_engine_run_backward"))
 
 
 def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import symcl
 import symcl.torch
@@ -389,3 +390,28 @@ def test_recording_holds_only_a_few_uploads(dtype, after_training, monkeypatch, 
         assert tracemalloc.get_traced_memory()[1] < 45 * batch.nbytes
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+@pytest.mark.parametrize("place", ["hook", "node's hook", "after accumulating", "recomputation", "nested hook"])
+def test_an_error_in_a_backward_hook_reaches_the_caller(place, error, on_numpy):
+    def fail(*_):
+        raise error("from the hook")
+
+    def segment(x):
+        calls.append(y := x * x)
+        if len(calls) == 2:
+            fail() if place == "recomputation" else y.register_hook(fail)
+        return y.sin()
+
+    x, calls, hook = torch.ones(2, device="ocl", requires_grad=True), [], sys.excepthook
+    y = x.exp()
+    if place in ("recomputation", "nested hook"):
+        y = checkpoint(segment, y, use_reentrant=place == "nested hook")
+    else:
+        {"hook": y.register_hook, "node's hook": y.grad_fn.register_hook}.get(
+            place, x.register_post_accumulate_grad_hook
+        )(fail)
+    with pytest.raises(error, match="from the hook"):
+        y.sum().backward()
+    assert sys.excepthook is hook and torch.autograd.grad((x * 3).sum(), x)[0].tolist() == [3, 3]
