@@ -18,6 +18,11 @@ def as_real(value: Any) -> Variable:
     return x if is_float(x.dtype) else cast(x, "float64")
 
 
+def _widened(x: Variable) -> Variable:
+    """float16 is only for storage: the square of 256 is beyond it."""
+    return cast(x, upcast(x.dtype, "float32"))
+
+
 def _count(x: Variable, axes: tuple[int, ...], dtype: str) -> Variable:
     lengths = extents(x)
     return cast(element_count(lengths[axis] for axis in axes), dtype)
@@ -89,18 +94,19 @@ def var(input: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, cor
     """The variance, with `count - ddof` as divisor. It is computed stably, whatever `corrected` says."""
     if isinstance(ddof, bool):
         raise ValueError("The third argument is ddof, but got a bool. Pass keepdims by name.")
-    x = as_real(input)
-    axes = as_axes(axis, x.ndim)
+    stored = as_real(input)
+    x, axes = _widened(stored), as_axes(axis, stored.ndim)
     result = Moments(axes)(x)[1] if axes else maths.sqr(x - x)
     if isinstance(ddof, Variable) or ddof:
-        count = _count(x, axes, upcast(x.dtype, "float32"))
-        result = cast(result * (count / maths.maximum(count - maths.cast(ddof, count.dtype), 0)), x.dtype)
-    return _kept(result, axes, keepdims)
+        count = _count(x, axes, x.dtype)
+        result = result * (count / maths.maximum(count - maths.cast(ddof, count.dtype), 0))
+    return _kept(cast(result, stored.dtype), axes, keepdims)
 
 
 def std(input: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, corrected: bool = False) -> Variable:
     """The square root of `var`."""
-    return maths.sqrt(var(input, axis, ddof, keepdims, corrected))
+    x = as_real(input)
+    return cast(maths.sqrt(var(_widened(x), axis, ddof, keepdims, corrected)), x.dtype)
 
 
 def _reduce_exactly(kind: str, x: Variable, axis: Any, keepdims: bool) -> Variable:
@@ -158,6 +164,8 @@ def ptp(a: Any, axis: Any = None) -> Variable:
 def norm(x: Any, L: Any, axis: Any = None, keepdims: bool = False) -> Variable:
     """The vector norm of order `L`, which may be 0 (the number of nonzero elements) or infinite."""
     x = as_real(x)
+    if x.dtype == "float16":
+        return cast(norm(_widened(x), L, axis, keepdims), x.dtype)
     if not isinstance(L, Variable):
         if L == 0:
             return sum(maths.neq(x, 0), axis, x.dtype, keepdims)

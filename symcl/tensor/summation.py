@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from symcl.graph.core import Variable
+from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.reductions import plain_sum
 from symcl.graph.ops.views import dimshuffle, extents
 from symcl.tensor.conversion import checked, in_common_dtype, same
@@ -71,7 +72,11 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Variable:
     if not isinstance(subscripts, str) or not operands:
         raise TypeError("einsum takes a string and then the operands, as in einsum('ij,jk->ik', a, b).")
     arrays = in_common_dtype(operands)
+    dtype = arrays[0].dtype
     terms, result = _parse(subscripts, [x.ndim for x in arrays])
+    is_one_product = len(terms) == 2 and set(terms[0]) ^ set(terms[1]) <= set(result)
+    if dtype == "float16" and not is_one_product:  # only the last step rounds
+        arrays = [cast(x, "float32") for x in arrays]
     pending = [_without_repeats(x, labels) for x, labels in zip(arrays, terms)]
     pending = without_broadcast_axes(pending, [label for term in terms for label in term])
     for i in range(len(pending)):
@@ -83,4 +88,4 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Variable:
         pending[i] = contract(*pending[i], *pending[j], labels), labels
         del pending[j]
     x, labels = pending[0]
-    return dimshuffle(x, [labels.index(label) for label in result])
+    return cast(dimshuffle(x, [labels.index(label) for label in result]), dtype)

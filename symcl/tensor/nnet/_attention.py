@@ -8,7 +8,7 @@ from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.views import Iota, extents, pad_left, pad_right
 from symcl.graph.types import is_float
 from symcl.tensor.conversion import as_tensor_variable
-from symcl.tensor.nnet._arguments import as_floats, setting
+from symcl.tensor.nnet._arguments import as_floats, setting, widened
 from symcl.tensor.nnet.activations import softmax
 
 
@@ -23,14 +23,20 @@ def attention(query: Any, key: Any, value: Any, mask: Any = None, causal: bool =
     if min(query.ndim, key.ndim, value.ndim) < 2:
         ranks = f"{query.ndim}, {key.ndim} and {value.ndim}"
         raise TypeError(f"query, key and value need the axes (..., positions, features), but have {ranks} axes.")
+    # Scores can be too large for float16. The products still take float16 operands, and the weights fit.
+    query, key = widened(query), widened(key)
     if scale is None:
         scale = elementwise("rsqrt", cast(extents(query)[-1], query.dtype))
     scores = (query @ key.swapaxes(-1, -2)) * setting(scale, query)
+
+    def mixed(scores: Variable) -> Variable:
+        return (cast(softmax(scores), "float16") if value.dtype == "float16" else softmax(scores)) @ value
+
     allowed, minus_infinity = None, setting(-math.inf, scores)
     if causal:
         allowed = pad_right(Iota()(extents(query)[-2]), 2) >= Iota()(extents(key)[-2])
     if mask is None:
-        return softmax(scores if allowed is None else elementwise("switch", allowed, scores, minus_infinity)) @ value
+        return mixed(scores if allowed is None else elementwise("switch", allowed, scores, minus_infinity))
     mask = pad_left(as_tensor_variable(mask), scores.ndim)
     unmasked = elementwise("neq", mask, -math.inf if is_float(mask.dtype) else 0)
     allowed = unmasked if allowed is None else allowed & unmasked
@@ -39,4 +45,4 @@ def attention(query: Any, key: Any, value: Any, mask: Any = None, causal: bool =
     # A row of -inf would put NaN in the softmax, and from there in the gradient of every key.
     attends = allowed.any(axis=-1, keepdims=True)
     hidden = elementwise("switch", attends, minus_infinity, 0)
-    return elementwise("switch", attends, softmax(elementwise("switch", allowed, scores, hidden)) @ value, 0)
+    return elementwise("switch", attends, mixed(elementwise("switch", allowed, scores, hidden)), 0)

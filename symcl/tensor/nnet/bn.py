@@ -52,7 +52,13 @@ def batch_normalization(inputs: Any, gamma: Any, beta: Any, mean: Any, std: Any,
     """`(inputs - mean) * (gamma / std) + beta`. Both modes, "low_mem" and "high_mem", compile alike."""
     if mode not in ("low_mem", "high_mem"):
         raise ValueError(f"mode must be 'low_mem' or 'high_mem', but got {mode!r}.")
-    return (as_tensor_variable(inputs) - mean) * (as_tensor_variable(gamma) / std) + beta
+
+    def normalised(x: Variable, scale: Variable) -> Variable:
+        return (x - mean) * (scale / std) + beta
+
+    x, scale = as_tensor_variable(inputs), as_tensor_variable(gamma)
+    result = normalised(x, scale)
+    return _as_stored(normalised(widened(x), widened(scale)), result) if result.dtype == "float16" else result
 
 
 def batch_normalization_train(

@@ -9,7 +9,7 @@ from symcl.graph.ops.products import Contraction
 from symcl.graph.ops.reductions import plain_sum
 from symcl.graph.ops.views import Iota, extents, pad_right, reshape
 from symcl.tensor.conversion import as_tensor_variable
-from symcl.tensor.nnet._arguments import as_floats, check_rank
+from symcl.tensor.nnet._arguments import as_floats, check_rank, widened
 from symcl.tensor.nnet.activations import softmax, softplus
 from symcl.tensor.shapes import concatenate
 
@@ -88,6 +88,9 @@ def h_softmax(
     The result is the probability of every output, or with `target`, of that one output for each row.
     """
     x, W1, b1, W2, b2 = as_floats(x, W1, b1, W2, b2)
+    if x.dtype == "float16":  # only the last step rounds
+        sizes = batch_size, n_outputs, n_classes, n_outputs_per_class
+        return cast(h_softmax(widened(x), *sizes, W1, b1, W2, b2, target), "float16")
     of_class = softmax(Contraction((0, 1), (1, 2), (0, 2))(x, W1) + b1)
     if target is None:
         within = softmax(Contraction((0, 1), (2, 1, 3), (0, 2, 3))(x, W2) + b2)

@@ -138,7 +138,7 @@ def _pool(
     wide = upcast(x.dtype, "float32")
     if not ignore_border or (mode == "average_exc_pad" and any(pads)):
         places = math.prod(pad_right(_places_inside(lengths[a], *slidings[a]), rank - a) for a in range(rank))
-    total = Reduce(axes, "sum", wide, wide)(Windows(rank, 0)(x, *geometry))
+    total = Reduce(axes, "sum", wide, wide)(Windows(rank, 0)(cast(x, wide), *geometry))
     return cast(total / cast(as_size(places), wide), x.dtype)
 
 
