@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from symcl.torch import _memory
-from symcl.torch._private import Operator, decompositions
-from symcl.torch._table.rules import overloads
+from symcl.torch import _memory, _refusals
+from symcl.torch._arguments import tensors_in
+from symcl.torch._layouts import Layout
+from symcl.torch._meta import composite_kernel
+from symcl.torch._private import Operator, decompositions, schema
+from symcl.torch._table.rules import overloads, same_dtypes
 
 aten = torch.ops.aten
 COMPOSITES: dict[Operator, Callable[..., Any]] = {}
@@ -24,9 +27,24 @@ def composite(names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return add
 
 
+def required(x: Tensor, condition: Tensor, message: str) -> Tensor:
+    """`x`, whose use raises RuntimeError unless the condition holds everywhere. This does not wait for the device."""
+    return aten._functional_assert_async.msg(condition, message, x)
+
+
+def wide(x: Tensor) -> Tensor:
+    """A tensor in the dtype that PyTorch computes with."""
+    return x.float() if x.dtype == torch.float16 else x
+
+
+@cache
+def _pytorchs_definition(operator: Operator) -> Callable[..., Any]:
+    return dict(decompositions())[operator]
+
+
 @composite("native_batch_norm _native_batch_norm_legit")
 def _batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *settings: Any) -> Any:
-    running = [x.new_zeros(x.shape[1]) if value is None else value for value in (mean, variance)]
+    running = [wide(x.new_zeros(x.shape[1])) if value is None else value for value in (mean, variance)]
     results = aten._native_batch_norm_legit_functional(x, weight, bias, *running, training, *settings)
     if training and mean is not None:
         mean.copy_(results[3])
@@ -48,10 +66,52 @@ def _batch_norm_fixed(x: Tensor, weight: Any, bias: Any, mean: Tensor, variance:
 def _group_norm(x: Tensor, weight: Any, bias: Any, batch: int, channels: int, area: int, *settings: Any) -> Any:
     groups, epsilon = settings
     size = channels // groups * area
-    y, mean, inverse = aten.native_layer_norm(x.reshape(batch, groups, size), [size], None, None, epsilon)
+    y, mean, inverse = aten.native_layer_norm(wide(x).reshape(batch, groups, size), [size], None, None, epsilon)
     y = y.reshape(batch, channels, area)
     y = y if weight is None else y * weight[:, None]
-    return (y if bias is None else y + bias[:, None]).reshape(x.shape), mean.squeeze(2), inverse.squeeze(2)
+    y = y if bias is None else y + bias[:, None]
+    return y.reshape(x.shape).to(x.dtype), mean.squeeze(2), inverse.squeeze(2)
+
+
+@composite("_weight_norm_interface")
+def _weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> Any:
+    values, others = wide(direction), [axis for axis in range(direction.ndim) if axis != dim]
+    norms = torch.linalg.vector_norm(values, 2, others, True) if others else values.abs()
+    return (values * (length / norms)).to(direction.dtype), norms
+
+
+@composite("binary_cross_entropy")
+def _binary_cross_entropy(x: Tensor, target: Tensor, *rest: Any) -> Tensor:
+    losses = _pytorchs_definition(aten.binary_cross_entropy.default)(x, target, *rest)
+    for name, values in (("input", x), ("target", target)):
+        message = f"In binary_cross_entropy, all elements of {name} should be between 0 and 1."
+        losses = required(losses, (values >= 0) & (values <= 1), message)
+    return losses
+
+
+@composite("smooth_l1_loss_backward")
+def _smooth_l1_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
+    differences = x - target
+    slopes = torch.where(differences <= -beta, -1, torch.where(differences >= beta, 1, differences / beta))
+    return slopes * (gradient / x.numel() if reduction == 1 else gradient)
+
+
+def _unpool(operator: Operator, rank: int, x: Tensor, indices: Tensor, size: Any, *rest: Any) -> Tensor:
+    is_inside = (indices >= 0) & (indices < math.prod(size))
+    message = f"An index given to max_unpool{rank}d is outside the output, whose size is {list(size)}."
+    return required(_pytorchs_definition(operator)(x, indices * is_inside, size, *rest), is_inside, message)
+
+
+composite("max_unpool2d")(partial(_unpool, aten.max_unpool2d.default, 2))
+composite("max_unpool3d")(partial(_unpool, aten.max_unpool3d.default, 3))
+composite("_trilinear")(composite_kernel(aten._trilinear.default))
+composite("addr")(lambda *args, **factors: _pytorchs_definition(aten.addr.default)(*args, **factors))
+composite("view_copy")(lambda x, size: x.reshape(size))
+
+
+@composite("new_empty_strided")
+def _new_empty_strided(x: Tensor, size: Any, strides: Any, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
+    return torch.empty_strided(size, strides, dtype=dtype or x.dtype, device=device or x.device)
 
 
 @composite("_weight_norm_interface_backward")
@@ -71,11 +131,6 @@ def _vector_plus_product(x: Tensor, matrix: Tensor, vector: Tensor, **factors: A
     return torch.addmm(x.unsqueeze(-1), matrix, vector.unsqueeze(1), **factors).squeeze(1)
 
 
-@cache
-def _pytorchs_definition(operator: Operator) -> Callable[..., Any]:
-    return dict(decompositions())[operator]
-
-
 @composite("linalg_vector_norm")
 def _vector_norm(x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, **options: Any) -> Tensor:
     """PyTorch 2.11's definition keeps an axis of extent 1 that is counted from the end."""
@@ -91,12 +146,17 @@ def _distances(a: Tensor, b: Tensor, p: float, mode: int | None) -> Tensor:
 
 def _distance_slopes(differences: Tensor, distances: Tensor, p: float) -> Tensor:
     shares = differences.abs() / distances.unsqueeze(-1)
-    slopes = shares == 1 if p == math.inf else shares ** (p - 1) if p else 0
+    slopes = shares == 1 if p == math.inf else shares ** (p - 1)
     return torch.where(differences == 0, 0, differences.sign() * slopes)
 
 
 @composite("_cdist_backward")
 def _distances_backward(gradient: Tensor, a: Tensor, b: Tensor, p: float, distances: Tensor) -> Tensor:
+    if a.dtype == torch.float16:  # the distances were rounded
+        a, b = a.float(), b.float()
+        return _distances_backward(gradient.float(), a, b, p, _distances(a, b, p, None)).half()
+    if not p:
+        return gradient.new_zeros(*gradient.shape[:-1], a.shape[-1])
     return (gradient.unsqueeze(-1) * _distance_slopes(a.unsqueeze(-2) - b.unsqueeze(-3), distances, p)).sum(-2)
 
 
@@ -190,6 +250,8 @@ def _as_strided_scatter(x: Tensor, source: Tensor, size: Any, strides: Any, offs
 
 @composite("put_")
 def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    if index.numel() != source.numel():
+        raise IndexError(f"put_ needs a value for each index, but got {source.numel()} for {index.numel()}.")
     return x.copy_(x.reshape(-1).index_put((index.reshape(-1),), source.reshape(-1), accumulate).reshape(x.shape))
 
 
@@ -211,7 +273,9 @@ def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
 def _repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
     if repeats.ndim != 1 or bool((repeats < 0).any()):
         raise RuntimeError("The repeats must be a vector with no negative element.")
-    size = int(repeats.sum()) if output_size is None else output_size
+    size = int(repeats.sum())
+    if output_size not in (None, size):
+        raise RuntimeError(f"The repeats add up to {size}, but output_size is {output_size}.")
     starts = repeats.new_zeros(size + 1).index_put((repeats.cumsum(0),), repeats.new_ones(()), accumulate=True)
     return starts[:size].cumsum(0, dtype=repeats.dtype)
 
@@ -229,11 +293,32 @@ def _assert(x: Tensor, message: str = "An asserted tensor is zero.") -> None:
 
 @composite("masked_scatter_")
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    _refusals.boolean_mask(x, mask)
+    same_dtypes(x, source)
     mask = mask.expand(x.shape)
-    ranks = (mask.reshape(-1).cumsum(0) - 1).clamp(min=0).reshape(x.shape)
-    return x.copy_(torch.where(mask, source.reshape(-1)[ranks], x)) if source.numel() else x
+    ranks = (mask.reshape(-1).cumsum(0) - 1).clamp(0, max(source.numel() - 1, 0)).reshape(x.shape)
+    values = torch.where(mask, source.reshape(-1)[ranks], x) if source.numel() else x
+    message = f"The mask of masked_scatter selects more elements than the source's {source.numel()}."
+    return x.copy_(required(values, mask.sum() <= source.numel(), message))
 
 
 @composite("_index_put_impl_")
 def _index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, unsafe: bool = False) -> Tensor:
     return aten.index_put_(x, indices, values, accumulate)
+
+
+def _moved_into(operator: Operator, *args: Any, out: Tensor, **options: Any) -> Tensor:
+    """The `out=` form of an operator that moves elements about, and so cannot write over any input."""
+    name, result = schema(operator).name, operator(*args, **options)
+    promotes = operator is aten.cat.default and torch.can_cast(result.dtype, out.dtype)
+    if (result.dtype != out.dtype and not promotes) or result.device != out.device:
+        raise RuntimeError(f"{name} gives {result.dtype} on {result.device}, but out is {out.dtype} on {out.device}.")
+    _refusals.check_writable(name, Layout.of(out))
+    for x in filter(_memory.is_ours, tensors_in(args)):
+        if _memory.buffer_of(x) is _memory.buffer_of(out) and _refusals.overlap(Layout.of(x), Layout.of(out)):
+            raise _refusals.overlap_error(name)
+    return _memory.resize(out, result.shape).copy_(result)
+
+
+for _name in ("cat", "gather", "index_select", "masked_select", "take"):
+    composite(f"{_name}.out")(partial(_moved_into, getattr(aten, _name).default))

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from symcl.torch._composites import composite
+from symcl.torch import _private
+from symcl.torch._composites import composite, required, wide
 
 aten = torch.ops.aten
 
@@ -113,8 +114,9 @@ def _gru_cell_backward(gradient: Tensor, workspace: Tensor, biased: bool) -> Any
 
 
 def _scores(query: Tensor, key: Tensor, causal: bool, mask: Tensor | None, scale: float | None) -> tuple[Tensor, float]:
+    """The scores, which in float16 could overflow before they are scaled, and the scale."""
     scale = query.shape[-1] ** -0.5 if scale is None else scale
-    scores = _biased(query @ _for_each_head(key, query).mT * scale, mask)
+    scores = _biased(wide(query) @ wide(_for_each_head(key, query)).mT * scale, mask)
     if causal:
         scores = scores.masked_fill(scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(1), -math.inf)
     return scores, scale
@@ -127,7 +129,7 @@ def _for_each_head(x: Tensor, query: Tensor) -> Tensor:
 @composite("_scaled_dot_product_flash_attention_for_cpu")
 def _attention(query: Tensor, key: Tensor, value: Tensor, dropout: float = 0, causal: bool = False, **rest: Any) -> Any:
     scores, _ = _scores(query, key, causal, rest.get("attn_mask"), rest.get("scale"))
-    return aten._safe_softmax(scores, -1) @ _for_each_head(value, query), scores.logsumexp(-1)
+    return aten._safe_softmax(scores, -1).to(value.dtype) @ _for_each_head(value, query), scores.logsumexp(-1)
 
 
 @composite("_scaled_dot_product_flash_attention_for_cpu_backward")
@@ -135,10 +137,48 @@ def _attention_backward(gradient: Tensor, query: Tensor, key: Tensor, value: Ten
     output, _, _, causal = saved
     scores, scale = _scores(query, key, causal, rest.get("attn_mask"), rest.get("scale"))
     weights = aten._safe_softmax(scores, -1)
-    for_weights = gradient @ _for_each_head(value, query).mT
-    for_scores = weights * (for_weights - (gradient * output).sum(-1, keepdim=True)) * scale
-    shared = (x.unflatten(1, (key.shape[1], -1)).sum(2) for x in (for_scores.mT @ query, weights.mT @ gradient))
+    for_weights = wide(gradient) @ wide(_for_each_head(value, query)).mT
+    for_scores = weights * (for_weights - (wide(gradient) * output).sum(-1, keepdim=True)) * scale
+    for_scores, weights = for_scores.to(query.dtype), weights.to(query.dtype)  # as operands of matrix instructions
+    for_each = wide(for_scores).mT @ wide(query), wide(weights).mT @ wide(gradient)
+    shared = (x.unflatten(1, (key.shape[1], -1)).sum(2).to(query.dtype) for x in for_each)
     return for_scores @ _for_each_head(key, query), *shared
+
+
+def _would_fuse(query: Tensor, key: Tensor, value: Tensor, shares_heads: bool) -> bool:
+    """Whether the CPU's fused kernel takes these operands."""
+    operands = query, key, value
+    if not all(x.ndim == 4 and x.numel() and x.stride(3) == 1 and x.dtype == query.dtype for x in operands):
+        return False
+    heads_fit = query.shape[1] % key.shape[1] == 0 if shares_heads else query.shape[1] == key.shape[1]
+    return heads_fit and key.shape == value.shape and key.shape[::3] == query.shape[::3] and query.is_floating_point()
+
+
+@_private.hidden_from_dynamo
+def _attention_as_fused(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> Tensor:
+    """PyTorch's plain definition of attention, with two traits of the CPU's fused kernel where that would be used.
+
+    A NaN in a later key does not reach a causal query. And the result is ordered like the query, so that the heads
+    can be joined by a view.
+    """
+    mask, dropout, causal = (*rest, None, None, None)[:3]
+    is_fused = not dropout and (mask is None or not mask.requires_grad)
+    is_fused = is_fused and _would_fuse(query, key, value, options.get("enable_gqa", False))
+    if is_fused and causal and mask is None:
+        scores, _ = _scores(query, key, True, None, options.get("scale"))
+        output = (aten._safe_softmax(scores, -1) @ wide(_for_each_head(value, query))).to(query.dtype)
+    else:
+        output = aten.scaled_dot_product_attention.default.decompose(query, key, value, *rest, **options)
+    if not is_fused or query.is_contiguous() or 0 in query.stride():
+        return output
+    order = sorted(range(4), key=lambda axis: -query.stride(axis))
+    return output.permute(order).contiguous().permute([order.index(axis) for axis in range(4)])
+
+
+# PyTorch defines this operator above autograd, so it is replaced there too.
+_library = torch.library.Library("aten", "IMPL")
+for _key in ("AutogradPrivateUse1", "PrivateUse1"):
+    _library.impl("scaled_dot_product_attention", _attention_as_fused, _key)
 
 
 @composite("_native_multi_head_attention")
@@ -162,7 +202,7 @@ def _multi_head_attention(
     scores, _ = _scores(query, key, False, None, None)
     if mask is not None:  # type 1 marks each sample's padding
         scores = scores.masked_fill((mask[:, None, None] if mask_type == 1 else mask).bool(), -math.inf)
-    weights = scores.softmax(-1)
+    weights = scores.softmax(-1).to(value.dtype)
     output = functional.linear((weights @ value).transpose(1, 2).flatten(2), out_weight, out_bias)
     return output, (weights.mean(1) if average else weights) if need_weights else None
 
@@ -205,6 +245,9 @@ def _embedding_bag(
     padding: int = -1,
 ) -> Any:
     indices, offsets, count = indices.long(), offsets.long(), len(offsets) - has_end
+    is_ordered = (offsets[:1] == 0).all() & (offsets.diff() >= 0).all() & (offsets <= len(indices)).all()
+    message = f"The offsets of embedding_bag must start at 0, never fall, and not pass the {len(indices)} indices."
+    offsets = required(offsets, is_ordered, message).clamp(0, len(indices))
     owners = indices.new_zeros(len(indices) + 1).index_add(0, offsets, torch.ones_like(offsets))[:-1].cumsum(0) - 1
     bags, rows = owners.masked_fill(indices == padding, count), weight.index_select(0, indices)
     sizes = indices.new_zeros(count + 1).index_add(0, bags, torch.ones_like(bags))[:count]

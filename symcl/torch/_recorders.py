@@ -1,18 +1,25 @@
 """The three ways to work out a call's step: from a rule, from a rule for each item of lists, and by tracing."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 import torch
 
 import symcl.tensor as T
-from symcl.torch import _layouts, _memory, _private
+from symcl.torch import _layouts, _memory, _private, _refusals
 from symcl.torch._arguments import Number, View, flattened, mapped, tensors_in
+from symcl.torch._formats import elementwise, format_row, laid_out
 from symcl.torch._layouts import DTYPES, Layout, Symbolic, shaped
+from symcl.torch._meta import on_meta, structured_kernel
+from symcl.torch._padded import PaddedBatch
+from symcl.torch._precision import IN_FLOAT32, in_float32
 from symcl.torch._queues import NeedsValues
 from symcl.torch._recording import Key, Operands, Recipe, Recorder, in_schema_order
 from symcl.torch._table import Call, Rule
+from symcl.torch._table.rules import overloads
 from symcl.torch._tape import Check, replay
 
 
@@ -23,8 +30,16 @@ class RuleRecorder(Recorder):
         super().__init__(str(operator), _private.schema(operator).is_mutable)
         self.operator, self.rule = operator, rule
         self.passes_numbers, self.takes_host_indices = rule.passes_numbers, rule.takes_host_indices
+        self._check_numbers = _refusals.NUMBER_CHECKS.get(rule.operator)
 
-    def _meta_results(self, call: Operands, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _look_up(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if self._check_numbers:
+            self._check_numbers(*args, **kwargs)
+        return super()._look_up(args, kwargs)
+
+    def _on_meta(self, call: Operands, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], Any]:
+        """The arguments in the schema's order and the results, with meta tensors."""
+
         def stand_in(value: Any) -> Any:
             if isinstance(value, View):
                 return torch.empty_strided(value.shape, value.strides, dtype=value.dtype, device="meta")
@@ -35,26 +50,39 @@ class RuleRecorder(Recorder):
             return call.numbers[value.position] if isinstance(value, Number) else value
 
         args, kwargs = mapped(stand_in, args), {name: mapped(stand_in, value) for name, value in kwargs.items()}
-        if self.rule.check:
-            self.rule.check(*in_schema_order(self.operator, args, kwargs))
-        if self.rule.operator is self.operator:
-            return self.operator(*args, **kwargs)
-        result, target = self.rule.operator(*args, **kwargs), args[0]
+        operator, examples = self.rule.operator, in_schema_order(self.operator, args, kwargs)
+        for check in filter(None, [self.rule.check, *_refusals.CHECKS.get(operator, ())]):
+            check(*examples)
+        result = (structured_kernel(operator) or operator)(*args, **kwargs)
+        if operator is self.operator:
+            return examples, result
+        target = args[0]
         if result.shape != target.shape or not torch.can_cast(result.dtype, target.dtype):
             raise RuntimeError(
                 f"{self.name} cannot write a {result.dtype} result of shape {list(result.shape)} to a {target.dtype} "
                 f"tensor of shape {list(target.shape)}. Use the form that is not in place."
             )
-        return result
+        return examples, result
+
+    def _check_target(self, target: View, others: Sequence[Any]) -> None:
+        if not self.rule.fills:
+            _refusals.check_writable(self.name, target.layout)
+        if torch.Tag.pointwise in self.operator.tags or self.operator is torch.ops.aten.copy_.default:
+            for x in others:
+                is_alias = isinstance(x, View) and x.buffer == target.buffer
+                if is_alias and _refusals.overlap(x.layout, target.layout) == "partial":
+                    raise _refusals.overlap_error(self.name)
 
     def _plan(self, call: Operands, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe:
-        meta, rule = self._meta_results(call, args, kwargs), self.rule
+        (examples, meta), rule = self._on_meta(call, args, kwargs), self.rule
         layouts = [None if x is None else _dense(Layout.of(x)) for x in flattened(meta)]
+        if not self.writes and (row := format_row(self.operator)):
+            layouts = [x and laid_out(x, model) for x, model in zip(layouts, chain(row(*examples), repeat(None)))]
         created = [layout for layout in layouts if layout is not None]
         wholes, arguments = [buffer.layout for buffer in call.buffers], in_schema_order(self.operator, args, kwargs)
         target = args[0] if self.writes else None
-        if target and not rule.fills and any(n > 1 and not s for n, s in zip(target.shape, target.strides)):
-            raise RuntimeError(f"{self.name} cannot write to an expanded tensor, whose elements repeat. Clone it.")
+        if target:
+            self._check_target(target, arguments[1:])
 
         def lower(inputs: list[Symbolic], checks: list[Check]) -> list[Symbolic]:
             def symbolic(value: Any) -> Any:
@@ -63,7 +91,7 @@ class RuleRecorder(Recorder):
                 return inputs[len(wholes) + value.position] if isinstance(value, Number) else value
 
             if any(layout.size for layout in created):
-                context = Call(layouts, inputs[-1] if rule.draws else None, checks)
+                context = Call(layouts, inputs[-1] if rule.draws else None, checks, examples)
                 values = flattened(rule.lower(context, *mapped(symbolic, arguments)))
             else:
                 values = [None] * len(layouts)
@@ -138,12 +166,40 @@ class ForeachRecorder(Recorder):
         return Recipe(lower, written, created, results=views or None, number_dtype=parts[0].number_dtype)
 
 
+def _as_on_the_cpu(operator: _private.Operator, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A definition's results, with the checks, the precision and the layouts of the operator's CPU kernel."""
+    examples = in_schema_order(operator, args, kwargs)
+    for check in _refusals.CHECKS.get(operator, ()):
+        check(*examples)
+    row, kernel, models = format_row(operator), structured_kernel(operator), []
+    kinds = (argument.type for argument in _private.schema(operator).arguments)
+    if kernel and any(kind == torch.TensorType.get() and not torch.is_tensor(x) for kind, x in zip(kinds, examples)):
+        row = elementwise  # a number stands for a tensor, which Python cannot pass on
+    elif kernel:
+        models = flattened(kernel(*mapped(on_meta, args), **{name: on_meta(x) for name, x in kwargs.items()}))
+    models = list(row(*examples)) if row else models
+    results = in_float32(function, args, kwargs) if operator in IN_FLOAT32 else function(*args, **kwargs)
+    remaining = chain(models, repeat(None))
+
+    def like_its_model(x: Any) -> Any:
+        if (model := next(remaining)) is None or x is None:
+            return x
+        layout = laid_out(Layout.of(x), model) if row else Layout.of(model)
+        return x if layout == Layout.of(x) else _memory.allocate(_memory.buffer_of(x).queue, layout).copy_(x)
+
+    return mapped(like_its_model, results) if models else results
+
+
 class TraceRecorder(Recorder):
     """A function of other operators. With `fresh`, its results share no memory with each other or its arguments."""
 
     def __init__(self, name: str, function: Callable[..., Any], writes: bool, fresh: bool) -> None:
         super().__init__(name, writes)
         self._function, self._fresh = function, fresh
+        if name.startswith("aten."):
+            (operator,) = overloads(name.removeprefix("aten."))
+            self._function = partial(_as_on_the_cpu, operator, function)
+            self._fresh = fresh and operator is not torch.ops.aten.new_empty_strided.default  # it may have gaps
 
     def _run_directly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         seen = {_memory.buffer_of(x) for x in tensors_in((*args, *kwargs.values())) if _memory.is_ours(x)}
@@ -173,7 +229,7 @@ class TraceRecorder(Recorder):
             def view(x: Any) -> Any:
                 if not isinstance(x, torch.Tensor):
                     return x
-                if not _memory.is_ours(x) or x.dtype != _memory.buffer_of(x).layout.dtype:
+                if type(x) is PaddedBatch or not _memory.is_ours(x) or x.dtype != _memory.buffer_of(x).layout.dtype:
                     raise NeedsValues
                 if _memory.buffer_of(x) not in buffers:
                     buffers.append(_memory.buffer_of(x))

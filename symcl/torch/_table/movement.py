@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import symcl.tensor as T
 from symcl.torch._layouts import Symbolic, expanded, reshaped, shape_of, shaped
 from symcl.torch._table.rules import Call, is_float, positions, rule, typed
@@ -23,6 +25,20 @@ def _arange(call: Call, start: Any, end: Any, step: Any, *_: Any) -> Symbolic:
         return steps * int(step) + int(start)
     dtype = "float64" if call.dtype == "float64" else "float32"
     return typed(steps, dtype) * typed(step, dtype) + typed(start, dtype)
+
+
+@rule("linspace")
+def _linspace(call: Call, start: Any, end: Any, steps: int, *_: Any) -> Symbolic:
+    """Each half counts from its own end, so that both ends are exact."""
+    if steps == 1:
+        return typed(start, call.dtype)
+    if not is_float(call.dtype):  # the ends are truncated first, and the rest needs float64, which a device may lack
+        start, end, places = int(start), int(end), np.arange(steps)
+        step = (end - start) / (steps - 1)
+        return typed(np.where(places < steps // 2, start + step * places, end - step * places[::-1]), call.dtype)
+    up, step = positions(steps, 0, 1), call.operand((end - start) / (steps - 1))
+    rising = call.operand(start) + step * call.operand(up)
+    return T.switch(up < steps // 2, rising, call.operand(end) - step * call.operand(steps - 1 - up))
 
 
 @rule("cat")
@@ -85,6 +101,28 @@ def _embedding(call: Call, weight: Symbolic, index: Symbolic, *_: Any) -> Symbol
 def _index_select(call: Call, x: Symbolic, dim: int, index: Symbolic) -> Symbolic:
     index = _not_negative(call, _at_least_1d(index), "index_select")
     return reshaped(T.take(_at_least_1d(x), index, axis=dim), call.shape)
+
+
+def _slices(x: Symbolic, dim: int, index: Symbolic) -> Symbolic:
+    x = _at_least_1d(x)
+    return x[(slice(None),) * (dim % x.ndim) + (_at_least_1d(index),)]
+
+
+@rule("index_add")
+def _index_add(call: Call, x: Symbolic, dim: int, index: Symbolic, source: Symbolic, alpha: Any) -> Symbolic:
+    part = _slices(call.operand(x), dim, _not_negative(call, index, "index_add"))
+    source = call.operand(source) if alpha == 1 else call.operand(source) * call.operand(alpha)
+    return reshaped(T.inc_subtensor(part, source), call.shape)
+
+
+@rule("index_copy")
+def _index_copy(call: Call, x: Symbolic, dim: int, index: Symbolic, source: Symbolic) -> Symbolic:
+    return reshaped(T.set_subtensor(_slices(x, dim, _not_negative(call, index, "index_copy")), source), call.shape)
+
+
+@rule("index_fill.int_Scalar index_fill.int_Tensor")
+def _index_fill(call: Call, x: Symbolic, dim: int, index: Symbolic, value: Any) -> Symbolic:
+    return reshaped(T.set_subtensor(_slices(x, dim, index), typed(value, call.dtype)), call.shape)
 
 
 def _along(call: Call, dim: int, index: Symbolic, name: str) -> tuple[Symbolic, ...]:

@@ -4,13 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 import symcl.tensor as T
 from symcl.tensor import nnet
 from symcl.tensor.nnet import abstract_conv
 from symcl.torch._layouts import Symbolic, reshaped, shape_of, shaped
-from symcl.torch._table.rules import Call, along, per_axis, positions, rule, same_dtypes, typed, widened
+from symcl.torch._table.rules import Call, along, per_axis, positions, rule, typed, wide, widened
 
 
 class _Convolution:
@@ -62,27 +60,13 @@ class _Convolution:
         return shaped(T.pad(output, [(0, n - m) for n, m in zip(full, shape_of(output))]), full)
 
 
-def _check_convolution(x: Any, weight: Any, bias: Any, *settings: Any) -> None:
-    same_dtypes(x, weight, bias)
-    transposed, groups = settings[3], settings[5]
-    channels = weight.shape[0] if transposed else weight.shape[1] * groups
-    if x.ndim != weight.ndim or x.shape[1] != channels:
-        raise RuntimeError(
-            f"Filters of shape {list(weight.shape)} in {groups} groups need an input with {weight.ndim} axes and "
-            f"{channels} channels, but its shape is {list(x.shape)}."
-        )
-
-
-@rule("convolution", check=_check_convolution)
+@rule("convolution")
 def _convolution(call: Call, x: Symbolic, weight: Symbolic, bias: Symbolic | None, *settings: Any) -> Symbolic:
     stride, padding, dilation, transposed, _, groups = settings
     passes = _Convolution(x.ndim - 2, stride, padding, dilation, groups)
-    result = (passes.image if transposed else passes.output)(x, weight, call.shape)
-    return result if bias is None else result + along(bias, 1, x.ndim)
-
-
-def _wide(x: Symbolic) -> Symbolic:
-    return typed(x, widened(x.dtype))
+    if bias is None:
+        return (passes.image if transposed else passes.output)(x, weight, call.shape)
+    return (passes.image if transposed else passes.output)(wide(x), wide(weight), call.shape) + along(bias, 1, x.ndim)
 
 
 def _total(x: Symbolic, axes: Sequence[int], keepdims: bool = False) -> Symbolic:
@@ -108,13 +92,7 @@ def _convolution_backward(call: Call, gradient: Symbolic, x: Symbolic, weight: S
     )
 
 
-def _check_batch_norm(x: torch.Tensor, *rest: Any) -> None:
-    for parameter in rest:
-        if isinstance(parameter, torch.Tensor) and parameter.numel() != x.shape[1]:
-            raise RuntimeError(f"Batch norm has {parameter.numel()} features, but the input has {x.shape[1]} channels.")
-
-
-@rule("_native_batch_norm_legit_functional", check=_check_batch_norm)
+@rule("_native_batch_norm_legit_functional")
 def _batch_norm(call: Call, x: Symbolic, weight: Any, bias: Any, mean: Any, variance: Any, *settings: Any) -> Any:
     training, momentum, epsilon = settings
     axes = _all_but_channels(x)
@@ -127,7 +105,7 @@ def _batch_norm(call: Call, x: Symbolic, weight: Any, bias: Any, mean: Any, vari
 
 
 def _inverse_deviation(variance: Symbolic, epsilon: float) -> Symbolic:
-    return T.inv(T.sqrt(_wide(variance) + typed(epsilon, widened(variance.dtype))))
+    return T.inv(T.sqrt(wide(variance) + typed(epsilon, widened(variance.dtype))))
 
 
 @rule("native_batch_norm_backward")
@@ -140,7 +118,7 @@ def _batch_norm_backward(call: Call, gradient: Symbolic, x: Symbolic, weight: An
     def spread(vector: Symbolic) -> Symbolic:
         return along(vector, 1, x.ndim)
 
-    gradient, centred = _wide(gradient), _wide(x) - spread(mean)
+    gradient, centred = wide(gradient), wide(x) - spread(mean)
     for_bias, for_weight = _total(gradient, axes), _total(gradient * centred, axes) * inverse
     if training:
         share = typed(1 / max(count, 1), gradient.dtype)
@@ -151,14 +129,9 @@ def _batch_norm_backward(call: Call, gradient: Symbolic, x: Symbolic, weight: An
 @rule("native_layer_norm")
 def _layer_norm(call: Call, x: Symbolic, shape: Sequence[int], weight: Any, bias: Any, epsilon: float) -> Any:
     axes = list(range(x.ndim - len(shape), x.ndim))
-    mean = T.mean(_wide(x), axes, keepdims=True, acc_dtype=widened(x.dtype))
-    inverse = _inverse_deviation(T.var(_wide(x), axes, keepdims=True), epsilon)
+    mean = T.mean(wide(x), axes, keepdims=True, acc_dtype=widened(x.dtype))
+    inverse = _inverse_deviation(T.var(wide(x), axes, keepdims=True), epsilon)
     return nnet.layer_norm(x, weight, bias, axes, typed(epsilon, widened(x.dtype))), mean, inverse
-
-
-def _check_labels(x: torch.Tensor, target: torch.Tensor, *_: Any) -> None:
-    if target.dtype not in (torch.int64, torch.uint8):
-        raise RuntimeError(f"Class labels must be torch.int64, but are {target.dtype}. Convert them with .long().")
 
 
 def _chosen(call: Call, x: Symbolic, target: Symbolic, weight: Any, ignored: int) -> tuple[Symbolic, Symbolic]:
@@ -172,13 +145,17 @@ def _chosen(call: Call, x: Symbolic, target: Symbolic, weight: Any, ignored: int
     return T.eq(labels, positions(classes, axis, x.ndim)) & counted, weights
 
 
-@rule("nll_loss_forward nll_loss2d_forward", check=_check_labels)
+def _total_weight(chosen: Symbolic, weights: Symbolic) -> Symbolic:
+    return T.sum(_total(T.switch(chosen, weights, 0), [min(1, chosen.ndim - 1)]))
+
+
+@rule("nll_loss_forward nll_loss2d_forward")
 def _nll_loss(call: Call, x: Symbolic, target: Symbolic, weight: Any, reduction: int, ignored: int) -> Any:
     chosen, weights = _chosen(call, x, target, weight, ignored)
-    losses = _total(T.switch(chosen, -_wide(x) * weights, 0), [min(1, x.ndim - 1)])
+    losses = _total(T.switch(chosen, -wide(x) * weights, 0), [min(1, x.ndim - 1)])
     if reduction == 0 and x.ndim > 1:
         return losses, None
-    total = T.sum(_total(T.switch(chosen, weights, 0), [min(1, x.ndim - 1)]))
+    total = _total_weight(chosen, weights)
     return T.sum(losses) / total if reduction == 1 else T.sum(losses), total
 
 
@@ -186,6 +163,8 @@ def _nll_loss(call: Call, x: Symbolic, target: Symbolic, weight: Any, reduction:
 def _nll_loss_backward(call: Call, gradient: Symbolic, x: Symbolic, target: Symbolic, weight: Any, *rest: Any) -> Any:
     reduction, ignored, total = rest
     chosen, weights = _chosen(call, x, target, weight, ignored)
+    if total.dtype == "float16":  # which cannot count the pixels of a batch
+        total = _total_weight(chosen, weights)
     if reduction == 0 and x.ndim > 1:
         gradient = T.shape_padaxis(gradient, 1)
     return T.switch(chosen, -weights * (gradient / total if reduction == 1 else gradient), 0)

@@ -43,9 +43,29 @@ def _add(a: Symbolic, b: Symbolic, alpha: Symbolic) -> Symbolic:
     return a | _scaled(b, alpha) if a.dtype == "bool" else a + _scaled(b, alpha)
 
 
+def _rounds_down(a: Symbolic, b: Symbolic) -> Symbolic:
+    """Where the floor of a quotient of integers is not its truncation. The least integer has no absolute value."""
+    return T.neq(a % b, 0) & T.neq(a < 0, b < 0)
+
+
+def truncated_quotient(a: Symbolic, b: Symbolic) -> Symbolic:
+    """`a / b`, rounded towards zero."""
+    return T.trunc(a / b) if is_float(a.dtype) else a // b + typed(_rounds_down(a, b), a.dtype)
+
+
 def _fmod(a: Symbolic, b: Symbolic) -> Symbolic:
+    if not is_float(a.dtype):
+        return T.switch(_rounds_down(a, b), a % b - b, a % b)
     size = abs(a) % abs(b)
-    return T.switch(a < 0, -size, size)
+    return T.switch(a < 0, -size, T.switch(T.eq(a, 0) & T.eq(size, 0), a, size))
+
+
+def _divided(function: Callable[[Symbolic, Symbolic], Symbolic], call: Call, a: Any, b: Any) -> Symbolic:
+    a, b = call.operand(a), call.operand(b)
+    if not is_float(b.dtype) and not (isinstance(b, symcl.Constant) and b.data.all()):
+        call.require(T.neq(b, 0), "ZeroDivisionError: an integer was divided by zero.", RuntimeError)
+        b = b + typed(T.eq(b, 0), b.dtype)
+    return function(a, b)
 
 
 def _lerp(start: Symbolic, end: Symbolic, weight: Symbolic) -> Symbolic:
@@ -57,14 +77,6 @@ def _hypot(a: Symbolic, b: Symbolic) -> Symbolic:
     large, small = T.maximum(abs(a), abs(b)), T.minimum(abs(a), abs(b))
     size = large * T.sqrt(1 + T.sqr(T.switch(T.eq(large, 0), 0, small / large)))
     return T.switch(T.isinf(a) | T.isinf(b), typed(np.inf, a.dtype), size)
-
-
-def _power(base: Symbolic, exponent: Symbolic) -> Symbolic:
-    if base.dtype == "bool":
-        return base | ~exponent
-    if is_float(base.dtype):
-        return base**exponent
-    return T.switch((exponent < 0) & T.neq(abs(base), 1), 0, base ** abs(exponent))
 
 
 _SAME_NAMES = "cos cosh erf erfc erfinv exp exp2 expm1 log log10 log1p log2 neg sin sinh sqrt tan tanh"
@@ -90,10 +102,9 @@ _FUNCTIONS: dict[str, Callable[..., Symbolic]] = {
     "minimum": T.minimum,
     "fmax": lambda a, b: T.switch(T.isnan(b) | (a > b), a, b),
     "fmin": lambda a, b: T.switch(T.isnan(b) | (a < b), a, b),
-    "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar": _power,
-    "fmod.Tensor fmod.Scalar": _fmod,
-    "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": operator.mod,
-    "floor_divide": operator.floordiv,
+    "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar": lambda base, exponent: (
+        base | ~exponent if base.dtype == "bool" else base**exponent
+    ),
     "bitwise_not": operator.invert,
     "bitwise_and.Tensor bitwise_and.Scalar": operator.and_,
     "bitwise_or.Tensor bitwise_or.Scalar": operator.or_,
@@ -123,6 +134,9 @@ for _name, _function in _LOGIC.items():
 for _name, _function in {"eq": T.eq, "ne": T.neq, "lt": T.lt, "le": T.le, "gt": T.gt, "ge": T.ge}.items():
     rule(f"{_name}.Tensor {_name}.Scalar")(partial(_in_common_dtype, _function))
 
+rule("fmod.Tensor fmod.Scalar")(partial(_divided, _fmod))
+rule("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")(partial(_divided, operator.mod))
+rule("floor_divide")(partial(_divided, operator.floordiv))
 rule("isnan")(lambda call, x: T.isnan(x))
 rule("signbit")(lambda call, x: (x < 0) | (T.inv(x) < 0) if is_float(x.dtype) else x < 0)
 rule("isinf")(lambda call, x: T.isinf(x))
@@ -151,7 +165,10 @@ def _polygamma(call: Call, order: int, x: Symbolic) -> Symbolic:
 
 @rule("div.Tensor_mode div.Scalar_mode")
 def _rounded_quotient(call: Call, a: Any, b: Any, mode: str | None) -> Symbolic:
-    a, b = call.operand(a), call.operand(b)
-    if mode == "trunc":
-        return T.trunc(a / b) if is_float(a.dtype) else (a - _fmod(a, b)) // b
-    return a // b if mode == "floor" else a / b
+    return _divided({"trunc": truncated_quotient, "floor": operator.floordiv, None: operator.truediv}[mode], call, a, b)
+
+
+@rule("_functional_assert_async.msg")
+def _asserted(call: Call, condition: Symbolic, message: str, x: Symbolic) -> Symbolic:
+    call.require(typed(condition, "bool"), message, RuntimeError)
+    return x

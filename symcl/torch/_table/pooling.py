@@ -1,4 +1,4 @@
-"""Pooling and resampling, with their gradients."""
+"""Pooling over windows of one size, with its gradients."""
 
 import math
 from collections.abc import Sequence
@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 import symcl.tensor as T
 from symcl.tensor.signal import pool
-from symcl.torch._layouts import Symbolic, reshaped, shape_of, shaped
-from symcl.torch._table.rules import Call, is_float, overloads, per_axis, positions, pulled_back, rule, typed
+from symcl.torch._layouts import Symbolic, reshaped, shape_of
+from symcl.torch._table.pointwise import truncated_quotient
+from symcl.torch._table.rules import Call, is_float, per_axis, positions, pulled_back, rule, typed, wide
 
 
 class _Windows:
@@ -66,10 +66,11 @@ def _max_pool(rank: int, call: Call, x: Symbolic, *settings: Any) -> tuple[Symbo
 
 def _max_pool_backward(rank: int, call: Call, gradient: Symbolic, x: Symbolic, *settings: Any) -> Symbolic:
     windows = _Windows(rank, shape_of(x), shape_of(gradient), *settings[:4])
+    gradient = wide(gradient)  # overlapping windows add up
     if max(windows.dilation) == 1:  # finding the maxima again is quicker than a scatter
-        return pulled_back(lambda point: windows.pooled(point, "max"), x, gradient)
+        return pulled_back(lambda point: windows.pooled(point, "max"), wide(x), gradient)
     planes, count = math.prod(call.shape[:-rank]), math.prod(windows.counts)
-    empty = T.zeros((planes, math.prod(windows.extents)), call.dtype)
+    empty = T.zeros((planes, math.prod(windows.extents)), gradient.dtype)
     part = empty[positions(planes, 0, 2), reshaped(settings[5], [planes, count])]
     return reshaped(T.inc_subtensor(part, reshaped(gradient, [planes, count])), call.shape)
 
@@ -86,33 +87,16 @@ def _average(rank: int, shape: Sequence[int], settings: Sequence[Any], x: Symbol
             places = np.minimum(starts + width, n + margin) - np.maximum(starts, -margin)
             divisor = np.multiply.outer(divisor, places[:1] if len(set(places)) == 1 else places)
     total = windows.pooled(x, "sum")
-    return total / typed(divisor, total.dtype)
+    divisor = typed(divisor, total.dtype)
+    return total / divisor if is_float(total.dtype) else truncated_quotient(total, divisor)
 
 
 def _average_pool(rank: int, call: Call, x: Symbolic, *settings: Any) -> Symbolic:
-    return _average(rank, call.shape, settings, x)
+    return _average(rank, call.shape, settings, wide(x))
 
 
 def _average_pool_backward(rank: int, call: Call, gradient: Symbolic, x: Symbolic, *settings: Any) -> Symbolic:
-    return pulled_back(partial(_average, rank, shape_of(gradient), settings), x, gradient)
-
-
-def _mixed(x: Symbolic, axis: int, matrix: np.ndarray) -> Symbolic:
-    """One axis multiplied by a matrix of (old, new) positions."""
-    shape = [matrix.shape[1] if a == axis else n for a, n in enumerate(shape_of(x))]
-    return shaped(T.moveaxis(T.tensordot(x, typed(matrix, x.dtype), [[axis], [0]]), -1, axis), shape)
-
-
-def _adaptive_average(shape: Sequence[int], x: Symbolic) -> Symbolic:
-    for axis, (old, new) in enumerate(zip(shape_of(x), shape)):
-        before, after = shape_of(x)[:axis], shape_of(x)[axis + 1 :]
-        if old != new and old % new == 0:
-            x = shaped(T.mean(reshaped(x, (*before, new, old // new, *after)), axis + 1), (*before, new, *after))
-        elif old != new:
-            places, windows = np.arange(old)[:, None], np.arange(new)
-            inside = (places >= windows * old // new) & (places < -(-(windows + 1) * old // new))
-            x = _mixed(x, axis, inside / inside.sum(0))
-    return x
+    return pulled_back(partial(_average, rank, shape_of(gradient), settings), wide(x), wide(gradient))
 
 
 for _rank in (2, 3):
@@ -120,32 +104,3 @@ for _rank in (2, 3):
     rule(f"max_pool{_rank}d_with_indices_backward")(partial(_max_pool_backward, _rank))
     rule(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
     rule(f"avg_pool{_rank}d_backward")(partial(_average_pool_backward, _rank))
-
-
-@rule("_adaptive_avg_pool2d _adaptive_avg_pool3d")
-def _adaptive_pool(call: Call, x: Symbolic, size: Sequence[int]) -> Symbolic:
-    return _adaptive_average(call.shape, x)
-
-
-@rule("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")
-def _adaptive_pool_backward(call: Call, gradient: Symbolic, x: Symbolic) -> Symbolic:
-    return pulled_back(partial(_adaptive_average, shape_of(gradient)), x, gradient)
-
-
-def _upsample_backward(forward: Any, rank: int, call: Call, gradient: Symbolic, *settings: Any) -> Symbolic:
-    """Resampling treats each axis alone, so PyTorch's result for an identity matrix gives the axis's weights."""
-    new, old, corners, scales = settings[0], settings[1][2:], settings[2:-rank], settings[-rank:]
-    for axis in range(rank):
-        shape, size, scale = [1] * rank, [1] * rank, [None] * rank
-        shape[axis], size[axis], scale[axis] = old[axis], new[axis], scales[axis]
-        identity = torch.eye(old[axis], dtype=getattr(torch, call.operand(0).dtype), device="cpu")
-        weights = forward(identity.reshape(old[axis], 1, *shape), size, *corners, *scale)
-        gradient = _mixed(gradient, 2 + axis, weights.reshape(old[axis], new[axis]).numpy().T)
-    return gradient
-
-
-for _name in (
-    *(f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
-    *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
-):
-    rule(f"{_name}_backward")(partial(_upsample_backward, overloads(_name)[0], int(_name[-2])))

@@ -8,7 +8,7 @@ from typing import Any
 import symcl.tensor as T
 from symcl.tensor import nnet
 from symcl.torch._layouts import Symbolic, reshaped, shape_of
-from symcl.torch._table.rules import Call, rule, same_dtypes, typed
+from symcl.torch._table.rules import Call, rule, typed, wide
 
 
 def _axes(x: Symbolic, dims: Any) -> list[int]:
@@ -97,14 +97,14 @@ rule("sort.stable")(lambda call, x, stable, dim, descending: _sorted(call, x, di
 rule("topk")(lambda call, x, k, dim, largest, in_order: _sorted(call, x, dim, largest))
 
 
-@rule("mm bmm", check=same_dtypes)
+@rule("mm bmm")
 def _product(call: Call, a: Symbolic, b: Symbolic) -> Symbolic:
     return T.dot(a, b) if a.ndim == 2 else T.batched_dot(a, b)
 
 
-@rule("addmm baddbmm", check=same_dtypes)
+@rule("addmm baddbmm")
 def _product_plus(call: Call, x: Symbolic, a: Symbolic, b: Symbolic, beta: Any, alpha: Any) -> Symbolic:
-    product = call.operand(_product(call, a, b))
+    product = _product(call, wide(a), wide(b))  # the back end still multiplies float16 operands as they are
     product = product if alpha == 1 else product * call.operand(alpha)
     if beta == 0:  # which ignores NaN in x
         return product

@@ -27,6 +27,7 @@ class Call:
     results: Sequence[Any]
     key: Symbolic
     checks: list[Check]
+    examples: Sequence[Any] = ()  # the arguments, with meta tensors of the same strides for the tensors
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -98,6 +99,11 @@ def typed(value: Any, dtype: str) -> Symbolic:
         return value
     result = T.neq(value, 0) if dtype == "bool" else T.cast(value, dtype)
     return shaped(result, shape_of(value)) if hasattr(value.tag, "extents") else result
+
+
+def wide(x: Symbolic) -> Symbolic:
+    """A variable in the dtype that PyTorch computes with. Only an operator's results are rounded to float16."""
+    return typed(x, widened(x.dtype))
 
 
 def same_dtypes(*args: Any) -> None:

@@ -1,0 +1,43 @@
+"""Runs operators on meta tensors, which have shapes, strides and dtypes but no values."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from symcl.torch import _private
+from symcl.torch._private import Operator
+
+_has_kernel = _private._has_kernel
+_STRUCTURED = _private._find("torch", "_C.DispatchKey.CompositeExplicitAutogradNonFunctional")
+suggested_format = _private._find("torch._prims_common", "suggest_memory_format")
+
+
+def on_meta(x: Any) -> Any:
+    """A tensor's stand-in. Anything else stays as it is."""
+    if not isinstance(x, torch.Tensor):
+        return x
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+
+
+@cache
+def structured_kernel(operator: Operator) -> Callable[..., Any] | None:
+    """The kernel that checks a structured operator's arguments and lays out its results with the CPU's own code.
+
+    A plain call on meta tensors would reach a Python imitation of that code, which lets more through.
+    """
+    is_structured = all(_has_kernel(operator.name(), key) for key in (_STRUCTURED.name, "CPU"))
+    return composite_kernel(operator) if is_structured else None
+
+
+def composite_kernel(operator: Operator) -> Callable[..., Any]:
+    """PyTorch's definition in C++ of an operator in terms of others, such as its own `out=` form."""
+    return partial(operator._op_dk, _STRUCTURED)
+
+
+def elementwise_result(*operands: Any) -> torch.Tensor:
+    """A meta tensor that is laid out as the CPU lays out an elementwise function of these operands."""
+    tensors = [x for x in operands if isinstance(x, torch.Tensor)]
+    a, b, c = (torch.empty_strided(x.shape, x.stride(), device="meta") for x in (tensors + tensors[:1] * 2)[:3])
+    return composite_kernel(torch.ops.aten.addcmul.default)(a, b, c)

@@ -1,0 +1,237 @@
+"""Arguments that PyTorch's CPU kernels refuse, but that its meta kernels and decompositions let through.
+
+A check takes the arguments in the order of the operator's schema, and looks at no tensor's values.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from symcl.torch._layouts import Layout
+from symcl.torch._private import Operator
+from symcl.torch._table.rules import overloads, same_dtypes
+
+Check = Callable[..., None]
+CHECKS: dict[Operator, list[Check]] = defaultdict(list)
+
+
+def refuses(names: str) -> Callable[[Check], Check]:
+    """Add a check to each of the operators."""
+
+    def add(check: Check) -> Check:
+        for operator in overloads(names):
+            CHECKS[operator].append(check)
+        return check
+
+    return add
+
+
+# Dtypes
+
+
+def _promoted(operands: Sequence[Any]) -> torch.dtype:
+    return torch.result_type(*operands) if len(operands) > 1 else operands[0].dtype
+
+
+def _needs_floats(name: str, count: int, *args: Any) -> None:
+    if not (dtype := _promoted(args[:count])).is_floating_point:
+        raise NotImplementedError(f"{name} is not implemented for {dtype}. Convert the input with .float().")
+
+
+def _needs_numbers(name: str, count: int, *args: Any) -> None:
+    if _promoted(args[:count]) == torch.bool:
+        raise NotImplementedError(f"{name} is not implemented for torch.bool. Convert the input with .int().")
+
+
+# Each has the number of leading arguments that decide the dtype.
+for _check, _count, _names in (
+    (
+        _needs_floats,
+        1,
+        """_softmax _log_softmax frac round.decimals lerp.Scalar lerp.Tensor silu gelu glu mish elu softplus hardswish
+        hardsigmoid hardshrink softshrink leaky_relu log_sigmoid_forward _prelu_kernel var.correction std.correction
+        var_mean.correction std_mean.correction _native_batch_norm_legit_functional native_layer_norm native_group_norm
+        _adaptive_avg_pool2d _adaptive_avg_pool3d upsample_linear1d upsample_trilinear3d grid_sampler_2d
+        nll_loss_forward nll_loss2d_forward multi_margin_loss multilabel_margin_loss_forward binary_cross_entropy
+        _embedding_bag _embedding_bag_forward_only _cdist_forward _pdist_forward""",
+    ),
+    (_needs_floats, 2, "logaddexp logaddexp2 hypot mse_loss smooth_l1_loss huber_loss"),
+    (
+        _needs_numbers,
+        1,
+        """abs ceil floor trunc round relu threshold hardtanh argmax argmin topk trace mm bmm addmm baddbmm addmv dot
+        vdot convolution avg_pool2d avg_pool3d isin.Tensor_Tensor isin.Tensor_Scalar""",
+    ),
+    (
+        _needs_numbers,
+        2,
+        """fmod.Tensor fmod.Scalar remainder.Tensor remainder.Scalar remainder.Scalar_Tensor floor_divide addcmul
+        pow.Tensor_Tensor pow.Scalar bitwise_left_shift.Tensor bitwise_right_shift.Tensor __lshift__.Tensor
+        __lshift__.Scalar __rshift__.Tensor __rshift__.Scalar""",
+    ),
+):
+    for _name in _names.split():
+        refuses(_name)(partial(_check, _name.partition(".")[0], _count))
+
+
+@refuses("div.Tensor_mode div.Scalar_mode")
+def _rounded_division(a: Any, b: Any, mode: str | None) -> None:
+    if mode:
+        _needs_numbers("A rounded division", 2, a, b)
+
+
+@refuses("upsample_bilinear2d upsample_bicubic2d")
+def _interpolation(x: Tensor, *_: Any) -> None:
+    if x.dtype != torch.uint8:
+        _needs_floats("Interpolation", 1, x)
+
+
+@refuses("cumsum cumprod")
+def _running_total(x: Tensor, dim: int, dtype: torch.dtype | None) -> None:
+    if dtype == torch.bool and x.ndim and x.numel():
+        raise NotImplementedError("Running totals are not implemented for dtype=torch.bool.")
+
+
+@refuses("arange.start_step linspace")
+def _range(start: Any, end: Any, step: Any, dtype: torch.dtype | None, *_: Any) -> None:
+    if dtype == torch.bool:
+        raise NotImplementedError("Ranges are not implemented for dtype=torch.bool.")
+
+
+@refuses("masked_select masked_fill.Scalar masked_fill.Tensor")
+def boolean_mask(x: Tensor, mask: Tensor, *_: Any) -> None:
+    """Refuse a mask of numbers, which could be mistaken for indices."""
+    if mask.dtype != torch.bool:
+        raise RuntimeError(f"The mask must be a BoolTensor, but is {mask.dtype}. Convert it with .bool().")
+
+
+refuses("mm bmm addmm baddbmm addmv dot vdot binary_cross_entropy grid_sampler_2d _cdist_forward")(same_dtypes)
+refuses("index_put")(lambda x, indices, values, add: same_dtypes(x, values) if values.ndim else None)
+refuses("nll_loss_forward nll_loss2d_forward")(lambda x, target, weight, *_: same_dtypes(x, weight))
+
+
+@refuses("native_batch_norm _native_batch_norm_legit native_layer_norm native_group_norm")
+def _norm_parameters(x: Tensor, *rest: Any) -> None:
+    """They have the input's dtype, or are all float32 for a float16 input."""
+    dtypes = {parameter.dtype for parameter in rest if isinstance(parameter, Tensor)}
+    if (x.dtype, dtypes) != (torch.float16, {torch.float32}):
+        same_dtypes(x, *rest)
+
+
+@refuses("nll_loss_forward nll_loss2d_forward")
+def _labels(x: Tensor, target: Tensor, *_: Any) -> None:
+    if target.dtype not in (torch.int64, torch.uint8):
+        raise RuntimeError(f"Class labels must be torch.int64, but are {target.dtype}. Convert them with .long().")
+
+
+# Numbers that a dtype cannot hold
+
+
+def _check_fits(dtype: torch.dtype, *numbers: Any) -> None:
+    """As in PyTorch, a negative integer may wrap around an unsigned dtype once."""
+    if dtype == torch.bool:
+        return
+    limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    for number in numbers:
+        if isinstance(number, int | float) and (math.isfinite(number) or not dtype.is_floating_point):
+            least = -limits.max if isinstance(number, int) and not limits.min else limits.min
+            if not least <= number <= limits.max:
+                raise RuntimeError(f"The value {number} cannot be converted to type {dtype} without overflow.")
+
+
+@refuses("clamp clamp_min clamp_max pow.Tensor_Scalar")
+def _promoting_numbers(x: Tensor, *numbers: Any) -> None:
+    given = [number for number in numbers if number is not None]
+    _check_fits(torch.result_type(x, max(given, key=lambda n: isinstance(n, float), default=False)), *given)
+
+
+@refuses("masked_fill.Scalar constant_pad_nd scatter.value index_fill.int_Scalar")
+def _written_number(x: Tensor, *rest: Any) -> None:
+    _check_fits(x.dtype, rest[-1])
+
+
+refuses("hardtanh threshold")(lambda x, *numbers: _check_fits(x.dtype, *numbers))
+
+
+def _filling(x: Tensor, value: Any) -> None:
+    if x.ndim or not x.is_floating_point():  # PyTorch turns a number into a tensor this way, and lets that overflow
+        _check_fits(x.dtype, value)
+
+
+def _scaling(a: Any, b: Any, alpha: Any = 1) -> None:
+    if alpha != 1:
+        _check_fits(torch.result_type(a, b), alpha)
+
+
+# These numbers are no part of a call's signature, so each new one is checked. They take the arguments as they came.
+NUMBER_CHECKS: dict[Operator, Check] = {
+    **dict.fromkeys(overloads("fill.Scalar"), _filling),
+    **dict.fromkeys(overloads("add.Tensor add.Scalar sub.Tensor sub.Scalar rsub.Tensor rsub.Scalar"), _scaling),
+}
+
+
+# Shapes
+
+
+@refuses("convolution")
+def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> None:
+    same_dtypes(x, weight, bias)
+    stride, padding, dilation, transposed, extra, groups = settings
+    if min(*stride, *dilation, groups) < 1 or min(*padding, *extra, 0) < 0:
+        raise RuntimeError(
+            f"A convolution needs a positive stride, dilation and number of groups, and no negative padding, but got "
+            f"stride={list(stride)}, dilation={list(dilation)}, groups={groups} and padding={list(padding)}."
+        )
+    channels, features = weight.shape[1] * groups, weight.shape[0]
+    channels, features = (features, channels) if transposed else (channels, features)
+    if x.ndim != weight.ndim or x.shape[1] != channels or weight.shape[0] % groups:
+        raise RuntimeError(
+            f"Filters of shape {list(weight.shape)} in {groups} groups need an input with {weight.ndim} axes and "
+            f"{channels} channels, and a first axis that the groups divide. The input's shape is {list(x.shape)}."
+        )
+    if bias is not None and bias.shape != (features,):
+        raise RuntimeError(f"The bias must have the shape [{features}], but has {list(bias.shape)}.")
+    if transposed and any(n >= max(s, d) for n, s, d in zip(extra, list(stride) * 3, list(dilation) * 3)):
+        raise RuntimeError(f"The output padding {list(extra)} must be smaller than the stride or the dilation.")
+
+
+@refuses("_native_batch_norm_legit_functional")
+def _batch_norm(x: Tensor, *rest: Any) -> None:
+    for parameter in rest:
+        if isinstance(parameter, Tensor) and parameter.numel() != x.shape[1]:
+            raise RuntimeError(f"Batch norm has {parameter.numel()} features, but the input has {x.shape[1]} channels.")
+
+
+@refuses("embedding")
+def _embedding(weight: Tensor, *_: Any) -> None:
+    if weight.ndim != 2:
+        raise RuntimeError(f"An embedding's weight must be 2-D, but its shape is {list(weight.shape)}.")
+
+
+# Memory
+
+
+def overlap(a: Layout, b: Layout) -> str | None:
+    """How two views of a storage meet: "full", "partial" or None. As in PyTorch, those with gaps are not examined."""
+    if not all(x.size and x._replace(offset=0).is_dense for x in (a, b)) or a.span <= b.offset or b.span <= a.offset:
+        return None
+    return "full" if (a.offset, a.span, a.strides) == (b.offset, b.span, b.strides) else "partial"
+
+
+def overlap_error(name: str) -> RuntimeError:
+    """The error for writing over an input that is still to be read."""
+    return RuntimeError(
+        f"{name} cannot write here, because some elements of the input tensor and the written-to tensor refer to a "
+        "single memory location. Clone the input."
+    )
+
+
+def check_writable(name: str, target: Layout) -> None:
+    """Refuse a view whose elements repeat."""
+    if target.size and any(n > 1 and not stride for n, stride in zip(target.shape, target.strides)):
+        raise RuntimeError(f"{name} cannot write to an expanded tensor, whose elements repeat. Clone it.")

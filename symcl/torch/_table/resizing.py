@@ -1,0 +1,228 @@
+"""Interpolation and adaptive average pooling, with their gradients.
+
+Each treats one axis at a time, as a sparse matrix that the host works out. A dense one would cost the product of the
+two extents, and its zeros would turn an infinity anywhere on the axis into NaN.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+import symcl.tensor as T
+from symcl.torch._layouts import Symbolic, expanded, reshaped, shape_of, shaped
+from symcl.torch._table.rules import Call, rule, typed, wide, widened
+
+_MOST_UNROLLED = 4  # taps that are written out as a sum, which fuses with its neighbours as a reduction cannot
+
+
+class _Taps(NamedTuple):
+    """The entries of a sparse matrix: element `targets[n]` of the result gains `weights[n] * x[sources[n]]`."""
+
+    targets: np.ndarray
+    sources: np.ndarray
+    weights: np.ndarray
+
+    @staticmethod
+    def of_rows(sources: np.ndarray, weights: Any, is_used: Any = True) -> "_Taps":
+        """From tables with a row for each element of the result."""
+        *tables, is_used = np.broadcast_arrays(np.arange(len(sources))[:, None], sources, weights, is_used)
+        return _Taps(*(table[is_used] for table in tables))
+
+    @property
+    def transposed(self) -> "_Taps":
+        """The matrix that takes the result's gradient to the input's."""
+        return _Taps(self.sources, self.targets, self.weights)
+
+    def rows(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Tables of sources, of weights and of which entries are used, with a row for each element of the result."""
+        order = np.argsort(self.targets, kind="stable")
+        targets = self.targets[order]
+        columns = np.arange(len(order)) - np.searchsorted(targets, targets)
+        sources, weights, is_used = (
+            np.zeros((count, columns.max() + 1), dtype) for dtype in ("int64", self.weights.dtype, "bool")
+        )
+        sources[targets, columns], weights[targets, columns] = self.sources[order], self.weights[order]
+        is_used[targets, columns] = True
+        return sources, weights, is_used
+
+
+def _applied(x: Symbolic, axis: int, taps: _Taps, count: int) -> Symbolic:
+    """`x` with one axis multiplied by the matrix, which has `count` rows."""
+    before, after = shape_of(x)[:axis], shape_of(x)[axis + 1 :]
+
+    def terms(sources: np.ndarray, weights: np.ndarray, is_used: np.ndarray) -> Symbolic:
+        spread = (..., *[None] * len(after))
+        values = shaped(T.take(x, typed(sources, "int64"), axis=axis), (*before, *sources.shape, *after))
+        values = values if (weights[is_used] == 1).all() else values * typed(weights[spread], x.dtype)
+        return values if is_used.all() else T.switch(typed(is_used[spread], "bool"), values, 0)
+
+    tables = taps.rows(count)
+    if tables[0].shape[1] > _MOST_UNROLLED:
+        total = T.sum(terms(*tables), axis + 1, x.dtype, acc_dtype=x.dtype)
+    else:
+        total = T.add(*(terms(*column) for column in zip(*(table.T for table in tables))))
+    return shaped(total, (*before, count, *after))
+
+
+# Adaptive average pooling
+
+
+def _window_taps(old: int, new: int) -> _Taps:
+    starts, stops = np.arange(new)[:, None] * old // new, -(-np.arange(1, new + 1)[:, None] * old // new)
+    sources = starts + np.arange((stops - starts).max())
+    return _Taps.of_rows(sources, 1 / (stops - starts), sources < stops)
+
+
+@rule("_adaptive_avg_pool2d _adaptive_avg_pool3d")
+def _adaptive_pool(call: Call, x: Symbolic, size: Sequence[int]) -> Symbolic:
+    x = wide(x)
+    for axis, (old, new) in enumerate(zip(shape_of(x), call.shape)):
+        before, after = shape_of(x)[:axis], shape_of(x)[axis + 1 :]
+        if old % new:
+            x = _applied(x, axis, _window_taps(old, new), new)
+        elif old != new:
+            x = shaped(T.mean(reshaped(x, (*before, new, old // new, *after)), axis + 1), (*before, new, *after))
+    return x
+
+
+@rule("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")
+def _adaptive_pool_backward(call: Call, gradient: Symbolic, x: Symbolic) -> Symbolic | None:
+    if 0 in shape_of(gradient):
+        return None
+    gradient = wide(gradient)
+    for axis, (old, new) in enumerate(zip(call.shape, shape_of(gradient))):
+        before, after = shape_of(gradient)[:axis], shape_of(gradient)[axis + 1 :]
+        if old % new:
+            gradient = _applied(gradient, axis, _window_taps(old, new).transposed, old)
+        elif old != new:
+            shares = reshaped(gradient, (*before, new, 1, *after)) / call.operand(old // new)
+            gradient = reshaped(expanded(shares, (*before, new, old // new, *after)), (*before, old, *after))
+    return gradient
+
+
+# Interpolation. Positions are rounded as in PyTorch's CPU kernels, because one that is off by a bit is another pixel.
+
+
+class _Axis(NamedTuple):
+    """One axis of an interpolation, whose positions are worked out in the type `real`."""
+
+    old: int
+    new: int
+    aligns_corners: bool
+    factor: float | None
+    real: type[np.floating]
+
+    @property
+    def step(self) -> Any:
+        """How far apart in the input two neighbours of the result lie."""
+        if self.aligns_corners:
+            return self.real(self.old - 1) / (self.new - 1) if self.new > 1 else self.real(0)
+        return self.real(1 / self.factor) if self.factor and self.factor > 0 else self.real(self.old) / self.new
+
+    def multiples(self, start: float, shift: float = 0) -> np.ndarray:
+        """`(n + start) * step + shift` for each element of the result, rounded once, as a column."""
+        return ((np.arange(self.new)[:, None] + start) * float(self.step) + shift).astype(self.real)
+
+    @property
+    def centres(self) -> np.ndarray:
+        """Where in the input each element of the result lies."""
+        return self.multiples(0) if self.aligns_corners else self.multiples(0.5, -0.5)
+
+    def split(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The element at or before each position, and the fraction beyond it."""
+        first = np.minimum(np.floor(positions), self.old - 1)
+        return first.astype("int64"), np.clip(positions - first, 0, 1)
+
+
+def _nearest(axis: _Axis) -> _Taps:
+    return _Taps.of_rows(axis.split(axis.multiples(0).astype("float32"))[0], 1)
+
+
+def _nearest_by_sizes(axis: _Axis) -> _Taps:
+    """An extent that stays or doubles does so evenly, whatever factor was rounded down to give it."""
+    factor = None if axis.new in (axis.old, 2 * axis.old) else axis.factor
+    return _nearest(axis._replace(real=np.float32, factor=factor))
+
+
+def _nearest_exact(axis: _Axis) -> _Taps:
+    return _Taps.of_rows(axis.split(axis._replace(real=np.float32).multiples(0.5))[0], 1)
+
+
+def _linear(axis: _Axis) -> _Taps:
+    if axis.new == axis.old:
+        return _Taps.of_rows(np.arange(axis.new)[:, None], np.array([1.0, 0.0]))
+    first, fraction = axis.split(np.maximum(axis.centres, 0))
+    return _Taps.of_rows(np.minimum(first + np.arange(2), axis.old - 1), np.hstack([1 - fraction, fraction]))
+
+
+def _keys_cubic(distances: np.ndarray, slope: float) -> np.ndarray:
+    """Keys' cubic convolution kernel, which has that slope at a distance of 1."""
+    x = abs(distances)
+    near, far = ((slope + 2) * x - (slope + 3)) * x * x + 1, slope * (x - 1) * (x - 2) ** 2
+    return np.where(x < 1, near, np.where(x < 2, far, 0))
+
+
+def _cubic(axis: _Axis) -> _Taps:
+    first, fraction = axis.split(axis.centres)
+    offsets = np.arange(-1, 3)
+    return _Taps.of_rows(np.clip(first + offsets, 0, axis.old - 1), _keys_cubic(offsets - fraction, -0.75))
+
+
+def _in_fixed_point(x: Symbolic, axis: int, taps: _Taps, count: int) -> Symbolic:
+    """Bytes are mixed with weights of 16 bits, and rounded to bytes again after each axis."""
+    pairs, places = np.unique(np.stack(taps[:2]), axis=1, return_inverse=True)
+    weights = np.bincount(places.reshape(-1), taps.weights)
+    bits = next((n for n in range(22) if int(0.5 + weights.max() * 2 ** (n + 1)) >= 2**15), 22)
+    whole = np.trunc(weights * 2**bits + np.copysign(0.5, weights))
+    total = _applied(typed(x, "int32"), axis, _Taps(pairs[0], pairs[1], whole), count)
+    return shaped(T.clip((total + (1 << bits - 1)) >> bits, 0, 255), shape_of(total))
+
+
+def _axes(dtype: str, old: Sequence[int], new: Sequence[int], settings: Sequence[Any]) -> list[tuple[int, _Axis]]:
+    """The spatial axes with their numbers, last first. `settings` ends in their factors."""
+    rank, real = len(old) - 2, np.float32 if widened(dtype) == "float32" else np.float64
+    corners = len(settings) > rank and settings[0]
+    return [(a, _Axis(old[a], new[a], corners, settings[a - len(old)], real)) for a in range(len(old) - 1, 1, -1)]
+
+
+def _takes_sizes_first(x: torch.Tensor, size: Sequence[int]) -> bool:
+    """Whether the CPU picks its kernel for small or channels-last results, which finds the nearest pixel otherwise."""
+    if x.ndim == 3:
+        return False
+    format = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
+    return (x.is_contiguous(memory_format=format) and x.shape[1] > 3) or (x.ndim == 4 and sum(size) <= 128)
+
+
+def _interpolate(taps_of: Callable[[_Axis], _Taps], call: Call, x: Symbolic, size: Any, *settings: Any) -> Symbolic:
+    mixes = taps_of in (_linear, _cubic)
+    if taps_of is _nearest and _takes_sizes_first(call.examples[0], size):
+        taps_of = _nearest_by_sizes
+    x = wide(x) if mixes else x
+    for number, axis in _axes(call.dtype, shape_of(x), call.shape, settings):
+        if not mixes or call.dtype != "uint8":
+            x = _applied(x, number, taps_of(axis), axis.new)
+        elif axis.new != axis.old:
+            x = _in_fixed_point(x, number, taps_of(axis), axis.new)
+    return x
+
+
+def _interpolate_backward(taps_of: Callable[[_Axis], _Taps], call: Call, gradient: Symbolic, *rest: Any) -> Symbolic:
+    if taps_of is _cubic and call.shape == shape_of(gradient):
+        return gradient
+    gradient = wide(gradient)
+    for number, axis in _axes(call.dtype, call.shape, shape_of(gradient), rest[2:]):
+        gradient = _applied(gradient, number, taps_of(axis).transposed, axis.old)
+    return gradient
+
+
+for _names, _forward, _backward in (
+    ("upsample_nearest1d upsample_nearest2d upsample_nearest3d", _nearest, _nearest_by_sizes),
+    ("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d", _nearest_exact, _nearest_exact),
+    ("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", _linear, _linear),
+    ("upsample_bicubic2d", _cubic, _cubic),
+):
+    rule(_names)(partial(_interpolate, _forward))
+    rule(" ".join(f"{name}_backward" for name in _names.split()))(partial(_interpolate_backward, _backward))
