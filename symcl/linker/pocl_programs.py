@@ -17,11 +17,13 @@ from symcl.linker.driver import DeviceInfo
 
 _LOADED_KERNELS = 136  # PoCL keeps 128, and a few more if they are in use when it needs an entry
 _MOST_PINNED_KERNELS = 16  # these spare a short script the build of the idle kernel
+_LEAST_KERNELS_TO_HOLD, _MOST_HELD_KERNELS = 8, 1024
 _HEADER_BYTES = 80  # of a binary, which name the program's folder
 _LEAST_TO_SWEEP = 4
 
 _lock = threading.Lock()
 _folders: dict[Path, list[tuple[weakref.ref[Any], Any]]] = {}  # the owners and handles of the programs in each
+_held: dict[Path, list[ctypes.CDLL]] = {}  # the libraries that are kept loaded, the oldest folder first
 _builds_under_way = 0
 _kept_by_last_sweep = 0
 _pinned_kernels = 0
@@ -66,12 +68,29 @@ def binary_of(handle: Any, context: Any, info: DeviceInfo) -> bytes:
     return bytes(handle.get_info(cl.program_info.BINARIES)[0])
 
 
+def _hold(folder: Path) -> None:
+    """Keep a large program's kernels loaded. In a step with more than PoCL keeps, each launch would map one anew."""
+    libraries = list(folder.glob("*/*/*.so"))
+    if folder not in _held and _LEAST_KERNELS_TO_HOLD <= len(libraries) <= _MOST_HELD_KERNELS:
+        while sum(map(len, _held.values())) + len(libraries) > _MOST_HELD_KERNELS:
+            _let_go(next(iter(_held)))
+        _held[folder] = []
+        _held[folder].extend(ctypes.CDLL(str(library)) for library in libraries)
+
+
+def _let_go(folder: Path) -> None:
+    for library in _held.pop(folder, ()):
+        ctypes.CDLL(None).dlclose(ctypes.c_void_p(library._handle))
+
+
 def adopt(owner: Any, handle: Any, binary: bytes) -> None:
     """Have a program's files removed some time after its owner, its kernels and their launches have gone."""
     name, parent = re.search(rb"[A-P]{2}/[A-P]{37}", binary[:_HEADER_BYTES]), scratch.folder()
     if name and parent:
-        with _lock:
-            _folders.setdefault(Path(parent, name[0].decode()), []).append((weakref.ref(owner), handle))
+        folder = Path(parent, name[0].decode())
+        with _lock, contextlib.suppress(OSError):  # a library that does not load is for its launch to report
+            _folders.setdefault(folder, []).append((weakref.ref(owner), handle))
+            _hold(folder)
 
 
 def _sweep() -> None:
@@ -81,6 +100,7 @@ def _sweep() -> None:
         programs[:] = [(owner, handle) for owner, handle in programs if owner() or handle.get_info(references) > 1]
         if not programs:
             del _folders[folder]
+            _let_go(folder)
             shutil.rmtree(folder, ignore_errors=True)
     _kept_by_last_sweep = len(_folders)
 

@@ -42,6 +42,18 @@ def test_functions_that_are_gone_leave_no_mappings_and_no_files(count):
     assert built == count + 1 and mapped <= 3 and stored <= 8
 
 
+def test_only_the_latest_large_programs_are_kept_loaded():
+    script = f"""{ON_POCL}
+        from symcl.linker import pocl_programs as pocl
+        pocl._MOST_PINNED_KERNELS, pocl._LEAST_KERNELS_TO_HOLD, pocl._MOST_HELD_KERNELS = 0, 2, 4
+        for name in "abcd":
+            get_device().build("".join(f"kernel void {{name}}{{n}}() {{{{}}}}" for n in range(2)))
+        lines = Path("/proc/self/maps").read_text().splitlines()
+        print(*sorted({{Path(line.split()[5]).stem for line in lines if scratch.folder() in line}} - {{"idle"}}))
+    """
+    assert run(script, flags="cache_size=0") == "c0 c1 d0 d1"
+
+
 @pytest.mark.mounts
 @pytest.mark.parametrize("cached", [False, True])
 def test_a_folder_that_fills_is_an_error_until_it_has_room_again(tmp_path, cached):
