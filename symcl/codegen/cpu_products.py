@@ -6,10 +6,11 @@ import numpy as np
 
 from symcl.codegen.block import Block, Code
 from symcl.codegen.kernel import Kernel, register_type
-from symcl.codegen.products import ProductWriter
+from symcl.codegen.products import BLOCK_TERMS, ProductWriter
 from symcl.graph.integers import (
     Integer,
     Symbol,
+    bounds,
     ceiling_divide,
     coefficient_of,
     exact_quotient,
@@ -25,8 +26,8 @@ from symcl.opt.values import Read, convert
 
 _CACHE_BYTES = 2**18  # about half of a core's second-level cache
 _CHUNK_BYTES = 2**15  # of a panel: it stays close while every row of a block meets it
-# With AVX-512, whose cores stream panels from a cache of 1 MiB or more. Longer chunks would round more.
-_WIDE_CHUNK_TERMS, _WIDE_TILES = 512, 24
+_MOST_CHUNK_TERMS = 512  # longer chunks would round more
+_WIDE_TILES = 24  # with AVX-512, whose cores stream panels from a cache of 1 MiB or more
 _LEAST_PART_BYTES = 2**16  # of a panel, for a part of the sum to be worth a work-group
 _MOST_TILES = 16  # in a block of rows
 _GROUPS_FOR_EACH_CORE = 8  # so that no core waits long for the last one
@@ -85,14 +86,14 @@ def _cut_for_cores(hooks: ProductWriter, wanted: int, groups: int, columns: int,
 
 
 def _share_packed(hooks: ProductWriter, panels: Integer, block_rows: int, loops: list[Symbol]) -> tuple[Integer, int]:
-    """The panels for each work-group, and the steps of the outermost loop in a chunk."""
+    """The panels for each work-group, and about how many terms of the sum make a chunk."""
     estimate, width, (batches, rows, *_) = hooks.setting.estimate, hooks.product.panel_width, hooks.estimates()
     wanted, blocks = _GROUPS_FOR_EACH_CORE * hooks.setting.target.compute_units, batches * -(-rows // block_rows)
     _cut_for_cores(hooks, wanted, blocks * estimate(panels), width, loops)
     sets = min(-(-wanted // (blocks * hooks.parts)), estimate(panels))
     line = width * np.dtype(hooks.product.dtype).itemsize
-    terms = _WIDE_CHUNK_TERMS if hooks.setting.target.has_wide_vectors else _CHUNK_BYTES // line
-    return ceiling_divide(panels, sets), max(terms // estimate(product(loop.extent or 1 for loop in loops[1:])), 1)
+    terms = _MOST_CHUNK_TERMS if hooks.setting.target.has_wide_vectors else min(_CHUNK_BYTES // line, _MOST_CHUNK_TERMS)
+    return ceiling_divide(panels, sets), terms
 
 
 def _share_in_place(hooks: ProductWriter, panels: Integer, block_rows: int, loops: list[Symbol]) -> tuple[Integer, int]:
@@ -106,7 +107,20 @@ def _share_in_place(hooks: ProductWriter, panels: Integer, block_rows: int, loop
         sets += -sets % cores
     set_panels = -(-count // sets)
     _cut_for_cores(hooks, cores, blocks * sets, set_panels * width, loops)
-    return set_panels, max(_LINES_AT_ONCE // estimate(product(loop.extent or 1 for loop in loops[1:])), 1)
+    return set_panels, _LINES_AT_ONCE
+
+
+def _chunks(hooks: ProductWriter, loops: list[Symbol], terms: int) -> tuple[int, int, bool]:
+    """Which loop is cut into chunks of about so many terms, its steps in each, and whether the chunks are so many
+    that adding them up needs compensation."""
+    extents = [ceiling_divide(loops[0].extent or 1, hooks.parts), *(loop.extent or 1 for loop in loops[1:])]
+    inner = [bounds(product(extents[n + 1 :]))[1] for n in range(len(loops))]
+    cut = next(n for n, size in enumerate(inner) if 2 * size <= 3 * terms)
+    extent, steps = extents[cut], max(terms // inner[cut], 1)
+    if isinstance(extent, int):  # equal chunks, rather than a short last one
+        steps = -(-extent // max(round(extent / steps), 1))
+    count = bounds(product(extents[:cut]) * ceiling_divide(extent, steps))[1]
+    return cut, steps, hooks.product.dtype == "float32" and 4 * (count + steps * inner[cut]) > 5 * BLOCK_TERMS
 
 
 def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
@@ -130,7 +144,8 @@ def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
     most_tiles = _WIDE_TILES if is_wide else min(max(fitting, _MOST_TILES // 2), _MOST_TILES)
     block_rows = height * -(-tiles // -(-tiles // most_tiles))
     share = _share_packed if anchor.is_packed else _share_in_place
-    set_panels, chunk_steps = share(hooks, panels, block_rows, loops)
+    set_panels, terms = share(hooks, panels, block_rows, loops)
+    cut, chunk_steps, is_compensated = _chunks(hooks, loops, terms)
     # An epilogue that loads much waits for a set of panels, so that it too reads long lines.
     keeps = not anchor.is_packed or (hooks.parts == 1 and hooks.epilogue_loads())
     if keeps:  # the sums are an array, so their number must be a constant
@@ -183,7 +198,9 @@ def cpu_product_kernels(hooks: ProductWriter) -> list[Kernel]:
         columns=text(hooks.columns),
         loops=[(loop.name, text(loop.extent or 1)) for loop in loops],
         part_steps=text(ceiling_divide(outermost, hooks.parts)),
+        cut=cut,
         chunk_steps=chunk_steps,
+        is_compensated=is_compensated,
         left=left
         and {
             "buffer": left.buffer,

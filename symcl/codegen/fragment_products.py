@@ -102,6 +102,7 @@ class FragmentTiling:
             epilogue=hooks.epilogue(batch, row, column, sums, width),
             width=width,
             depth=text(hooks.depth),
+            block_steps=hooks.block_steps(DEPTH, 1) if self.splits else 0,
             exact={"code": exact.take(), "left": factors[0].lane(0), "right": factors[1].lane(0)},
         )
 

@@ -80,6 +80,7 @@ class Tiling:
             operands=[_loads(hooks, self, is_left, steps) for is_left in (True, False)],
             epilogue=hooks.epilogue(index("batch", hooks.batches), row, column, sums, width),
             width=width,
+            block_steps=hooks.block_steps(self.depth, self.depth // self.slices),
         )
 
 

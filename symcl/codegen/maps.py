@@ -7,6 +7,7 @@ from symcl.codegen.indices import Indices
 from symcl.codegen.kernel import Kernel, KernelWriter, largest_group, memory_type, register_type
 from symcl.codegen.space import Space, integers_of
 from symcl.graph.integers import Integer, ceiling_divide, product
+from symcl.graph.types import is_float
 from symcl.opt.groups import CPU_LARGE, Group
 from symcl.opt.tensors import Routine, Setting, Transform, axes_of, integers_in
 from symcl.opt.values import Call, walk
@@ -99,6 +100,7 @@ def routine_kernel(group: Group, setting: Setting) -> Kernel:
         result_type=memory_type(routine.dtype),
         key_type=register_type(next(iter(routine.inputs.values())).dtype),
         is_bool=routine.dtype == "bool",
-        variant=routine.variant,
+        is_float=is_float(routine.dtype),
+        **routine.options,
         span=span,
     )

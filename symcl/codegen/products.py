@@ -9,7 +9,7 @@ from symcl.codegen.indices import Indices
 from symcl.codegen.kernel import Kernel, KernelWriter
 from symcl.codegen.reductions import reduction_kernels
 from symcl.codegen.states import partial_results
-from symcl.graph.integers import Integer, Symbol, ceiling_divide, exact_quotient, index, product, unflatten
+from symcl.graph.integers import Integer, Symbol, bounds, ceiling_divide, exact_quotient, index, product, unflatten
 from symcl.graph.target import Target
 from symcl.opt.expansion import bind, moved
 from symcl.opt.groups import Group, Member
@@ -19,6 +19,9 @@ from symcl.opt.tensors import Product, Setting, address_of, depth_axes
 from symcl.opt.values import Value, choose, convert, reads
 
 _LEAST_ROWS_FOR_WORD = 8  # of a tile, for its states to be less work than its results
+# A float32 sum is added in blocks of this many terms, or a quarter more, which keeps its error within 1e-4 of the sum
+# of the terms' sizes.
+BLOCK_TERMS = 1024
 
 
 class Folding(Protocol):
@@ -62,6 +65,12 @@ class ProductWriter:
             total = Member(anchor, own.address, read, Fold(anchor.dtype, "add"))
             self._second = Group(self.group.shape, (parts,), [total, *epilogue], stored=self.group.stored)
             self.parts, self._epilogue = parts, Epilogue([Member(partial, address)], {partial})
+
+    def block_steps(self, step_depth: int, terms_in_step: int) -> int:
+        """After how many steps a work-item moves its sums to their totals, or 0 if they are too short to need it."""
+        terms = ceiling_divide(self.depth, step_depth * self.parts) * terms_in_step
+        is_long = self.product.dtype == "float32" and 4 * bounds(terms)[1] > 5 * BLOCK_TERMS
+        return BLOCK_TERMS // terms_in_step if is_long else 0
 
     def fold_columns(self, tiling: Folding) -> None:
         """Start on the group's follower, if the tiling can. Otherwise that gets kernels of its own."""

@@ -2,6 +2,7 @@
 
 Work-items share out the results ("rows") and, on a GPU, the depth of each. If that leaves the device idle, the depth
 is also cut into parts, whose states a second kernel combines in a fixed order, so that every run rounds alike.
+A work-item with a long sum adds it in blocks, so that its rounding errors grow only with the root of its length.
 """
 
 import math
@@ -17,7 +18,7 @@ from symcl.codegen.maps import steps_for_one_core
 from symcl.codegen.neighbours import squares
 from symcl.codegen.space import Space, integers_of
 from symcl.codegen.states import combined, held_in, in_two_stages, registers, update
-from symcl.graph.integers import Integer, ceiling_divide, flatten, index, product, substitute, symbol_of
+from symcl.graph.integers import Integer, bounds, ceiling_divide, flatten, index, product, substitute, symbol_of
 from symcl.opt.groups import Group, Member, accumulators
 from symcl.opt.reducers import Reducer
 from symcl.opt.tensors import Setting, depth_axes, integers_in
@@ -25,7 +26,8 @@ from symcl.opt.values import Value, walk
 
 _MOST_UNROLLED = 4  # steps of a sweep that are written out, so that later sweeps find the row in registers
 _CPU_CACHE_BYTES = 2**17
-_LONGEST_RUN = 2048  # steps added one after the other on a CPU; rounding errors grow with it
+_BLOCK_TERMS = 512  # a sum of over twice as many is added in blocks of at least this many
+_LONGEST_PART = _BLOCK_TERMS**2  # steps, on a CPU
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class _Reduction:
         if target.is_cpu:
             if self.along_depth or not may_split:
                 span = steps_for_one_core(rows, steps * self.width, self.setting)
-                parts = max(4 * target.compute_units // rows, steps // _LONGEST_RUN, 1)
+                parts = max(4 * target.compute_units // rows, steps // _LONGEST_PART, 1)
                 return _Schedule(span, 1, parts if may_split else 1)
             # Going down the columns, a work-item keeps to a block of the array that stays in its cache.
             span = min(rows, 64)
@@ -85,6 +87,13 @@ class _Reduction:
         span = size // sharers  # even for few rows, since only work-groups of one size can share a launch
         parts = min(4 * target.compute_units // -(-rows // span), steps // (4 * sharers))
         return _Schedule(span, sharers, parts if may_split and parts >= 3 else 1)
+
+    def _block_steps(self, schedule: _Schedule) -> int:
+        """The steps of a work-item in each block of its sums, or 0 if they are short enough to need no blocks."""
+        terms = ceiling_divide(self.depth.steps, schedule.parts * schedule.sharers) * len(self.neighbours)
+        if bounds(terms)[1] <= 2 * _BLOCK_TERMS:
+            return 0
+        return max(_BLOCK_TERMS, math.isqrt(self.setting.estimate(terms))) // len(self.neighbours)
 
     def _fold_lanes(self, reducer: Reducer, state: list[Code], outer: Block) -> list[Code]:
         """Lanes along the depth belong to one result."""
@@ -113,13 +122,15 @@ class _Reduction:
     def _sweep(self, members: list[Member], outer: Block, steps: list[Any], schedule: _Schedule) -> dict[str, Any]:
         accumulated = accumulators(members)
         declarations, is_cpu = Block(self.writer, {}, self.width), self.setting.target.is_cpu
-        states = {
-            key: [
-                declarations.variable(v.dtype, declarations.evaluate(v), lanes=n >= key[0].counters or is_cpu)
-                for n, v in enumerate(key[0].start())
+
+        def declare(reducer: Reducer) -> list[Code]:
+            return [
+                declarations.variable(v.dtype, declarations.evaluate(v), lanes=n >= reducer.counters or is_cpu)
+                for n, v in enumerate(reducer.start())
             ]
-            for key in accumulated
-        }
+
+        states = {key: declare(key[0]) for key in accumulated}
+        totals = {key: declare(key[0]) for key in accumulated if key[0].drifts and self._block_steps(schedule)}
         body = []
         for start, block, fresh in steps:
             block.results.update(outer.results)
@@ -128,9 +139,15 @@ class _Reduction:
             block.store_members(m for m in members if not m.reducer and m.tensor in self.group.stored)
             body.append(f"{start}\n{block.take()}")
         before = f"{outer.take()}\n{declarations.take()}"
+        for key, total in totals.items():
+            ended = [*combined(declarations, key[0], total, states[key]), *map(declarations.evaluate, key[0].start())]
+            for variable, code in zip([*total, *states[key]], ended, strict=True):
+                declarations.assign(variable, code)
+        states |= totals
         if self.depth.width > 1:
             states = {key: self._fold_lanes(key[0], state, outer) for key, state in states.items()}
         sweep = {"before": before, "body": "\n".join(body), "after": outer.take(), "shared": [], "combine": ""}
+        sweep["end_block"] = declarations.take()
         if schedule.sharers > 1:
             sweep.update(self._share(states))
         for key, state in states.items():
@@ -175,6 +192,7 @@ class _Reduction:
             schedule=schedule,
             along_depth=self.along_depth,
             loops=self.loops,
+            block_steps=self._block_steps(schedule) * schedule.sharers,
             unroll=1 if len(self.neighbours) > 1 else 4,
             rows=indices.text(self.rows.steps),
             row_groups=indices.text(row_groups),

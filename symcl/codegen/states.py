@@ -49,6 +49,10 @@ class _Stage(Reducer):
     def counters(self) -> int:
         return 0 if self.partials else self.whole.counters  # parts differ in size, and lanes may take different ones
 
+    @property
+    def drifts(self) -> bool:
+        return self.whole.drifts
+
     def start(self) -> State:
         return self.whole.start()
 

@@ -43,9 +43,9 @@ def is_float(dtype: str) -> bool:
     return dtype in FLOAT_DTYPES
 
 
-def for_arithmetic(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """The array in the dtype that it is summed and multiplied in: float16 is only for storage."""
-    return array.astype("float32") if array.dtype == "float16" else array
+def for_summing(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """The array in the dtype that the interpreter sums it in. NumPy adds in sequence, where float32 would drift."""
+    return array.astype("float64", copy=False) if array.dtype.kind == "f" else array
 
 
 @dataclass(frozen=True, init=False)

@@ -24,6 +24,11 @@ class Reducer:
         """How many leading parts of the state depend only on the number of values, so that lanes can share them."""
         return 0
 
+    @property
+    def drifts(self) -> bool:
+        """Whether its rounding errors grow with the number of values that it takes in sequence, as a sum's do."""
+        return is_float(self.dtype)
+
     def start(self) -> State:
         """The state before any value."""
         raise NotImplementedError
@@ -63,6 +68,10 @@ class Fold(Reducer):
     """Repeats "add", "mul", "maximum" or "minimum"."""
 
     function: str
+
+    @property
+    def drifts(self) -> bool:
+        return super().drifts and self.function == "add"
 
     def start(self) -> State:
         if self.function in ("add", "mul"):
@@ -109,6 +118,10 @@ class Extremum(Reducer):
     largest: bool
     position_dtype: str
 
+    @property
+    def drifts(self) -> bool:
+        return False
+
     def start(self) -> State:
         return _limit(self.dtype, self.largest), _limit(self.position_dtype, False)
 
@@ -144,7 +157,10 @@ class MeanAndVariance(Reducer):
 
     def update(self, state: State, value: Value, position: Integer) -> State:
         count, step = call("add", state[0], 1), call("sub", value, state[1])
-        mean = call("fma", step, call("inv", count), state[1])
+        share = call("inv", count)
+        move = call("mul", step, share)
+        # Newton's correction makes the quotient exact wherever it can be, so a value equal to the mean deviates by 0.
+        mean = call("add", state[1], call("fma", call("fma", call("neg", move), count, step), share, move))
         return count, mean, call("fma", step, call("sub", value, mean), state[2])
 
     def combine(self, first: State, second: State) -> State:

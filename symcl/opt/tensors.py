@@ -180,7 +180,7 @@ class Routine(Tensor):
     inputs: dict[str, Tensor]
     sizes: dict[str, Integer]
     items: Integer
-    variant: str = ""
+    options: dict[str, str | int] = field(default_factory=dict)  # further variables of the template
 
     @property
     def sources(self) -> list[Tensor]:

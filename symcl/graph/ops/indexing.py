@@ -23,7 +23,7 @@ from symcl.graph.ops.views import (
     rebroadcast,
     reshape,
 )
-from symcl.graph.types import TensorType, for_arithmetic
+from symcl.graph.types import TensorType, for_summing
 
 
 def out_of_range(axis: int, extent: int, position: int | None = None) -> str:
@@ -113,10 +113,10 @@ class Scatter(_Indexed):
         return [facts.shape(node.inputs[0])]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        result = (for_arithmetic(values[0]) if self.add else values[0]).copy()
+        result = (for_summing(values[0]) if self.add else values[0]).copy()
         target, key = self._indexed_first(result), self._key(result, values[2:])
         if self.add:
-            np.add.at(target, key, values[1])
+            np.add.at(target, key, for_summing(values[1]))
         else:
             target[key] = values[1]
         return [result]

@@ -12,7 +12,7 @@ from symcl.graph.core import Apply, Array, Primitive, Variable
 from symcl.graph.facts import Facts
 from symcl.graph.integers import Integer, Shape
 from symcl.graph.ops.views import extents
-from symcl.graph.types import TensorType, for_arithmetic
+from symcl.graph.types import TensorType, for_summing
 
 
 def _spatial(slices: Iterable[slice]) -> tuple[Any, ...]:
@@ -57,7 +57,7 @@ class Contraction(Primitive):
         return [tuple(found[label] for label in self.result)]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        a, b = map(for_arithmetic, values)
+        a, b = map(for_summing, values)
         return [np.einsum(a, list(self.left), b, list(self.right), list(self.result), optimize=a.size * b.size > 4096)]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
@@ -143,7 +143,7 @@ class Convolution(Primitive):
             yield (..., *tap), (..., *(slice(t * d, t * d + n * s, s) for t, d, s, n in steps))
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        a, b = map(for_arithmetic, values[:2])
+        a, b = map(for_summing, values[:2])
         if not (a.size and b.size):  # the padding around nothing must not turn an infinity into NaN
             return [np.zeros(shapes[0], a.dtype)]
         arrays = [a, b]

@@ -14,7 +14,7 @@ from symcl.graph.integers import Shape
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.running import product_of_others
 from symcl.graph.ops.views import Iota, broadcast, element_count, extents, reshape, restore_axes
-from symcl.graph.types import TensorType, upcast
+from symcl.graph.types import TensorType, for_summing, upcast
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ class Reduce(_AlongAxes):
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         function = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}[self.kind]
-        return [function.reduce(values[0].astype(self.accumulator), self.axes, self.accumulator)]
+        x = values[0].astype(self.accumulator)
+        x = for_summing(x) if self.kind == "sum" else x
+        return [function.reduce(x, self.axes, x.dtype)]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
         x, gradient = node.inputs[0], restore_axes(given[0], self.axes)

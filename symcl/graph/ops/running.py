@@ -11,7 +11,7 @@ from symcl.graph.ops.along_axis import AlongAxis
 from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.slicing import shift
 from symcl.graph.ops.views import broadcast, extents
-from symcl.graph.types import for_arithmetic
+from symcl.graph.types import for_summing
 
 
 def _mirrored(x: Variable, axis: int) -> Variable:
@@ -25,7 +25,7 @@ class Cumulative(AlongAxis):
     kind: str
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        x = for_arithmetic(values[0])
+        x = for_summing(values[0])
         return [(np.add if self.kind == "sum" else np.multiply).accumulate(x, self.axis, x.dtype)]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
@@ -44,7 +44,7 @@ class Recurrence(AlongAxis):
     """
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        scale, result = (np.moveaxis(for_arithmetic(x), self.axis, 0).copy() for x in values)
+        scale, result = (np.moveaxis(for_summing(x), self.axis, 0).copy() for x in values)
         for i in range(1, len(result)):
             result[i] += scale[i] * result[i - 1]
         return [np.moveaxis(result, 0, self.axis)]

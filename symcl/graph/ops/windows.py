@@ -11,7 +11,7 @@ from symcl.graph.core import Apply, Array, Primitive, Variable
 from symcl.graph.facts import Facts
 from symcl.graph.integers import Integer, Shape
 from symcl.graph.ops.views import extents
-from symcl.graph.types import TensorType, for_arithmetic
+from symcl.graph.types import TensorType, for_summing
 
 
 class Sliding(NamedTuple):
@@ -97,7 +97,7 @@ class OverlapAdd(_Sliding):
         return [(*leading, *(facts.integer(x) for x in node.inputs[-self.rank :]))]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        shape, x = shapes[0], for_arithmetic(values[0])
+        shape, x = shapes[0], for_summing(values[0])
         grown = np.zeros(shape[: -self.rank] + tuple(n + 1 for n in shape[-self.rank :]), x.dtype)
         np.add.at(grown, self._key(values, shape), x)
         return [grown[self._inside]]

@@ -14,7 +14,14 @@ from symcl.graph.integers import Integer, Shape, ceiling_divide, flatten, produc
 from symcl.graph.ops.products import Convolution
 from symcl.opt.lowering import winograd
 from symcl.opt.lowering.context import Lowering, define, lowers, read, reshaped
-from symcl.opt.lowering.products import Problem, arranged, contract, in_product_format, wants_depth_innermost
+from symcl.opt.lowering.products import (
+    Problem,
+    arranged,
+    contract,
+    in_product_format,
+    product_operands,
+    wants_depth_innermost,
+)
 from symcl.opt.tensors import Tensor
 from symcl.opt.values import Value, choose, literal, within
 
@@ -283,7 +290,7 @@ def _with_four_channels(lowering: Lowering, x: Tensor) -> Tensor:
 
 @lowers(Convolution)
 def _convolution(lowering: Lowering, op: Convolution, node: Apply, shape: Shape) -> Tensor:
-    shapes, (a, b) = op.all_shapes(node, lowering.facts), lowering.operands(node)
+    shapes, (a, b) = op.all_shapes(node, lowering.facts), product_operands(lowering, node)
     if 0 in a.shape + b.shape:
         return define(shape, lambda *i: literal(0, a.dtype))
     before = tuple(pair[0] for pair in op.padding(node, lowering.facts))

@@ -205,7 +205,7 @@ def _sorted_scatter(
         target = flatten([i[axis] for axis in positions], extents)
         column = flatten([j for axis, j in enumerate(i) if axis not in positions], region[rank:])
         if add:
-            return written(read(x, i), convert(read(sums, (target, column)), x.dtype), True)
+            return written(read(x, i), read(sums, (target, column)), True)
         first, end = read(starts, (target,)), read(starts, (target + 1,))
         last = look_up(order, [call("maximum", call("sub", end, 1), 0)])
         return call("switch", call("gt", end, first), look_up(rows, [last, column]), read(x, i))
@@ -216,7 +216,8 @@ def _sorted_scatter(
 def _search(sequence: Tensor, values: Tensor, side: str) -> Tensor:
     inputs = {name: stored(converted(x, widened(x.dtype))) for name, x in (("keys", sequence), ("values", values))}
     length = sequence.shape[0]
-    return Routine(values.shape, _position_dtype(length), "search", inputs, {"length": length}, values.size, side)
+    dtype = _position_dtype(length)
+    return Routine(values.shape, dtype, "search", inputs, {"length": length}, values.size, {"side": side})
 
 
 @lowers(SearchSorted)

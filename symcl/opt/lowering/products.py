@@ -15,7 +15,7 @@ from symcl.opt.lowering.panels import in_panels
 from symcl.opt.lowering.reductions import reduction
 from symcl.opt.reducers import Fold
 from symcl.opt.tensors import Map, Product, Tensor, axes_of, depth_axes
-from symcl.opt.values import Read, Value, apply, call, convert
+from symcl.opt.values import Convert, Read, Value, apply, call, convert
 
 Operand = Callable[[Sequence[Integer], Sequence[Integer]], Value]  # of the result's position and the depth position
 
@@ -73,6 +73,24 @@ def in_product_format(lowering: Lowering, x: Tensor) -> Tensor:
     return lowering.shared[key]
 
 
+def _before_widening(x: Tensor) -> Tensor | None:
+    """The float16 tensor of which this one is a float32 copy, perhaps through views."""
+    element = read(x, x.axes)
+    if not isinstance(element, Read) or not isinstance(copy := element.tensor, Map):
+        return None
+    if not isinstance(cast := copy.body, Convert) or (cast.dtype, cast.operand.dtype) != ("float32", "float16"):
+        return None
+    narrow = Map(copy.shape, "float16", cast.operand)
+    return define(x.shape, lambda *i: read(narrow, element.position))
+
+
+def product_operands(lowering: Lowering, node: Apply) -> list[Tensor]:
+    """A product's two operands. On a GPU, float16 that was only widened is multiplied as it is, with float32 sums."""
+    operands = lowering.operands(node)
+    narrow = [] if lowering.target.is_cpu else list(filter(None, map(_before_widening, operands)))
+    return narrow if len(narrow) == len(operands) else operands
+
+
 def _is_computed(x: Tensor) -> bool:
     """Whether it is the result of a map, whose kernel can then round it too."""
     element = read(x, x.axes)
@@ -126,7 +144,7 @@ def contract(lowering: Lowering, problem: Problem, dtype: str, tiled: bool = Tru
 @lowers(Contraction)
 def _contraction(lowering: Lowering, op: Contraction, node: Apply, shape: Shape) -> Tensor:
     extents = op.label_extents(node, lowering.facts)
-    (a, b), left, right = lowering.operands(node), op.left, op.right
+    (a, b), left, right = product_operands(lowering, node), op.left, op.right
     unshared = [label for label in op.result if (label in left) != (label in right) and extents[label] != 1]
     if unshared and unshared[-1] in left:  # the result's innermost axis should run along the columns
         a, b, left, right = b, a, right, left

@@ -6,18 +6,16 @@ from symcl.graph.core import Apply, Variable
 from symcl.graph.integers import Integer, Shape, ceiling_divide, product
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.reductions import ArgReduce, Moments, Reduce
-from symcl.graph.ops.running import Cumulative, Recurrence
 from symcl.graph.ops.slicing import SumToShape
 from symcl.graph.ops.softmax import Softmax
 from symcl.graph.ops.windows import OverlapAdd, Windows
-from symcl.opt.lowering.context import Lowering, converted, define, lowers, read, reshaped, stored, widened
+from symcl.opt.lowering.context import Lowering, converted, define, lowers, read, reshaped, widened
 from symcl.opt.reducers import Extremum, Fold, MeanAndVariance, PairSum, Reducer
-from symcl.opt.tensors import Reduction, Routine, Tensor, axes_of, depth_axes
+from symcl.opt.tensors import Reduction, Tensor, axes_of, depth_axes
 from symcl.opt.values import Value, call, choose, convert, fits, within
 
 _FUNCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 _LONGEST_UNROLLED = 32
-_RUN = 64  # elements that one work-item of a long running total takes
 
 
 def reduction(
@@ -121,56 +119,3 @@ def _overlap_add(lowering: Lowering, op: OverlapAdd, node: Apply, shape: Shape) 
 
     depth = tuple(ceiling_divide(sliding.size, sliding.stride) for sliding in slidings)
     return reduction(shape, depth, body, Fold(widened(x.dtype), "add"), is_window=True)
-
-
-def _along_lines(inputs: dict[str, Tensor], axis: int, variant: str) -> Tensor:
-    """One work-item walks each line along the axis."""
-    first = inputs["x"]
-    sizes = {"length": first.shape[axis], "inner": product(first.shape[axis + 1 :])}
-    lines = product(first.shape[:axis]) * sizes["inner"]
-    arrays = {name: stored(converted(tensor, widened(tensor.dtype))) for name, tensor in inputs.items()}
-    return Routine(first.shape, widened(first.dtype), "running", arrays, sizes, lines, variant)
-
-
-def _running(lowering: Lowering, x: Tensor, function: str) -> Tensor:
-    """The running total along the middle axis of three. Long lines are cut into runs that go in parallel."""
-    levels = []
-    few_lines = lowering.estimate(x.shape[0] * x.shape[2]) < 256 * lowering.target.compute_units
-    while not lowering.target.is_cpu and few_lines and lowering.estimate(x.shape[1]) > 4 * _RUN:
-        local = _along_lines({"x": _in_runs(x)}, 2, function)
-        levels.append((x.shape, local))
-        x = _run_totals(local)
-    result = _along_lines({"x": x}, 1, function)
-    for shape, local in reversed(levels):
-        result = _with_earlier_runs(shape, local, result, function)
-    return result
-
-
-def _in_runs(x: Tensor) -> Tensor:
-    outer, length, inner = x.shape
-    shape = (outer, ceiling_divide(length, _RUN), _RUN, inner)
-    return define(shape, lambda o, run, j, i: choose([length - 1 - run * _RUN - j], read(x, (o, run * _RUN + j, i))))
-
-
-def _run_totals(local: Tensor) -> Tensor:
-    return define((*local.shape[:2], local.shape[3]), lambda o, run, i: read(local, (o, run, _RUN - 1, i)))
-
-
-def _with_earlier_runs(shape: Shape, local: Tensor, totals: Tensor, function: str) -> Tensor:
-    def body(o: Integer, j: Integer, i: Integer) -> Value:
-        earlier = choose([j - _RUN], read(totals, (o, j // _RUN - 1, i)), function == "mul")
-        return call(function, earlier, read(local, (o, j // _RUN, j % _RUN, i)))
-
-    return define(shape, body)
-
-
-@lowers(Cumulative)
-def _cumulative(lowering: Lowering, op: Cumulative, node: Apply, shape: Shape) -> Tensor:
-    lines = (product(shape[: op.axis]), shape[op.axis], product(shape[op.axis + 1 :]))
-    return reshaped(_running(lowering, reshaped(lowering.operands(node)[0], lines), _FUNCTIONS[op.kind]), shape)
-
-
-@lowers(Recurrence)
-def _recurrence(lowering: Lowering, op: Recurrence, node: Apply, shape: Shape) -> Tensor:
-    scale, x = lowering.operands(node)
-    return _along_lines({"x": x, "scale": scale}, op.axis, "recurrence")

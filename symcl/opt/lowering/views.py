@@ -83,7 +83,7 @@ def _slice(lowering: Lowering, op: Slice, node: Apply, shape: Shape) -> Tensor:
 def written(old: Value, new: Value, add: bool) -> Value:
     """What an element becomes when it is set or added to."""
     if not add or old is literal(0, old.dtype):
-        return new
+        return convert(new, old.dtype)
     return convert(call("add", convert(old, widened(old.dtype)), convert(new, widened(old.dtype))), old.dtype)
 
 

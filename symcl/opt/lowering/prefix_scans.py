@@ -1,0 +1,59 @@
+"""Rules for prefix sums, prefix products and linear recurrences."""
+
+from symcl.graph.core import Apply
+from symcl.graph.integers import Integer, Shape, ceiling_divide, product
+from symcl.graph.ops.running import Cumulative, Recurrence
+from symcl.graph.types import is_float
+from symcl.opt.lowering.context import Lowering, converted, lowers, reshaped, stored, widened
+from symcl.opt.tensors import Routine, Tensor
+
+_RUN = 64  # elements that one work-item of a long scan takes
+
+
+def _as_lines(x: Tensor, axis: int) -> Tensor:
+    """The tensor in memory as (lines before, length, lines after, 1). Totals have more words on the last axis."""
+    shape = (product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :]), 1)
+    return stored(converted(reshaped(x, shape), widened(x.dtype)))
+
+
+def _words(x: Tensor, function: str) -> int:
+    """How many numbers hold a total. A sum of floats carries its rounding error, to be as accurate as `sum`."""
+    return 2 if function == "add" and is_float(x.dtype) else 1
+
+
+def _walk(
+    inputs: dict[str, Tensor], function: str, run: Integer, result_words: int, only_totals: bool = False
+) -> Tensor:
+    """One work-item for each run of each line. It stores the total after each element, or only the last."""
+    x = inputs["x"]
+    outer, length, inner, input_words = x.shape
+    runs = 1 if run == length else ceiling_divide(length, run)
+    shape = (outer, runs if only_totals else length, inner, result_words)
+    assert isinstance(input_words, int)
+    options: dict[str, str | int] = {"function": function, "only_totals": only_totals, "words": _words(x, function)}
+    options |= {"input_words": input_words, "result_words": result_words}
+    sizes = {"length": length, "inner": inner, "run": run, "runs": runs}
+    return Routine(shape, x.dtype, "running", inputs, sizes, outer * runs * inner, options)
+
+
+def _scan(lowering: Lowering, x: Tensor, function: str, result_words: int = 1) -> Tensor:
+    """Reduce, then scan: where a GPU has few long lines, each run starts from the scanned totals of those before it."""
+    outer, length, inner, _ = x.shape
+    is_idle = not lowering.target.is_cpu and lowering.estimate(outer * inner) < 256 * lowering.target.compute_units
+    if not is_idle or lowering.estimate(length) <= 4 * _RUN:
+        return _walk({"x": x}, function, length, result_words)
+    totals = _walk({"x": x}, function, _RUN, _words(x, function), only_totals=True)
+    carries = _scan(lowering, totals, function, _words(x, function))
+    return _walk({"x": x, "carries": carries}, function, _RUN, result_words)
+
+
+@lowers(Cumulative)
+def _cumulative(lowering: Lowering, op: Cumulative, node: Apply, shape: Shape) -> Tensor:
+    x = _as_lines(lowering.operands(node)[0], op.axis)
+    return reshaped(_scan(lowering, x, "add" if op.kind == "sum" else "mul"), shape)
+
+
+@lowers(Recurrence)
+def _recurrence(lowering: Lowering, op: Recurrence, node: Apply, shape: Shape) -> Tensor:
+    scale, x = (_as_lines(tensor, op.axis) for tensor in lowering.operands(node))
+    return reshaped(_walk({"x": x, "scale": scale}, "recurrence", shape[op.axis], 1), shape)
