@@ -9,8 +9,7 @@ from differential.graphs import is_short
 from symcl.errors import SymclWarning
 from symcl.graph.evaluation import evaluate, evaluate_node
 from symcl.graph.ops.elementwise import Elemwise
-from symcl.graph.ops.reductions import Reduce
-from symcl.graph.ops.running import Cumulative
+from symcl.graph.ops.reductions import Moments, Reduce
 from symcl.graph.traversal import leaves
 from symcl.linker.link import optimised
 
@@ -35,9 +34,11 @@ def _noisy_step(numbers, float64):
     """Runs a node, then disturbs each number that it may have rounded by a few units in the last place."""
 
     def step(node, values):
-        if isinstance(node.op, Cumulative):  # a float32 total drifts, so a device may be far closer to the exact one
-            values = [x.astype("float64") if x.dtype.kind == "f" else x for x in values]
         results = evaluate_node(node, values, step)
+        if isinstance(node.op, Moments):  # a running mean rounds at the size of the values, even if it ends at 0
+            mean, deviation = results[0], np.sqrt(results[1].astype("float64"))
+            noise = _epsilon(mean.dtype, float64) * deviation * numbers.choice([-1, 1], mean.shape)
+            results[0] = np.asarray(mean + noise).astype(mean.dtype)
         # A costly function may round to a short number, as tanh does to 1.
         is_inexact = isinstance(node.op, Elemwise) and node.op.scalar_op.costly
         for position, value in enumerate(results):

@@ -1,0 +1,106 @@
+"""Reductions, prefix sums and scatter-adds, none of which may drift however many terms it has."""
+
+import numpy as np
+import pytest
+import scipy.special
+from backend.targets import device_for, launches
+
+import symcl
+import symcl.tensor as T
+from structured.patterns import BOUND, PATTERNS, array, assert_sums, assert_within
+from symcl.tensor.nnet.bn import batch_normalization_train
+
+full = pytest.mark.full
+TWO_ROUNDINGS = 2**-23
+
+
+@pytest.fixture(params=["real", pytest.param("gpu", marks=full), pytest.param("small", marks=full), "numpy"])
+def device(request):
+    return "numpy" if request.param == "numpy" else device_for(request.param)
+
+
+def assert_like_sum(function, reference, x, name):
+    """As accurate as a float64 sum that is rounded once. Only a far larger cancellation would show."""
+    with np.errstate(invalid="ignore"):
+        pairs = zip(reference(x.astype("float64")), reference(np.abs(x.astype("float64"))), strict=True)
+    first = function(x)
+    for got, (exact, size) in zip(first, pairs, strict=True):
+        assert_within(got, np.asarray(exact), TWO_ROUNDINGS * np.abs(exact) + 1e-10 * size, name)
+    for got, again in zip(first, function(x), strict=True):
+        np.testing.assert_array_equal(got, again)
+
+
+@pytest.mark.parametrize(
+    "shape", [(3, 200_001), pytest.param((70_001, 8), marks=full), pytest.param((1500, 1100), marks=full)]
+)
+def test_sums_and_prefix_sums(device, shape):
+    x = T.fmatrix()
+    function = symcl.function([x], [x.sum(), x.sum(0), x.sum(1), x.cumsum(0), x.cumsum(1)], device=device)
+    for name in PATTERNS:
+        reference = lambda x: [x.sum(), x.sum(0), x.sum(1), x.cumsum(0), x.cumsum(1)]  # noqa: E731
+        assert_like_sum(function, reference, array(name, shape), name)
+
+
+@pytest.mark.parametrize("count", [200_000, pytest.param(3_000_000, marks=full)])
+def test_scatter_adds_and_histograms(device, count):
+    targets = np.random.default_rng(0).choice(4, count, p=[0.98, 0.01, 0.01, 0]).astype("int32")
+    x, table, i = T.fvector(), T.zeros((4,), "float32"), symcl.shared(targets)
+    outputs = [T.inc_subtensor(table[i], x), T.extra_ops.bincount(i, x, 4).astype("float32")]
+    outputs.append(symcl.grad(None, table, known_grads={table[i]: x}))
+    function = symcl.function([x], outputs, device=device)
+    for name in PATTERNS if count < 10**6 else ["constant"]:
+        assert_like_sum(function, lambda x: [np.bincount(targets, x, 4)] * 3, array(name, (count,)), name)
+
+
+def test_thirty_million_tenths(device):
+    x = T.fvector()
+    got = symcl.function([x], x.cumsum()[999::1000], device=device)(np.full(30_000_000, 0.1, "float32"))
+    np.testing.assert_allclose(got, np.arange(1, 30_001) * 1000 * np.float64(np.float32(0.1)), TWO_ROUNDINGS)
+
+
+def test_a_float16_scatter_add_is_rounded_once(device):
+    x, values = T.vector(dtype="float16"), T.vector(dtype="float16")
+    function = symcl.function([x, values], T.inc_subtensor(x[np.array([0, 0, 1])], values), device=device)
+    np.testing.assert_array_equal(function([-60000, 1], [45056, 45056, 1]), [30112, 2])
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((4, 600_000), 1), pytest.param((300_000, 8), 0, marks=full), pytest.param((3000, 1100), 0, marks=full)],
+)
+def test_sums_in_float32(device, shape, axis):
+    """Gradients, softmax and variances accumulate in their own dtype, and may keep a whole row in one work-group."""
+    x = T.fmatrix()
+    plain = symcl.function([x], [x.sum(axis, acc_dtype="float32")], device=device)
+    normalised = symcl.function([x], [T.nnet.softmax(x, axis=axis), x.var(axis)], device=device)
+    for name in PATTERNS:
+        values = array(name, shape)
+        assert_sums(plain, lambda x: [x.sum(axis)], [values], name)
+    for name in ("normal", "holes", "constant", "sparse", "nan"):
+        values = array(name, shape) + np.float32(100) * (name == "normal")
+        exact = scipy.special.softmax(values.astype("float64"), axis), values.var(axis, dtype="float64")
+        for got, wanted in zip(normalised(values), exact):
+            assert_within(got, wanted, BOUND * wanted + 1e-25, name)
+
+
+@full
+def test_statistics_in_the_epilogue_of_a_product():
+    x, w = T.fmatrices(2)
+    ones = T.ones((16,), "float32")
+    _, mean, inverse_deviation = batch_normalization_train(x @ w, ones, ones, epsilon=1e-5)
+    with symcl.change_flags(vendor_kernels=False):
+        function = symcl.function([x, w], [mean, inverse_deviation], device=device_for("gpu"))
+    for name in ("holes", "outliers", "decades", "slopes", "constant", "absorbing", "nan"):
+        values = array(name, (70_000, 16))
+        got, exact = function(values, np.eye(16, dtype="float32")), values.astype("float64")
+        assert_within(got[0], exact.mean(0), BOUND * np.abs(exact).mean(0), name)
+        wanted = (exact.var(0) + 1e-5) ** -0.5
+        assert_within(got[1], wanted, BOUND * wanted, name)
+    assert any(len(kernel.groups) > 1 for kernel in function._runner.kernels()), launches(function)
+
+
+def test_a_value_equal_to_its_mean_deviates_by_nothing(device):
+    """So that an infinite gradient of the variance gives it NaN, and not an infinity of either sign."""
+    x, g = T.fmatrix(), T.fvector()
+    function = symcl.function([x, g], symcl.grad(None, x, known_grads={x.var(1): g}), device=device)
+    np.testing.assert_array_equal(function([[0, 2.625, -2.625]], [-np.inf]), [[np.nan, -np.inf, np.inf]])
