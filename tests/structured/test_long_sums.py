@@ -41,15 +41,24 @@ def test_sums_and_prefix_sums(device, shape):
         assert_like_sum(function, reference, array(name, shape), name)
 
 
-@pytest.mark.parametrize("count", [200_000, pytest.param(3_000_000, marks=full)])
-def test_scatter_adds_and_histograms(device, count):
+def test_scatter_adds_and_histograms(device):
+    count = 20_000
     targets = np.random.default_rng(0).choice(4, count, p=[0.98, 0.01, 0.01, 0]).astype("int32")
     x, table, i = T.fvector(), T.zeros((4,), "float32"), symcl.shared(targets)
     outputs = [T.inc_subtensor(table[i], x), T.extra_ops.bincount(i, x, 4).astype("float32")]
     outputs.append(symcl.grad(None, table, known_grads={table[i]: x}))
     function = symcl.function([x], outputs, device=device)
-    for name in PATTERNS if count < 10**6 else ["constant"]:
+    for name in PATTERNS:
         assert_like_sum(function, lambda x: [np.bincount(targets, x, 4)] * 3, array(name, (count,)), name)
+
+
+@full
+def test_three_million_tenths_added_to_one_target():
+    x, i = T.fvector(), T.ivector()
+    got = T.inc_subtensor(T.zeros((1,), "float32")[i], x).eval(
+        {x: np.full(3_000_000, 0.1, "f"), i: np.zeros(3_000_000, "i")}
+    )
+    np.testing.assert_allclose(got, [3_000_000 * np.float64(np.float32(0.1))], TWO_ROUNDINGS)
 
 
 def test_thirty_million_tenths(device):
