@@ -92,6 +92,11 @@ $T @value_$T($T x) {
     return 0.56418958354775628695 / fraction;
 }"""
 
+_LOG_ERFC = """
+$T @log_$T($T x) {
+    return x < 0.5 ? log1p(-erf(x)) : x < 8 ? log(erfc(x)) : log(@value_$T(x)) - x * x;
+}"""
+
 # Winitzki's approximation, then Newton's method: on erf in the middle, and on log(erfc) in the tails.
 _INVERSE_ERF = """
 $T @value_$T($T signed_y, $T q) {
@@ -206,6 +211,10 @@ _row("gammaincc", 2, lambda a, x: host.incomplete_gamma(a, x)[1], "@value_{T}({0
 
 _row("erfcx", 1, host.erfcx, "@value_{T}({0})",
      lambda g, z, x: [g * (2 * x * z) - _times(g, 2 / math.sqrt(math.pi))], _ERFCX)
+_row("inv_erfcx", 1, lambda x: 1 / host.erfcx(x) if x != math.inf else x, "1 / @value_{T}({0})",
+     lambda g, z, x: [g * (z * (_times(z, 2 / math.sqrt(math.pi)) - 2 * x))], _ERFCX)
+_row("log_erfc", 1, host.log_erfc, "@log_{T}({0})",
+     lambda g, z, x: [_times(g, -2 / math.sqrt(math.pi)) * elementwise("inv_erfcx", x)], _ERFCX + _LOG_ERFC)
 _row("erfinv", 1, host.erfinv, "@value_{T}({0}, 1 - fabs({0}))",
      lambda g, z, x: [_inverse_erf_slope(g, z)], _INVERSE_ERF)
 _row("erfcinv", 1, host.erfcinv, "@value_{T}(1 - {0}, {0} > 1 ? 2 - {0} : {0})",

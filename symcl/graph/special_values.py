@@ -76,6 +76,13 @@ def erfcx(x: float) -> float:
     return 1 / _ROOT_PI / fraction
 
 
+def log_erfc(x: float) -> float:
+    """`log(erfc(x))`."""
+    if x < 8:
+        return math.log1p(-math.erf(x)) if x < 0.5 else math.log(math.erfc(x))
+    return -x if x == math.inf else math.log(erfcx(x)) - x * x
+
+
 def erfcinv(q: float) -> float:
     """The inverse of `erfc`."""
     if not 0 < q / 2 < 1:

@@ -83,7 +83,8 @@ UNARY = {
     "cosh": np.cosh, "tanh": np.tanh, "arcsinh": np.arcsinh, "erf": special.erf, "erfc": special.erfc,
     "erfcx": special.erfcx, "sigmoid": special.expit, "softplus": lambda x: np.log(1 + np.exp(x)),
     "gamma": special.gamma, "gammaln": special.gammaln, "psi": special.psi, "cast_float64": np.positive,
-    "cast_bool": lambda x: x != 0,
+    "cast_bool": lambda x: x != 0, "log_erfc": lambda x: np.log(special.erfc(x)),
+    "inv_erfcx": lambda x: 1 / special.erfcx(x),
     **dict.fromkeys(["relu", "relu_none_at_zero", "relu_all_at_zero"], lambda x: (x + abs(x)) / 2),
     **{f"cast_int{bits}": np.trunc for bits in (8, 16, 32, 64)},
 }  # fmt: skip
