@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symcl.graph import bessel
 from symcl.graph import special_values as host
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import elementwise
@@ -113,12 +114,46 @@ $T @value_$T($T signed_y, $T q) {
     return copysign(x, signed_y);
 }"""
 
-# A series below x = a + 1, and Lentz's method for the continued fraction above.
+# x ** a * exp(-x) / gamma(a). For large a, Stirling's series leaves only the deviance, in which nothing cancels.
+_GAMMA_SCALE = """
+$T @deviance_$T($T a, $T x) {
+    const $T v = (a - x) / (a + x);
+    $T odd = 0;
+    for (int k = 29; k > 1; k -= 2) odd = odd * v * v + 1.0 / k;
+    return fabs(v) < 0.25 ? (a - x) * v + 2 * (a * v) * v * v * odd : a * log(a / x) - (a - x);
+}
+$T @scale_$T($T a, $T x) {
+    if (a < 15) return exp(a * log(x) - x - lgamma(a));
+    const $T r = 1 / (a * a), stirling = 1.0 / 12 - r * (1.0 / 360 - r * (1.0 / 1260 - r * (1.0 / 1680 - r / 1188)));
+    return exp(-@deviance_$T(a, x) - stirling / a) * sqrt(a / 6.28318530717958647693);
+}"""
+
+_GAMMA_DENSITY = """
+$T @value_$T($T a, $T x) {
+    if (!(a > 0 && x >= 0)) return NAN;
+    if (isinf(a) || isinf(x)) return 0;
+    return a < 15 ? exp((a == 1 ? 0 : (a - 1) * log(x)) - x - lgamma(a)) : x == 0 ? 0 : @scale_$T(a, x) / x;
+}"""
+
+# A series below x = a + 1, and Lentz's method for the continued fraction above. For large a, Temme's expansion.
 _INCOMPLETE_GAMMA = """
+$T @temme_$T($T a, $T x, $T side) {
+    const $T deviance = @deviance_$T(a, x), eta = copysign(fmin(sqrt(2 * deviance / a), 1.0), x - a);
+    const $T table[3][10] = {TEMME};
+    $T total = 0;
+    for (int k = 2; k >= 0; k--) {
+        $T term = 0;
+        for (int j = 9; j >= 0; j--) term = term * eta + table[k][j];
+        total = total / a + term;
+    }
+    const $T rest = exp(-deviance) * total * rsqrt(6.28318530717958647693 * a);
+    return erfc(side * copysign(sqrt(deviance), x - a)) / 2 + side * rest;
+}
 $T @value_$T($T a, $T x, int upper) {
     if (!(a > 0 && x >= 0) || (isinf(a) && isinf(x))) return NAN;
     if (x == 0 || isinf(a) || isinf(x)) return (isinf(x) != 0) != upper;
-    const $T scale = exp(a * log(x) - x - lgamma(a));
+    if (a > 1e4) return @temme_$T(a, x, upper ? 1 : -1);
+    const $T scale = @scale_$T(a, x);
     if (x < a + 1) {
         $T total = 1 / a, term = total;
         for (int k = 1; k < 100000 && term > total * EPSILON; k++) total += term *= x / (a + k);
@@ -133,55 +168,15 @@ $T @value_$T($T a, $T x, int upper) {
         if (fabs(c * d - 1) <= 4 * EPSILON) break;
     }
     return upper ? scale * total : 1 - scale * total;
-}"""
-
-# The power series; for J further out, Miller's downward recurrence and then Hankel's expansion.
-_BESSEL = """
-$T @series_$T($T v, $T x, $T sign) {
-    if (x == 0) return v == 0 ? 1 : v > 0 ? 0 : INFINITY * tgamma(v + 1);
-    $T term = v < 15 ? pow(x / 2, v) / tgamma(v + 1) : exp(v * log(x / 2) - lgamma(v + 1)), total = term;
-    for (int k = 1; k < 100000 && !isinf(total); k++) {
-        total += term *= sign * (x / 2 / k) * (x / 2 / (v + k));
-        if (k > -v && !(fabs(term) > fabs(total) * EPSILON)) break;
-    }
-    return total;
-}
-$T @far_$T($T v, $T x) {
-    $T term = 1, p = 1, q = 0;
-    for (int k = 1; k < 30; k++) {
-        term *= (4 * v * v - (2 * k - 1) * (2 * k - 1)) / (8 * k * x) * (k & 1 ? 1 : -1);
-        if (k & 1) q += term;
-        else p += term;
-    }
-    const $T c = cospi(v / 2 + 0.25), s = sinpi(v / 2 + 0.25);
-    return sqrt(0.63661977236758134308 / x) * (cos(x) * (p * c + q * s) + sin(x) * (p * s - q * c));
-}
-$T @downwards_$T($T v, $T x) {
-    const int order = (int)floor(v);
-    const $T fraction = v - order, top = fmax(x, v);
-    $T above = 0, here = 1e-10, total = 0, found = 0;
-    for (int n = (int)(top + 20 + 10 * cbrt(top)); n >= min(order, 0); n--) {
-        if (n == order) found = here;
-        if (n == 0) total += here;
-        else if (n > 0 && n % 2 == 0) total = (fraction + n) * here + total * (fraction + n / 2) / (n / 2 + 1);
-        const $T below = 2 * (fraction + n) / x * here - above, scale = n > 0 && fabs(below) > 1e10 ? 1e-10 : 1;
-        above = here * scale, here = below * scale, total *= scale, found *= scale;
-    }
-    return found / total * pow(x / 2, fraction) / tgamma(fraction + 1);
-}
-$T @value_$T($T v, $T x, int modified) {
-    const int whole = v == floor(v);
-    if (x != x || !(fabs(v) <= 1000) || (x < 0 && !whole)) return NAN;
-    const $T sign = whole && ((int)v & 1) && (x < 0) != (v < 0 && !modified) ? -1 : 1;
-    v = whole ? fabs(v) : v, x = fabs(x);
-    if (isinf(x)) return modified ? sign * x : 0;
-    if (modified || x < 2) return sign * @series_$T(v, x, modified ? 1 : -1);
-    return sign * (x > 30 + v * v / 2 ? @far_$T(v, x) : @downwards_$T(v, x));
-}"""
+}""".replace("TEMME", ", ".join("{" + ", ".join(map(repr, row)) + "}" for row in host.TEMME))
 
 
-def _gamma_density(a: Variable, x: Variable) -> Variable:
-    return elementwise("exp", elementwise("xlogy0", a - 1, x) - x - elementwise("gammaln", a))
+def _gamma_density_gradients(g: Variable, z: Variable, a: Variable, x: Variable) -> list[Variable]:
+    slope = (a - 1 - x) / elementwise("switch", elementwise("eq", x, 0), 1, x)
+    # At 0 the quotient is lost, and the slope is the density of the shape one less, less this one.
+    lower = elementwise("switch", a > 1, elementwise("gamma_density", a - 1, x), 0)
+    by_x = elementwise("switch", elementwise("eq", x, 0), lower - z, z * slope)
+    return [g * z * (elementwise("log", x) - elementwise("psi", a)), g * by_x]
 
 
 def _inverse_erf_slope(g: Variable, z: Variable) -> Variable:
@@ -204,10 +199,14 @@ _row("gamma", 1, host.gamma, "tgamma({0})", lambda g, z, x: [g * z * elementwise
 _row("psi", 1, host.psi, "@value_{T}({0})", lambda g, z, x: [g * elementwise("polygamma", 1, x)], _PSI)
 _row("polygamma", 2, host.polygamma, "@value_{T}((int){0}, {1})",
      lambda g, z, n, x: [None, g * elementwise("polygamma", n + 1, x)], _POLYGAMMA)
+_row("gamma_density", 2, host.gamma_density, "@value_{T}({0}, {1})", _gamma_density_gradients,
+     _GAMMA_SCALE + _GAMMA_DENSITY)
 _row("gammainc", 2, lambda a, x: host.incomplete_gamma(a, x)[0], "@value_{T}({0}, {1}, 0)",
-     lambda g, z, a, x: [_unknown("the first argument of gammainc"), g * _gamma_density(a, x)], _INCOMPLETE_GAMMA)
+     lambda g, z, a, x: [_unknown("the first argument of gammainc"), g * elementwise("gamma_density", a, x)],
+     _GAMMA_SCALE + _INCOMPLETE_GAMMA)
 _row("gammaincc", 2, lambda a, x: host.incomplete_gamma(a, x)[1], "@value_{T}({0}, {1}, 1)",
-     lambda g, z, a, x: [_unknown("the first argument of gammaincc"), -g * _gamma_density(a, x)], _INCOMPLETE_GAMMA)
+     lambda g, z, a, x: [_unknown("the first argument of gammaincc"), -g * elementwise("gamma_density", a, x)],
+     _GAMMA_SCALE + _INCOMPLETE_GAMMA)
 
 _row("erfcx", 1, host.erfcx, "@value_{T}({0})",
      lambda g, z, x: [g * (2 * x * z) - _times(g, 2 / math.sqrt(math.pi))], _ERFCX)
@@ -220,10 +219,10 @@ _row("erfinv", 1, host.erfinv, "@value_{T}({0}, 1 - fabs({0}))",
 _row("erfcinv", 1, host.erfcinv, "@value_{T}(1 - {0}, {0} > 1 ? 2 - {0} : {0})",
      lambda g, z, x: [-_inverse_erf_slope(g, z)], _INVERSE_ERF)
 
-_row("iv", 2, lambda v, x: host.bessel(v, x, True), "@value_{T}({0}, {1}, 1)",
-     lambda g, z, v, x: _bessel_gradients("iv", 1, g, v, x), _BESSEL)
-_row("jv", 2, lambda v, x: host.bessel(v, x, False), "@value_{T}({0}, {1}, 0)",
-     lambda g, z, v, x: _bessel_gradients("jv", -1, g, v, x), _BESSEL)
+_row("iv", 2, lambda v, x: bessel.value(v, x, True), "@value_{T}({0}, {1}, 1)",
+     lambda g, z, v, x: _bessel_gradients("iv", 1, g, v, x), bessel.SOURCE)
+_row("jv", 2, lambda v, x: bessel.value(v, x, False), "@value_{T}({0}, {1}, 0)",
+     lambda g, z, v, x: _bessel_gradients("jv", -1, g, v, x), bessel.SOURCE)
 
 FUNCTIONS["xlogy0"] = ScalarFunction(
     "xlogy0", 2, _floating, lambda x, y: np.where(x == 0, 0, x * np.log(y)), "{0} == 0 ? ({T})0 : {0} * log({1})",

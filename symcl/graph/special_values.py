@@ -4,15 +4,23 @@ import math
 from statistics import NormalDist
 
 _ROOT_PI = math.sqrt(math.pi)
-_EPSILON = 2.0**-53
+EPSILON = 2.0**-53
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # numbers 2, 4, 6, ...
+# The Taylor series of the first three coefficients in Temme's expansion of the incomplete gamma function
+TEMME = (
+    (-1 / 3, 1 / 12, -2 / 135, 1 / 864, 1 / 2835, -139 / 777600, 1 / 25515, -571 / 261273600, -281 / 151559100,
+     163879 / 197522841600),
+    (-1 / 540, -1 / 288, 1 / 378, -77 / 77760, 1 / 4860),
+    (25 / 6048, -139 / 51840),
+)  # fmt: skip
 
 
 def _is_pole(x: float) -> bool:
     return x <= 0 and x % 1 == 0
 
 
-def _exp(x: float) -> float:
+def exp(x: float) -> float:
+    """The exponential, which overflows to infinity."""
     return math.inf if x > 709.78 else math.exp(x)
 
 
@@ -69,7 +77,7 @@ def polygamma(n: float, x: float) -> float:
 def erfcx(x: float) -> float:
     """`exp(x ** 2) * erfc(x)`."""
     if x < 8:
-        return _exp(x * x) * math.erfc(x)
+        return exp(x * x) * math.erfc(x)
     fraction = x
     for k in range(16, 0, -1):
         fraction = x + k / 2 / fraction
@@ -100,19 +108,55 @@ def erfinv(y: float) -> float:
     return math.copysign(x, y)
 
 
+def _deviance(a: float, x: float) -> float:
+    """`a * log(a / x) - a + x`, without its cancellation."""
+    v = (a - x) / (a + x)
+    if abs(v) < 0.25:
+        return (a - x) * v + 2 * (a * v) * v * v * sum(v ** (2 * k) / (2 * k + 3) for k in range(14))
+    return a * (math.log(a) - math.log(x)) - (a - x)
+
+
+def _gamma_scale(a: float, x: float) -> float:
+    """`x ** a * exp(-x) / gamma(a)`."""
+    if a < 15:
+        return exp(a * math.log(x) - x - gammaln(a))
+    stirling = sum(b / (2 * k * (2 * k - 1)) * (1 / a) ** (2 * k - 1) for k, b in enumerate(_BERNOULLI, 1))
+    return exp(-_deviance(a, x) - stirling) * math.sqrt(a / 2 / math.pi)
+
+
+def gamma_density(a: float, x: float) -> float:
+    """The density of the gamma distribution of shape `a`."""
+    if not (a > 0 and x >= 0):
+        return math.nan
+    if x == 0 or math.inf in (a, x):
+        return 0.0 if x or a > 1 else 1.0 if a == 1 else math.inf
+    return exp((a - 1) * math.log(x) - x - gammaln(a)) if a < 15 else _gamma_scale(a, x) / x
+
+
+def _temme(a: float, x: float) -> tuple[float, float]:
+    """`incomplete_gamma` by Temme's expansion, for large `a`."""
+    deviance = _deviance(a, x)
+    root, eta = (math.copysign(y, x - a) for y in (math.sqrt(deviance), min(math.sqrt(2 * deviance / a), 1)))
+    total = sum(c * eta**j * (1 / a) ** k for k, row in enumerate(TEMME) for j, c in enumerate(row))
+    rest = exp(-deviance) * total / math.sqrt(2 * math.pi * a)
+    return math.erfc(-root) / 2 - rest, math.erfc(root) / 2 + rest
+
+
 def incomplete_gamma(a: float, x: float) -> tuple[float, float]:
     """The regularised lower and upper incomplete gamma functions."""
     if not (a > 0 and x >= 0) or a == x == math.inf:
         return math.nan, math.nan
     if x == 0 or math.inf in (a, x):
         return float(x == math.inf), float(x != math.inf)
-    scale = _exp(a * math.log(x) - x - gammaln(a))
+    if a > 1e4:
+        return _temme(a, x)
+    scale = _gamma_scale(a, x)
     if x < a + 1:
         total = term = 1 / a
         for k in range(1, 100000):
             term *= x / (a + k)
             total += term
-            if term <= total * _EPSILON:
+            if term <= total * EPSILON:
                 break
         return scale * total, 1 - scale * total
     b = x + 1 - a
@@ -122,63 +166,6 @@ def incomplete_gamma(a: float, x: float) -> tuple[float, float]:
         b += 2
         c, d = b + k * (a - k) / c, 1 / (b + k * (a - k) * d)
         total *= c * d
-        if abs(c * d - 1) <= 2 * _EPSILON:
+        if abs(c * d - 1) <= 2 * EPSILON:
             break
     return 1 - scale * total, scale * total
-
-
-def _bessel_series(v: float, x: float, sign: int) -> float:
-    if x == 0:
-        return 1.0 if v == 0 else 0.0 if v > 0 else math.inf * gamma(v + 1)
-    total = term = math.copysign(_exp(v * math.log(x / 2) - gammaln(v + 1)), gamma(v + 1))
-    for k in range(1, 100000):
-        if math.isinf(total):
-            break
-        term *= sign * (x / 2 / k) * (x / 2 / (v + k))
-        total += term
-        if k > -v and not abs(term) > abs(total) * _EPSILON:
-            break
-    return total
-
-
-def _bessel_far(v: float, x: float) -> float:
-    """Hankel's expansion."""
-    term, total = 1 + 0j, 1 + 0j
-    for k in range(1, 30):
-        term *= 1j * (4 * v * v - (2 * k - 1) ** 2) / (8 * k * x)
-        total += term
-    phase = math.pi * (v / 2 + 0.25)
-    wave = complex(math.cos(x), math.sin(x)) * complex(math.cos(phase), -math.sin(phase))
-    return math.sqrt(2 / math.pi / x) * (total * wave).real
-
-
-def _bessel_downwards(v: float, x: float) -> float:
-    """Miller's method: recur down from an order where the function is negligible, then normalise by Neumann's sum."""
-    order, fraction = math.floor(v), v % 1
-    top = max(x, v)
-    above, here, total, found = 0.0, 1e-10, 0.0, 0.0
-    for n in range(int(top + 20 + 10 * top ** (1 / 3)), min(order, 0) - 1, -1):
-        if n == order:
-            found = here
-        if n == 0:
-            total += here
-        elif n > 0 and n % 2 == 0:
-            total = (fraction + n) * here + total * (fraction + n / 2) / (n / 2 + 1)
-        above, here = here, 2 * (fraction + n) / x * here - above
-        if n > 0 and abs(here) > 1e10:
-            above, here, total, found = above * 1e-10, here * 1e-10, total * 1e-10, found * 1e-10
-    return found / total * (x / 2) ** fraction / math.gamma(fraction + 1)
-
-
-def bessel(v: float, x: float, modified: bool) -> float:
-    """The Bessel function of the first kind and order `v`: I if `modified`, else J."""
-    whole = v % 1 == 0
-    if x != x or not abs(v) <= 1000 or (x < 0 and not whole):
-        return math.nan
-    sign = -1 if v % 2 == 1 and (x < 0) != (v < 0 and not modified) else 1
-    v, x = abs(v) if whole else v, abs(x)
-    if x == math.inf:
-        return sign * x if modified else 0.0
-    if modified or x < 2:
-        return sign * _bessel_series(v, x, 1 if modified else -1)
-    return sign * (_bessel_far(v, x) if x > 30 + v * v / 2 else _bessel_downwards(v, x))

@@ -1,5 +1,7 @@
 """Recognising one expression in its several spellings, through views, gathers, float casts and changes of sign."""
 
+import math
+from fractions import Fraction
 from typing import NamedTuple
 
 from symcl.graph.core import Apply, Constant, Variable
@@ -73,15 +75,27 @@ def _unit_factors(node: Apply, producer: Producer) -> list[tuple[int, Variable]]
     return [(int(value), x) for value, x in pairs if value in (1, -1)]
 
 
-def offset_of(node: Apply | None, producer: Producer) -> Offset | None:
-    """The parts of a float sum or difference with 1 or -1 on either side."""
+def _shifted(node: Apply | None, producer: Producer) -> tuple[float, Variable, int, Variable] | None:
+    """A float sum or difference with a finite constant: the signed value, the constant, and the signed other term."""
     if node is None or function_name(node) not in ("add", "sub") or not is_float(node.outputs[0].dtype):
         return None
     terms = [(1, node.inputs[0]), (1 if function_name(node) == "add" else -1, node.inputs[1])]
-    for (one_sign, one), (sign, x) in (terms, terms[::-1]):
-        if (value := uniform_value(one, producer)) in (1, -1):
-            return Offset(one_sign * int(value), one, *signed(sign, x, producer))
+    for (own_sign, own), (sign, x) in (terms, terms[::-1]):
+        if (value := uniform_value(own, producer)) is not None and math.isfinite(value):
+            return own_sign * value, own, sign, x
     return None
+
+
+def offset_of(node: Apply | None, producer: Producer) -> Offset | None:
+    """The parts of a float sum or difference with 1 or -1, which may come as two constants."""
+    if (outer := _shifted(node, producer)) is None:
+        return None
+    value, one, sign, x = outer
+    inner = _shifted(producer(x), producer)
+    # Exactly, for the tiny constant in log(1 - p + 1e-20) must stay.
+    if inner and all(inner[1].broadcastable) and (total := Fraction(value) + sign * Fraction(inner[0])) in (1, -1):
+        return Offset(int(total), one, *signed(sign * inner[2], inner[3], producer))
+    return Offset(int(value), one, *signed(sign, x, producer)) if value in (1, -1) else None
 
 
 def negated(x: Variable, producer: Producer) -> Variable:

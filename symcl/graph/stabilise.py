@@ -26,7 +26,7 @@ _COMPLEMENTS: dict[tuple[str, int], Callable[[Variable], Variable]] = {
     ("erfc", 1): lambda x: elementwise("erf", elementwise("sub", 0, x)),
     ("erfc", -1): lambda x: elementwise("erf", x),
 }
-_INVERSES = {"arctanh": "tanh", "arcsinh": "sinh"}
+_INVERSES = {"arctanh": "tanh", "arcsinh": "sinh", "arccosh": "cosh"}
 
 
 def _complement(node: Apply, producer: Producer) -> Variable | None:
@@ -46,10 +46,12 @@ def _complement(node: Apply, producer: Producer) -> Variable | None:
 
 
 def _inverse(node: Apply, producer: Producer) -> Variable | None:
-    """arctanh(tanh(x)) and arcsinh(sinh(x))."""
+    """A hyperbolic function, which may saturate or overflow, under its inverse."""
     source = source_of(node.inputs[0], producer)
     x = source.operand(_INVERSES[function_name(node)])
-    return None if x is None else elementwise("identity", source.moved(x))
+    return (
+        None if x is None else elementwise("abs" if function_name(node) == "arccosh" else "identity", source.moved(x))
+    )
 
 
 _STABLE_FORMS: dict[str, Callable[[Apply, Producer], Variable | None]] = {

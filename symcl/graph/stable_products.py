@@ -160,5 +160,8 @@ def _written_out_softmax(node: Apply, producer: Producer) -> Variable | None:
 
 def quotient(node: Apply, producer: Producer) -> Variable | None:
     """A stable form of a node that divides."""
+    numerator, denominator = node.inputs
+    if uniform_value(numerator, producer) == 1 and (x := operand_of("exp", denominator, producer)) is not None:
+        return stretched(elementwise("exp", negated(cast(x, node.outputs[0].dtype), producer)), numerator)
     result = _written_out_softmax(node, producer)
     return product(node, producer) if result is None else result

@@ -57,7 +57,9 @@ add = ElementwiseFunction("add", "The sum of any number of arguments.", variadic
 mul = ElementwiseFunction("mul", "The product of any number of arguments.", variadic=True)
 sub = ElementwiseFunction("sub", "`a - b`.")
 true_div = ElementwiseFunction("true_div", "`a / b`. Integers give floatX.")
-int_div = floor_div = ElementwiseFunction("int_div", "`a // b`, rounded down. An integer divided by zero gives 0.")
+int_div = floor_div = ElementwiseFunction(
+    "int_div", "`a // b`, rounded down. Dividing an integer by zero raises ZeroDivisionError."
+)
 mod = ElementwiseFunction("mod", "`a % b`, with the sign of `b`.")
 pow = power = ElementwiseFunction("pow", "`a ** b`.")
 neg = ElementwiseFunction("neg", "`-a`.")

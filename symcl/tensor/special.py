@@ -15,8 +15,8 @@ gammaincc = ElementwiseFunction("gammaincc", "`1 - gammainc(k, x)`, accurate for
 erfcx = ElementwiseFunction("erfcx", "`exp(a ** 2) * erfc(a)`, without overflow for large `a`.")
 erfinv = ElementwiseFunction("erfinv", "The inverse of `erf`.")
 erfcinv = ElementwiseFunction("erfcinv", "The inverse of `erfc`.")
-iv = ElementwiseFunction("iv", "`iv(v, x)`: the modified Bessel function of the first kind, for `abs(v) <= 1000`.")
-jv = ElementwiseFunction("jv", "`jv(v, x)`: the Bessel function of the first kind, for `abs(v) <= 1000`.")
+iv = ElementwiseFunction("iv", "`iv(v, x)`: the modified Bessel function of the first kind.")
+jv = ElementwiseFunction("jv", "`jv(v, x)`: the Bessel function of the first kind.")
 
 
 def tri_gamma(a: Any) -> Variable:

@@ -16,6 +16,7 @@ from symcl.errors import NullTypeGradError
 from symcl.gradient import grad, grad_clip, verify_grad
 from symcl.graph.constants import as_size
 from symcl.graph.core import Primitive
+from symcl.graph.ops.assertions import asserted
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.products import Contraction, Convolution
 from symcl.graph.ops.reductions import FirstMaximum, Moments
@@ -100,7 +101,7 @@ BINARY = {
 }  # fmt: skip
 OF_ORDER_TWO = {
     "polygamma": special.polygamma, "gammainc": special.gammainc, "gammaincc": special.gammaincc, "iv": special.iv,
-    "jv": special.jv,
+    "jv": special.jv, "gamma_density": lambda a, x: x ** (a - 1) * np.exp(-x) / special.gamma(a),
 }  # fmt: skip
 BITWISE = {
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "left_shift": np.left_shift,
@@ -180,6 +181,7 @@ PRIMITIVES = {
     "broadcast": Case(lambda x: T.alloc(x[:, None], 2, 3, 2), lambda x: np.broadcast_to(x[:, None], (2, 3, 2)), (3,)),
     "iota": both(lambda lib, x: x * lib.arange(x.shape[0]), (4,)),
     "concatenate": both(lambda lib, x, y: lib.concatenate([x, y, x[:, :0], x], 1), (2, 1), (2, 3)),
+    "assert": Case(lambda x: asserted(x, x < 9, ValueError, "Too large."), np.positive, (3,)),
     "check": Case(lambda x: Check("Too short.")(x, x.shape[0]), np.positive, (3,)),
     "modifier": Case(lambda x: grad_clip(x, -100, 100), np.positive, (3,)),
     "slice": both(lambda _, x: x[1:, ::-2], (3, 5)),

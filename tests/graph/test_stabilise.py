@@ -59,6 +59,7 @@ test_gradients = table_test(
         "binary": (lambda: G(lambda x: binary_crossentropy(sigmoid(x), V([0])), [800]), [1]),
         "log sum exp": (lambda: G(lambda x: T.log(T.exp(x).sum()), [800, 800, -inf]), [0.5, 0.5, 0]),
         "log add exp at a tie": (lambda: G(lambda x: T.log(T.exp(x) + T.exp(V([800]))), [800]), [0.5]),
+        "element left out": (lambda: G(lambda x: T.log(1 - T.exp(x))[:1], [-LOG_2, 0]), [-1, 0]),
         "second order": (lambda: G(lambda x: grad(T.log(sigmoid(x)).sum(), x), [-800, 0]), [0, -0.25]),
         "modifier in between": (lambda: G(lambda x: T.log(grad_scale(sigmoid(x), 4)), [0]), [2]),
     }
@@ -104,6 +105,17 @@ test_spellings = table_test(
         "mean exp": (lambda: T.log(T.exp(V([800, 800])).mean()), 800),
         "added exps": (lambda: T.log(T.exp(V([800])) + T.exp(V([800])) + T.exp(V([-inf]))), [800 + LOG_2]),
         "extremes": (lambda: T.log(T.exp(V([[-inf, -inf], [inf, 0], [nan, 0]])).sum(1)), [-inf, inf, nan]),
+        "guard": (lambda: T.log(1 - V([1]) + 1e-20), [np.log(1e-20)]),
+        "computed guard": (lambda: T.log(1 - V([1]) + V([1e-20])), [np.log(1e-20)]),
+        "two extremes": (
+            lambda: T.log(T.exp(V([-inf, inf, nan, 0])) + T.exp(V([-inf, inf, 0, nan]))),
+            [-inf, inf, nan, nan],
+        ),
+        "negative factors": (lambda: T.log((1 - T.exp(V([LOG_2]))) * (1 - T.exp(V([LOG_2])))), [0]),
+        "negative constant": (lambda: T.log(-2 * sigmoid(V([0]))), [nan]),
+        "ends of log erfc": (lambda: T.log(T.erfc(V([-inf, inf, nan]))), [LOG_2, -inf, nan]),
+        "ends of log(1 - exp)": (lambda: T.log(1 - T.exp(V([-inf, 0, 1, nan]))), [0, -inf, nan, nan]),
+        "another exponent": (lambda: T.exp(V([1])) * sigmoid(-V([0])), [np.e / 2]),
         "no terms": (lambda: T.log(T.exp(V(np.zeros((2, 0)))).sum(1)), [-inf, -inf]),
     }
 )

@@ -11,7 +11,7 @@ import symcl
 import symcl.tensor as T
 
 SIZES = [2.0**-60, 2.0**-20, 0.25, 0.75, 2, 5, 7, 9.5, 12, 20, 30, 50, 100, 800]
-BOTH, POSITIVE, NEGATIVE = np.r_[SIZES, np.negative(SIZES)], np.array(SIZES), np.negative(SIZES)
+POINTS, STEP = np.r_[SIZES, np.negative(SIZES)], 2.0**-110
 
 # In each, `m` is a module of functions. A suffix says where the formula is defined, if not everywhere.
 FORMULAS = """
@@ -68,25 +68,32 @@ m.sigmoid(-x) * 3 * -m.exp(x)
 m.sigmoid(x) / m.exp(x)
 m.arctanh(m.tanh(x))
 m.arcsinh(m.sinh(x))
+m.arccosh(m.cosh(x))
+1 / m.exp(x) if x > -60
+m.log(2 + x - 1) if x > 0
+m.log(0.5 + m.exp(x) + 0.5)
 """.strip().splitlines()
 OURS = SimpleNamespace(**vars(T), sigmoid=T.nnet.sigmoid)
-EXACT = SimpleNamespace(**vars(mpmath), arctanh=mpmath.atanh, arcsinh=mpmath.asinh)
+EXACT = SimpleNamespace(**vars(mpmath), arctanh=mpmath.atanh, arcsinh=mpmath.asinh, arccosh=mpmath.acosh)
 
 
 def parts(formula):
     text, _, condition = formula.partition(" if ")
-    return text, BOTH[eval(condition, {"x": BOTH})] if condition else BOTH
+    return text, POINTS[eval(condition, {"x": POINTS})] if condition else POINTS
 
 
 @cache
 def exact(formula):
-    """The values and the slopes. Those that need over 1,000 digits of erf are left out."""
+    """The points, the values and the slopes."""
     text, points = parts(formula)
-    points = points[np.abs(points) <= 30] if "erf(" in text or "- m.erfc" in text else points
-    with mpmath.workdps(800 if "erf" not in text else 450):
-        step = mpmath.mpf(2) ** -110
-        values = [[eval(text, {"m": EXACT, "x": x + shift}) for shift in (0, step)] for x in map(mpmath.mpf, points)]
-        return points, *np.array([(float(here), float((ahead - here) / step)) for here, ahead in values]).T
+    cancels = "erf(" in text or "- m.erfc" in text or ") - 1" in text
+    points, rows = points[np.abs(points) <= 30] if cancels and "erf" in text else points, []
+    for x in map(mpmath.mpf, points):
+        lost = abs(x) if "erf" not in text else x * x / 2 if cancels else min(x * x / 2, 50)
+        with mpmath.workdps(80 + int(lost)):
+            here, ahead = (eval(text, {"m": EXACT, "x": x + step}) for step in (0, STEP))
+            rows.append((float(here), float((ahead - here) / STEP)))
+    return points, *np.array(rows).T
 
 
 @pytest.mark.parametrize(
@@ -104,10 +111,10 @@ def test_values_and_gradients(device, dtype):
         for formula in FORMULAS:
             y = eval(parts(formula)[0], {"m": OURS, "x": x})
             outputs += [y, symcl.grad(y.sum(), x)]
-    results = iter(symcl.function([x], outputs, device=device)(BOTH.astype(dtype)))
+    results = iter(symcl.function([x], outputs, device=device)(POINTS.astype(dtype)))
     for formula in FORMULAS:
         points, values, slopes = exact(formula)
-        chosen = np.isin(BOTH, points)
+        chosen = np.isin(POINTS, points)
         # The slope of a sigmoid is taken from its value, as in Theano, so it is accurate beside that value.
         for kind, right, floor in [("value", values, 0), ("slope", slopes, limits.eps * abs(values))]:
             got = next(results)[chosen]
