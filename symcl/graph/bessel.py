@@ -1,7 +1,7 @@
 """The Bessel functions I and J of any real order, in Python for the interpreter and in OpenCL C.
 
 Up to order 100 they take the power series; J further out takes Miller's downward recurrence and then Hankel's
-expansion. Larger orders, and I far out, take Debye's expansions.
+expansion. Larger orders, and I from 30 on, take Debye's expansions.
 """
 
 import math
@@ -62,7 +62,7 @@ def _downwards(v: float, x: float) -> float:
         elif n > 0 and n % 2 == 0:
             total = (fraction + n) * here + total * (fraction + n / 2) / (n / 2 + 1)
         above, here = here, 2 * (fraction + n) / x * here - above
-        if n > 0 and abs(here) > 1e10:
+        if abs(here) > 1e10:
             above, here, total, found = above * 1e-10, here * 1e-10, total * 1e-10, found * 1e-10
     return found / total * (x / 2) ** fraction / math.gamma(fraction + 1)
 
@@ -131,7 +131,7 @@ def value(v: float, x: float, modified: bool) -> float:
     v, x = abs(v) if whole else v, abs(x)
     if x == math.inf:
         return sign * x if modified else 0.0
-    if x > 0 and (math.hypot(v, x) > 100 if modified else abs(v) > 100 and x <= v * v):
+    if x > 0 and (math.hypot(v, x) > 30 if modified else abs(v) > 100 and x <= v * v):
         return sign * _large(v, x, modified)
     if modified or x < 2:
         return sign * _series(v, x, 1 if modified else -1)
@@ -169,7 +169,7 @@ $T @downwards_$T($T v, $T x) {
         if (n == order) found = here;
         if (n == 0) total += here;
         else if (n > 0 && n % 2 == 0) total = (fraction + n) * here + total * (fraction + n / 2) / (n / 2 + 1);
-        const $T below = 2 * (fraction + n) / x * here - above, scale = n > 0 && fabs(below) > 1e10 ? 1e-10 : 1;
+        const $T below = 2 * (fraction + n) / x * here - above, scale = fabs(below) > 1e10 ? 1e-10 : 1;
         above = here * scale, here = below * scale, total *= scale, found *= scale;
     }
     return found / total * pow(x / 2, fraction) / tgamma(fraction + 1);
@@ -228,7 +228,7 @@ $T @value_$T($T v, $T x, int modified) {
     const $T sign = fabs(fmod(v, 2.0)) == 1 && (x < 0) != (v < 0 && !modified) ? -1 : 1;
     v = whole ? fabs(v) : v, x = fabs(x);
     if (isinf(x)) return modified ? sign * x : 0;
-    const int is_large = modified ? hypot(v, x) > 100 : fabs(v) > 100 && x <= v * v;
+    const int is_large = modified ? hypot(v, x) > 30 : fabs(v) > 100 && x <= v * v;
     if (is_large && x > 0) return sign * @large_$T(v, x, modified);
     if (modified || x < 2) return sign * @series_$T(v, x, modified ? 1 : -1);
     return sign * (x > 30 + v * v / 2 ? @far_$T(v, x) : @downwards_$T(v, x));

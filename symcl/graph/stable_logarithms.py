@@ -16,7 +16,6 @@ from symcl.graph.ops.views import pad_left, restore_axes
 from symcl.graph.patterns import REACH, Producer, function_name, stretched, uniform_value
 from symcl.graph.spellings import are_same, exponent_of, negated, offset_of, signed, source_of
 
-_POSITIVE = ("exp", "sigmoid", "erfc")
 _FACTOR_DEPTH = 3  # how many levels of a product are searched
 
 
@@ -46,7 +45,6 @@ _ONE_PLUS: dict[tuple[int, str], Callable[[Variable], Variable]] = {
 }
 # log(sign * function(x))
 _ALONE: dict[tuple[int, str], Callable[[Variable], Variable]] = {
-    (1, "exp"): lambda x: elementwise("identity", x),
     (1, "expm1"): lambda x: x + _log_of_one_minus_exp(-x),
     (-1, "expm1"): _log_of_one_minus_exp,
     (1, "erf"): _log_of_erf,
@@ -129,7 +127,8 @@ def _log_of_mean_exp(node: Apply, producer: Producer) -> Variable | None:
 
 def _without_one(node: Apply, producer: Producer) -> Variable | None:
     """x + y + ..., if the node is a sum of 1 and several terms that are not constants."""
-    total, ones, terms = node.outputs[0], 0, []
+    total, ones = node.outputs[0], 0
+    terms: list[tuple[int, Variable]] = []
     pending = [(1, total)]
     while pending and len(pending) + len(terms) + ones <= REACH:
         sign, x = pending.pop()
@@ -159,7 +158,9 @@ def _log_of_factor(x: Variable, dtype: str, producer: Producer, depth: int) -> V
         found = _looked_up(_ONE_PLUS, offset.sign, offset.x, producer)
         is_bounded = function_name(source_of(offset.x, producer).node) in ("sigmoid", "erf") or offset.sign > 0
         result = stretched(found, offset.one) if found is not None and is_bounded else None
-    elif name in _POSITIVE or isinstance(source.node.op, Softmax):
+    elif name == "exp":
+        result = source.operand(name)
+    elif name in ("sigmoid", "erfc") or isinstance(source.node.op, Softmax):
         result = _log_of(source.node, producer)
     else:
         result = _log_of_product(source.node, producer, depth - 1)

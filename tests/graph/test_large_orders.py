@@ -23,7 +23,7 @@ def assert_near(got, right, tolerance, dtype, *points):
 
 @everywhere
 def test_bessel_functions(device, dtype):
-    orders = np.array([0, 3, 20.5, 70.25, 99, 99.5, 101, 150.25, 1000, 1001, 2500.75, 30_000, 10**6])
+    orders = np.array([0, 3, 20.5, 24.75, 35.5, 70.25, 99, 99.5, 101, 150.25, 1000, 1001, 2500.75, 30_000, 10**6])
     ratios = [1e-3, 0.1, 0.5, 0.655, 0.6627, 0.67, 0.9, 1.1, 2, 10, 90]
     points = [
         (v, x) for v in orders for x in [*(max(v, 1) * np.array(ratios)), *(v + np.arange(-12, 13, 3) * v ** (1 / 3))]
@@ -38,7 +38,7 @@ def test_bessel_functions(device, dtype):
             right = function(v, x)
             tolerance = 12 * eps * (abs(right) * 10 + abs(x * slope(v, x)))
         known = np.isfinite(tolerance)
-        assert not np.isnan(got).any()
+        assert not np.c_[v, x][np.isnan(got)].tolist()
         assert not np.c_[v, x, got][np.isinf(right) & (abs(got) < 1e37)].tolist()
         assert_near(got[known], right[known], tolerance[known], dtype, v[known], x[known])
 
