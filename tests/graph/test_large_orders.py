@@ -32,11 +32,12 @@ def test_bessel_functions(device, dtype):
     v, x = np.array(points, dtype).T.astype("float64")
     a, b, eps = T.vector(dtype=dtype), T.vector(dtype=dtype), max(np.finfo(dtype).eps, 3e-14)
     i, j = symcl.function([a, b], [T.iv(a, b), T.jv(a, b)], device=device)(v.astype(dtype), x.astype(dtype))
-    # The error allowed is that of a few roundings of the argument. SciPy gives no sign to some overflows.
+    # The error allowed is that of a few roundings of the argument, also at an extremum.
+    # SciPy gives no sign to some overflows.
     for got, function, slope in [(i, special.iv, special.ivp), (j, special.jv, special.jvp)]:
         with np.errstate(all="ignore"):
             right = function(v, x)
-            tolerance = 12 * eps * (abs(right) * 10 + abs(x * slope(v, x)))
+            tolerance = 12 * eps * (abs(right) * (10 + 2 * abs(v) ** (2 / 3)) + abs(x * slope(v, x)))
         known = np.isfinite(tolerance)
         assert not np.c_[v, x][np.isnan(got)].tolist()
         assert not np.c_[v, x, got][np.isinf(right) & (abs(got) < 1e37)].tolist()
