@@ -135,7 +135,8 @@ $T @value_$T($T a, $T x) {
     return a < 15 ? exp((a == 1 ? 0 : (a - 1) * log(x)) - x - lgamma(a)) : x == 0 ? 0 : @scale_$T(a, x) / x;
 }"""
 
-# A series below x = a + 1, and Lentz's method for the continued fraction above. For large a, Temme's expansion.
+# A series below x = a + 1, and Lentz's method for the continued fraction above. For large a, Temme's expansion;
+# for tiny a, a series of the upper function, since the lower is near 1.
 _INCOMPLETE_GAMMA = """
 $T @temme_$T($T a, $T x, $T side) {
     const $T deviance = @deviance_$T(a, x), eta = copysign(fmin(sqrt(2 * deviance / a), 1.0), x - a);
@@ -149,15 +150,18 @@ $T @temme_$T($T a, $T x, $T side) {
     const $T rest = exp(-deviance) * total * rsqrt(6.28318530717958647693 * a);
     return erfc(side * copysign(sqrt(deviance), x - a)) / 2 + side * rest;
 }
-$T @value_$T($T a, $T x, int upper) {
-    if (!(a > 0 && x >= 0) || (isinf(a) && isinf(x))) return NAN;
-    if (x == 0 || isinf(a) || isinf(x)) return (isinf(x) != 0) != upper;
-    if (a > 1e4) return @temme_$T(a, x, upper ? 1 : -1);
-    const $T scale = @scale_$T(a, x);
+$T @tiny_$T($T a, $T x) {
+    const $T zetas = 0.82246703342411322 - a * (0.40068563438653143 - a * (0.27058080842778455 - a * 0.20738555102867));
+    const $T exponent = a * (log(x) + 0.57721566490153286 - a * zetas);
+    $T total = 0, term = 1;
+    for (int k = 1; k < 20; k++) total += (term *= -x / k) / (a + k);
+    return -expm1(exponent) - exp(exponent) * a * total;
+}
+$T @sum_$T($T a, $T x) {
     if (x < a + 1) {
         $T total = 1 / a, term = total;
         for (int k = 1; k < 100000 && term > total * EPSILON; k++) total += term *= x / (a + k);
-        return upper ? 1 - scale * total : scale * total;
+        return total;
     }
     $T b = x + 1 - a, c = INFINITY, d = 1 / b, total = d;
     for (int k = 1; k < 100000; k++) {
@@ -167,7 +171,21 @@ $T @value_$T($T a, $T x, int upper) {
         total *= c * d;
         if (fabs(c * d - 1) <= 4 * EPSILON) break;
     }
-    return upper ? scale * total : 1 - scale * total;
+    return total;
+}
+$T @value_$T($T a, $T x, int upper) {
+    if (!(a > 0 && x >= 0) || (isinf(a) && isinf(x))) return NAN;
+    if (x == 0 || isinf(a) || isinf(x)) return (isinf(x) != 0) != upper;
+    if (a > 1e4) return @temme_$T(a, x, upper ? 1 : -1);
+    if (upper && x < a + 1 && a < (sizeof($T) == 4 ? 0.1 : 0.005)) return @tiny_$T(a, x);
+    const $T part = @scale_$T(a, x) * @sum_$T(a, x);
+    return (x < a + 1) == upper ? 1 - part : part;
+}
+$T @integral_$T($T a, $T x, int upper) {
+    const int is_part = a > 0 && x > 0 && isfinite(a) && isfinite(x) && (x < a + 1) != upper;
+    if (is_part) return exp(a * log(x) - x + log(@sum_$T(a, x)));
+    const $T share = @value_$T(a, x, upper);
+    return share == 0 ? share : share * tgamma(a);
 }""".replace("TEMME", ", ".join("{" + ", ".join(map(repr, row)) + "}" for row in host.TEMME))
 
 
@@ -177,6 +195,10 @@ def _gamma_density_gradients(g: Variable, z: Variable, a: Variable, x: Variable)
     lower = elementwise("switch", a > 1, elementwise("gamma_density", a - 1, x), 0)
     by_x = elementwise("switch", elementwise("eq", x, 0), lower - z, z * slope)
     return [g * z * (elementwise("log", x) - elementwise("psi", a)), g * by_x]
+
+
+def _gamma_integrand(a: Variable, x: Variable) -> Variable:
+    return elementwise("exp", elementwise("xlogy0", a - 1, x) - x)
 
 
 def _inverse_erf_slope(g: Variable, z: Variable) -> Variable:
@@ -206,6 +228,12 @@ _row("gammainc", 2, lambda a, x: host.incomplete_gamma(a, x)[0], "@value_{T}({0}
      _GAMMA_SCALE + _INCOMPLETE_GAMMA)
 _row("gammaincc", 2, lambda a, x: host.incomplete_gamma(a, x)[1], "@value_{T}({0}, {1}, 1)",
      lambda g, z, a, x: [_unknown("the first argument of gammaincc"), -g * elementwise("gamma_density", a, x)],
+     _GAMMA_SCALE + _INCOMPLETE_GAMMA)
+_row("gammal", 2, lambda a, x: host.gamma_integral(a, x, False), "@integral_{T}({0}, {1}, 0)",
+     lambda g, z, a, x: [_unknown("the first argument of gammal"), g * _gamma_integrand(a, x)],
+     _GAMMA_SCALE + _INCOMPLETE_GAMMA)
+_row("gammau", 2, lambda a, x: host.gamma_integral(a, x, True), "@integral_{T}({0}, {1}, 1)",
+     lambda g, z, a, x: [_unknown("the first argument of gammau"), -g * _gamma_integrand(a, x)],
      _GAMMA_SCALE + _INCOMPLETE_GAMMA)
 
 _row("erfcx", 1, host.erfcx, "@value_{T}({0})",

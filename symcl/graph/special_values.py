@@ -142,15 +142,16 @@ def _temme(a: float, x: float) -> tuple[float, float]:
     return math.erfc(-root) / 2 - rest, math.erfc(root) / 2 + rest
 
 
-def incomplete_gamma(a: float, x: float) -> tuple[float, float]:
-    """The regularised lower and upper incomplete gamma functions."""
-    if not (a > 0 and x >= 0) or a == x == math.inf:
-        return math.nan, math.nan
-    if x == 0 or math.inf in (a, x):
-        return float(x == math.inf), float(x != math.inf)
-    if a > 1e4:
-        return _temme(a, x)
-    scale = _gamma_scale(a, x)
+def _upper_gamma_of_tiny_shape(a: float, x: float) -> float:
+    zetas = 0.82246703342411322 - a * (0.40068563438653143 - a * (0.27058080842778455 - a * 0.20738555102867))
+    exponent = a * (math.log(x) + 0.57721566490153286 - a * zetas)  # of x ** a / gamma(1 + a)
+    return -math.expm1(exponent) - exp(exponent) * a * sum(
+        (-x) ** k / math.factorial(k) / (a + k) for k in range(1, 20)
+    )
+
+
+def _gamma_sum(a: float, x: float) -> float:
+    """The lower incomplete gamma function below x = a + 1, and the upper above, over `x ** a * exp(-x)`."""
     if x < a + 1:
         total = term = 1 / a
         for k in range(1, 100000):
@@ -158,7 +159,7 @@ def incomplete_gamma(a: float, x: float) -> tuple[float, float]:
             total += term
             if term <= total * EPSILON:
                 break
-        return scale * total, 1 - scale * total
+        return total
     b = x + 1 - a
     c, d = math.inf, 1 / b
     total = d
@@ -168,4 +169,26 @@ def incomplete_gamma(a: float, x: float) -> tuple[float, float]:
         total *= c * d
         if abs(c * d - 1) <= 2 * EPSILON:
             break
-    return 1 - scale * total, scale * total
+    return total
+
+
+def incomplete_gamma(a: float, x: float) -> tuple[float, float]:
+    """The regularised lower and upper incomplete gamma functions."""
+    if not (a > 0 and x >= 0) or a == x == math.inf:
+        return math.nan, math.nan
+    if x == 0 or math.inf in (a, x):
+        return float(x == math.inf), float(x != math.inf)
+    if a > 1e4:
+        return _temme(a, x)
+    part = _gamma_scale(a, x) * _gamma_sum(a, x)
+    if x >= a + 1:
+        return 1 - part, part
+    return part, _upper_gamma_of_tiny_shape(a, x) if a < 0.005 else 1 - part
+
+
+def gamma_integral(a: float, x: float, upper: bool) -> float:
+    """An incomplete gamma function that is not regularised, which may be finite where `gamma(a)` is not."""
+    if 0 < a < math.inf and 0 < x < math.inf and (x < a + 1) != upper:
+        return exp(a * math.log(x) - x + math.log(_gamma_sum(a, x)))
+    share = incomplete_gamma(a, x)[upper]
+    return share and share * gamma(a)

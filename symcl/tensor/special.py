@@ -5,6 +5,7 @@ from typing import Any
 import symcl.graph.special  # noqa: F401 (adds the rows that are named below)
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import elementwise
+from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.maths import ElementwiseFunction, as_float
 
 gamma = ElementwiseFunction("gamma", "The gamma function.")
@@ -26,14 +27,12 @@ def tri_gamma(a: Any) -> Variable:
 
 def gammal(k: Any, x: Any) -> Variable:
     """The lower incomplete gamma function."""
-    share = gammainc(k, x)
-    return share * gamma(as_float(k).astype(share.dtype))
+    return elementwise("gammal", as_tensor_variable(k), as_tensor_variable(x))
 
 
 def gammau(k: Any, x: Any) -> Variable:
     """The upper incomplete gamma function."""
-    share = gammaincc(k, x)
-    return share * gamma(as_float(k).astype(share.dtype))
+    return elementwise("gammau", as_tensor_variable(k), as_tensor_variable(x))
 
 
 def chi2sf(x: Any, k: Any) -> Variable:

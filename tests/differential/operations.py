@@ -81,7 +81,7 @@ def special(g, x):
     require(x.dtype in ("float32", "float64") and not g.has_specials and not g.kind.large)
     choices = [T.gamma, T.gammaln, T.psi, T.tri_gamma, T.erfcx, T.i0, T.j1]
     choices += [lambda x: elementwise("log_erfc", x), lambda x: elementwise("inv_erfcx", x)]
-    choices += [lambda x: elementwise("gamma_density", 3, x)]
+    choices += [lambda x: elementwise("gamma_density", 3, x), lambda x: T.gammal(3, x), lambda x: T.gammau(3, x)]
     choices += [lambda x: T.erfinv(x / 8), lambda x: T.erfcinv(x / 8)]
     choices += [lambda x: T.gammainc(3, x), lambda x: T.gammaincc(3, x), xlogx, lambda y: xlogy0(x, y)]
     return g.random.choice(choices)(T.tanh(x) + 4)

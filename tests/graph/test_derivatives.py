@@ -101,6 +101,8 @@ BINARY = {
 }  # fmt: skip
 OF_ORDER_TWO = {
     "polygamma": special.polygamma, "gammainc": special.gammainc, "gammaincc": special.gammaincc, "iv": special.iv,
+    "gammal": lambda a, x: special.gammainc(a, x) * special.gamma(a),
+    "gammau": lambda a, x: special.gammaincc(a, x) * special.gamma(a),
     "jv": special.jv, "gamma_density": lambda a, x: x ** (a - 1) * np.exp(-x) / special.gamma(a),
 }  # fmt: skip
 BITWISE = {

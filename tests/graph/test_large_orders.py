@@ -55,7 +55,7 @@ def test_the_bessel_function_at_its_turning_point(device, dtype):
 
 @everywhere
 def test_incomplete_gamma_functions(device, dtype):
-    shapes = [0.5, 1, 14.5, 15, 200, 9000, 10_001, 10**5, 10**9, 1e15]
+    shapes = [1e-7, 0.004, 0.09, 0.5, 1, 14.5, 15, 200, 9000, 10_001, 10**5, 10**9, 1e15]
     points = [(a, a + z * a**0.5) for a in shapes for z in (-30, -9, -2, -0.5, 0, 0.1, 3, 9, 30) if z > -(a**0.5)]
     a, x = np.array([*points, (1e6, 1), (1e6, 1e30)], dtype).T.astype("float64")
     first, second = T.vector(dtype=dtype), T.vector(dtype=dtype)
@@ -70,3 +70,16 @@ def test_incomplete_gamma_functions(device, dtype):
     for got, right, known in zip(function(a.astype(dtype), x.astype(dtype)), rights, [trusted, trusted, a > 0]):
         tolerance = right * (1e-4 if dtype == "float32" else 1e-10)
         assert_near(got[known], right[known], tolerance[known], dtype, a[known], x[known])
+
+
+@everywhere
+def test_gamma_integrals_are_finite_where_the_gamma_function_is_not(device, dtype):
+    a, x = np.array(np.meshgrid([1e-6, 3, 40, 200], [0, 1e-7, 0.9, 5, 21, 100, 1000, 1e21]), dtype).reshape(2, -1)
+    first, second = T.vector(dtype=dtype), T.vector(dtype=dtype)
+    results = symcl.function([first, second], [T.gammal(first, second), T.gammau(first, second)], device=device)(a, x)
+    pairs = list(zip(a.tolist(), x.tolist()))
+    lower, upper = (
+        [float(mpmath.gammainc(k, *ends(y))) for k, y in pairs] for ends in (lambda y: (0, y), lambda y: (y,))
+    )
+    for got, right in zip(results, np.array([lower, upper])):
+        assert_near(got, right, np.nan_to_num(right, posinf=0) * (1e-4 if dtype == "float32" else 1e-10), dtype, a, x)
