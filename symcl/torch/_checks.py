@@ -27,7 +27,17 @@ from symcl.torch._queues import Queue
 from symcl.torch._tape import AllChecks, Buffer, Cell, Check, Step, Tape, placeholder
 
 Lowering = Callable[[list[Symbolic], list[Check]], list[Symbolic]]
-_RAISE_RUNTIME_ERRORS = "aten.gather", "aten.scatter", "aten._embedding_bag"  # for an index out of range
+
+
+class IndexOutOfRangeError(IndexError, RuntimeError):
+    """For operators whose CPU kernels raise either error, depending on the axis, the dtype and the strides."""
+
+
+# What the operators whose names begin so raise for an index out of range. The others raise IndexError.
+_INDEX_ERRORS: dict[str, type[Exception]] = {
+    **dict.fromkeys(("aten.gather", "aten.scatter", "aten._embedding_bag"), RuntimeError),
+    **dict.fromkeys(("aten.index_add", "aten.index_select"), IndexOutOfRangeError),
+}
 
 
 def _checks_of(node: Apply, name: str) -> list[Check]:
@@ -57,7 +67,8 @@ def _of_operator(name: str, floats: set[Symbolic], inputs: set[Symbolic], checks
             yield check
         # No operator takes floats as indices. So it has made such an index itself, and keeps it in range.
         elif floats.isdisjoint(value_ancestors([check.holds], inputs)):
-            yield _IndexCheck(*check._replace(error=RuntimeError) if name.startswith(_RAISE_RUNTIME_ERRORS) else check)
+            errors = (error for start, error in _INDEX_ERRORS.items() if name.startswith(start))
+            yield _IndexCheck(*check._replace(error=next(errors, check.error)))
 
 
 def lower_with_checks(
@@ -130,13 +141,21 @@ class Analysis:
         integers = {n: x for n, x in enumerate(results) if x is not None and not is_float(x.dtype)}
         checks[:] = [check._replace(holds=T.cast(T.as_tensor_variable(check.holds), "bool")) for check in checks]
         graph = self._graph([*integers.values(), *(check.holds for check in checks)])
-        self._results = [(n, x.dtype, Formula(graph, x)) for n, x in integers.items()]
+        formulas = {n: Formula(graph, x) for n, x in integers.items()}
+        # Following a counter, such as each batch norm has, would cost every step time and settle no check.
+        counters = [
+            n
+            for n, read in enumerate(step.written)
+            if n in formulas and not results[n].ndim and read in formulas[n].positions
+        ]
+        self._results = [(n, f.output.dtype, f) for n, f in formulas.items() if n not in counters]
+        self.changed = [read for n, read in enumerate(step.written) if n in formulas]  # the integers among its reads
         pairs = [(check, Formula(graph, check.holds)) for check in checks]
         self._checks = [(check, formula) for check, formula in pairs if not _always_holds(formula)]
         self._device_step = cache(self._new_device_step)
 
     def __bool__(self) -> bool:
-        return bool(self._checks or self._results)
+        return bool(self._checks or self._results or self.changed)
 
     def _graph(self, outputs: list[Symbolic]) -> Graph:
         return Graph(self._inputs, [shape for _, shape in self._types], outputs)
@@ -215,9 +234,10 @@ def check_call(queue: Queue, step: Step, reads: Sequence[Cell]) -> None:
 def add_checked(queue: Queue, step: Step, reads: Sequence[Any], created: Sequence[Buffer]) -> None:
     """Record a step that `check_call` has passed, with what the host knows of its results."""
     results, tape = step.analysis.results(queue, reads), queue.tape
-    targets = [*map(reads.__getitem__, step.written), *created]
-    for n, _ in results:
-        tape.known.pop(targets[n], None)  # so that Ctrl-C cannot leave what was known of the old value
+    for position in step.analysis.changed:
+        tape.known.pop(reads[position], None)  # first, so that Ctrl-C cannot leave what was known of the old value
     tape.add(step, reads, created)
-    for n, known in results:
-        tape.known[targets[n]] = known
+    if results:
+        targets = [*map(reads.__getitem__, step.written), *created]
+        for n, known in results:
+            tape.known[targets[n]] = known

@@ -25,6 +25,8 @@ Handler = Callable[[Sequence[Any], dict[str, Any]], Any]
 _BATCH_ENTRIES = 64  # without gradients, an upload after this many steps is taken to begin the next batch
 _VIEWS = aten.as_strided.default, aten.view.default, aten._reshape_alias.default, aten.unfold.default
 _INDEXING = aten.index.Tensor, aten.index_put.default, aten.index_put_.default
+# Unless they are given a dtype, these compute in that of the tensor that they write to.
+_ACCUMULATING = {aten.sum, aten.nansum, aten.prod, aten.mean, aten.cumsum, aten.cumprod}
 # The list operators that optimisers use most, with the overloads for an item and for lists. PyTorch loops for the rest.
 _FOREACH = {
     **dict.fromkeys(("add", "sub", "mul", "div"), ("Tensor", "List Scalar ScalarList")),
@@ -159,13 +161,15 @@ def _other(operator: Operator, *args: Any, **kwargs: Any) -> Any:
         return run_missing(operator, args, kwargs)
     outs = [kwargs.pop(x.name) for x in _private.schema(operator).arguments if x.is_out]
     targets = flattened(outs) or [args[0]]
+    if operator.overloadpacket in _ACCUMULATING and kwargs.get("dtype") is None:
+        kwargs["dtype"] = targets[0].dtype
     for target, result in zip(targets, flattened(handler(args, kwargs)), strict=True):
         if not torch.can_cast(result.dtype, target.dtype) or target.device != result.device:
             raise RuntimeError(
                 f"{operator} cannot write a {result.dtype} result on {result.device} to a {target.dtype} tensor on "
                 f"{target.device}."
             )
-        (_memory.resize(target, result.shape) if outs else target).copy_(result)
+        (_memory.resize_for(target, result) if outs else target).copy_(result)
     if not _private.schema(operator).returns:
         return None
     return targets[0] if len(targets) == 1 else tuple(targets)

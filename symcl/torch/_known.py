@@ -4,7 +4,6 @@ It keeps a copy of the labels, tokens and masks that it uploads. For integers th
 and works out their bounds or their values only if a check asks.
 """
 
-import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -54,12 +53,28 @@ class Graph:
         zeros = {x: np.broadcast_to(np.zeros((), x.dtype), shape) for x, shape in zip(self.inputs, self._shapes)}
         return dict(zip(variables, _Schedule(variables, zeros, shapes_only=True).run(zeros)))
 
+    @cached_property
+    def on_host(self) -> set[Variable]:
+        """The variables that the host can compute cheaply, and just as the device would."""
+        found, varying = set(self.inputs), set(self.inputs)
+        for x, example in (self.examples or {}).items():
+            operands = value_inputs(x.owner) if x.owner else []
+            if not varying.isdisjoint(operands):
+                varying.add(x)
+            may_differ = x.owner is not None and x in varying and _rounds(x.owner)
+            if found.issuperset(operands) and example.size <= _MOST_INTEGERS and not may_differ:
+                found.add(x)
+        return found
+
 
 class Formula:
-    """An integer or boolean expression of a graph. It depends on the values of the inputs at `positions`."""
+    """An integer or boolean expression of a graph. The host can use what it knows of the inputs at `positions`."""
 
     def __init__(self, graph: Graph, output: Variable) -> None:
-        self.output, self._graph, self._variables = output, graph, value_ancestors([output])
+        self.output, self._graph = output, graph
+        self.runs_on_host = graph.examples is not None and output in graph.on_host
+        self._integers = postorder([output], lambda x: _integer_operands(x) if graph.examples else ())
+        self._variables = value_ancestors([output]) if self.runs_on_host else self._integers
         used = set(self._variables)
         self.positions = [n for n, x in enumerate(graph.inputs) if x in used]
         self._inputs = [graph.inputs[n] for n in self.positions]
@@ -70,7 +85,7 @@ class Formula:
         fixed: dict[Variable, Bounds] = {}
         examples, rules = self._graph.examples, []
         varying = {x for x in self._inputs if not is_float(x.dtype)}
-        for x in postorder([self.output], lambda x: _integer_operands(x) if examples else ()):
+        for x in self._integers:
             if isinstance(x, Constant):
                 fixed[x] = measured(x.data)
             elif x.owner and examples is None:
@@ -98,31 +113,14 @@ class Formula:
         return found[self.output]
 
     @cached_property
-    def _nodes(self) -> list[tuple[Any, list[tuple[int, ...]]]] | None:
-        """Each node with the shapes of its results, or None if the host should not compute them."""
-        if (examples := self._graph.examples) is None:
-            return None
-        varying, nodes = set(self._inputs), []
-        for node in dict.fromkeys(x.owner for x in self._variables if x.owner):
-            shapes = [examples[x].shape if x in examples else () for x in node.outputs]
-            if not varying.isdisjoint(value_inputs(node)):
-                varying.update(node.outputs)
-                if _rounds(node):
-                    return None
-            if max(map(math.prod, shapes)) > _MOST_INTEGERS:
-                return None
-            nodes.append((node, shapes))
-        return nodes
-
-    @property
-    def runs_on_host(self) -> bool:
-        """Whether `values` is cheap, and gives what the device would."""
-        return self._nodes is not None
+    def _nodes(self) -> list[tuple[Any, list[tuple[int, ...]]]]:
+        """Each node with the shapes of its results."""
+        examples, nodes = self._graph.examples or {}, dict.fromkeys(x.owner for x in self._variables if x.owner)
+        return [(node, [examples[x].shape if x in examples else () for x in node.outputs]) for node in nodes]
 
     def values(self, operands: Iterable[Any]) -> Array:
-        """The result, from the operands' arrays."""
-        examples, found = self._graph.examples, dict(zip(self._inputs, operands))
-        assert examples is not None and self._nodes is not None
+        """The result, from the operands' arrays, if it `runs_on_host`."""
+        examples, found = self._graph.examples or {}, dict(zip(self._inputs, operands))
         with np.errstate(all="ignore"):
             for node, shapes in self._nodes:
                 results = node.op.compute(node, [found[x] if x in found else examples[x] for x in node.inputs], shapes)

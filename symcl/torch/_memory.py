@@ -108,6 +108,13 @@ def resize(tensor: torch.Tensor, shape: Sequence[int], memory_format: Any = None
     return set_storage(tensor, tensor.untyped_storage(), int(tensor.storage_offset()), model.shape, model.stride())
 
 
+def resize_for(out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    """Prepare an `out=` tensor for a dense result. If it has another shape, it takes the result's strides too."""
+    if out.shape == result.shape:
+        return out
+    return set_storage(out, out.untyped_storage(), int(out.storage_offset()), result.shape, result.stride())
+
+
 def restore_storage(storage: Any, location: str) -> torch.UntypedStorage | None:
     """For `torch.load`: a CPU storage on the `ocl` device that `location` names, if it names one."""
     if location.partition(":")[0] != NAME:

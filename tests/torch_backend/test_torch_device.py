@@ -542,3 +542,18 @@ def test_the_trainer_of_transformers_works_on_the_cpu(tmp_path):
     before = model.classifier.weight.detach().clone()
     assert transformers.Trainer(model, settings, train_dataset=data).train().global_step == 3
     assert model.classifier.weight.is_cpu and not torch.equal(model.classifier.weight, before)
+
+
+@pytest.mark.parametrize("name", ["sum", "nansum", "prod", "mean", "cumsum", "cumprod"])
+def test_a_total_is_computed_in_the_dtype_of_its_out_tensor(name, on_numpy):
+    def run(device, values, dtype):
+        return getattr(torch, name)(values.to(device), 0, out=torch.empty(0, dtype=dtype, device=device)).cpu()
+
+    cases = [(torch.tensor([60000.0, 50016, 1]).half(), torch.float32), (torch.tensor([1.5, 2.75]), torch.int32)]
+    for case in cases[: 1 if name in ("mean", "nansum") else 2]:
+        assert_close(run("ocl", *case), run("cpu", *case))
+
+
+def test_an_out_tensor_that_is_resized_takes_the_memory_format_of_the_result(on_numpy):
+    x = torch.ones(2, 3, 4, 5).to("ocl", memory_format=torch.channels_last)
+    assert torch.add(x, 1, out=x.new_empty(0)).stride() == x.stride()

@@ -67,6 +67,10 @@ INDEXING = {
     "scatter_add_": lambda x, i: x.scatter_add_(1, i[:, None], x.exp()),
     "scatter_reduce": lambda x, i: x.scatter_reduce(1, i[:, None], x, "amax"),
     "index_select": lambda x, i: x.index_select(0, i),
+    "index_select of columns": lambda x, i: x.index_select(1, i),
+    "index_add_": lambda x, i: x.index_add_(0, i, x.exp()),
+    "index_add_ to a vector": lambda x, i: x[0].index_add_(0, i, x[1].exp()),
+    "index_copy": lambda x, i: x.index_copy(0, i[1:2], x[:1]),
     "index_fill_": lambda x, i: x.index_fill_(0, i, 2.0),
     "take": lambda x, i: x[0].take(i),
     "one_hot": lambda x, i: F.one_hot(i, 4),
@@ -96,7 +100,7 @@ def attempt(name, make_indices, index, device, wrap=lambda function: function, c
     x = torch.arange(16.0).view(4, 4).to(device) / 8
     with context():
         result = outcome(wrap(INDEXING[name]), x, make_indices(torch.tensor([0, index, 2, 3]), device))
-    return (result.__name__, x.cpu()) if isinstance(result, type) else ("", x.cpu(), result.cpu())
+    return (result, x.cpu()) if isinstance(result, type) else (None, x.cpu(), result.cpu())
 
 
 def assert_like_cpu(name, make_indices, indices=(1, 4, -1, -5, -100), **options):
@@ -105,7 +109,7 @@ def assert_like_cpu(name, make_indices, indices=(1, 4, -1, -5, -100), **options)
             attempt(name, make_indices, index, "ocl", **options),
             attempt(name, make_indices, index, "cpu"),
         )
-        assert found[0] == expected[0], index
+        assert found[0] is expected[0] or issubclass(found[0], expected[0]), index
         # The CPU writes the elements that come before a bad index.
         assert_close(found[1:], (torch.arange(16.0).view(4, 4) / 8,) if found[0] else expected[1:])
 
@@ -161,6 +165,15 @@ def test_indices_too_many_to_copy_are_checked(monkeypatch, on_numpy):
     assert F.cross_entropy(x, labels.to("ocl").flatten()).item() == pytest.approx(np.log(3))
     with pytest.raises(IndexError):
         F.cross_entropy(x, labels.add(1).to("ocl").flatten())
+
+
+def test_a_counter_that_serves_as_an_index_is_checked(on_numpy):
+    x, counter = torch.ones(3, device="ocl"), torch.zeros((), dtype=torch.int64, device="ocl")
+    for _ in range(3):
+        x[counter[None]]
+        counter += 1
+    with pytest.raises(IndexError):
+        x[counter[None]]
 
 
 def test_the_host_checks_the_values_that_the_device_has(on_numpy):
