@@ -17,7 +17,7 @@ def samples_of(name):
     info = INFOS[name]
     differentiable = info.supports_autograd and torch.float32 in info.supported_backward_dtypes("cpu")
     dtype = torch.float32 if torch.float32 in info.supported_dtypes("cpu") else torch.int32
-    return list(info.sample_inputs("cpu", dtype, requires_grad=differentiable, set_seed=False))
+    return list(info.sample_inputs_func(info, "cpu", dtype, differentiable))
 
 
 def _moved(x, device):

@@ -12,16 +12,28 @@ from symcl.torch import _memory, _refusals
 from symcl.torch._arguments import tensors_in
 from symcl.torch._layouts import Layout
 from symcl.torch._meta import composite_kernel
-from symcl.torch._private import Operator, decompositions, schema
+from symcl.torch._private import Operator, decompositions, hidden_from_dynamo, schema
 from symcl.torch._table.rules import overloads, same_dtypes
 
 aten = torch.ops.aten
 COMPOSITES: dict[Operator, Callable[..., Any]] = {}
+_library = torch.library.Library("aten", "IMPL")
 
 
 def composite(names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def add(function: Callable[..., Any]) -> Callable[..., Any]:
         COMPOSITES.update(dict.fromkeys(overloads(names), function))
+        return function
+
+    return add
+
+
+def above_autograd(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Replace an operator that PyTorch defines in terms of others, whose gradients autograd then finds."""
+
+    def add(function: Callable[..., Any]) -> Callable[..., Any]:
+        for key in ("AutogradPrivateUse1", "PrivateUse1"):
+            _library.impl(name, hidden_from_dynamo(function), key)
         return function
 
     return add
@@ -80,6 +92,11 @@ def _weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> Any:
     return (values * (length / norms)).to(direction.dtype), norms
 
 
+@composite("native_dropout_backward")
+def _dropout_backward(gradient: Tensor, mask: Tensor, scale: float) -> Tensor:
+    return gradient * mask * scale
+
+
 @composite("binary_cross_entropy")
 def _binary_cross_entropy(x: Tensor, target: Tensor, *rest: Any) -> Tensor:
     losses = _pytorchs_definition(aten.binary_cross_entropy.default)(x, target, *rest)
@@ -89,11 +106,21 @@ def _binary_cross_entropy(x: Tensor, target: Tensor, *rest: Any) -> Tensor:
     return losses
 
 
+@composite("huber_loss")
+def _huber_loss(x: Tensor, *rest: Any) -> Tensor:
+    return _pytorchs_definition(aten.huber_loss.default)(x, *rest).to(x.dtype)
+
+
 @composite("smooth_l1_loss_backward")
 def _smooth_l1_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
     differences = x - target
     slopes = torch.where(differences <= -beta, -1, torch.where(differences >= beta, 1, differences / beta))
     return slopes * (gradient / x.numel() if reduction == 1 else gradient)
+
+
+@composite("soft_margin_loss_backward")
+def _soft_margin_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    return -target * (-target * x).sigmoid() * (gradient / x.numel() if reduction == 1 else gradient)
 
 
 def _unpool(operator: Operator, rank: int, x: Tensor, indices: Tensor, size: Any, *rest: Any) -> Tensor:
@@ -116,9 +143,9 @@ def _new_empty_strided(x: Tensor, size: Any, strides: Any, *, dtype: Any = None,
 
 @composite("_weight_norm_interface_backward")
 def _weight_norm_backward(gradient: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int) -> Any:
-    unit, others = direction / norms, [axis for axis in range(direction.ndim) if axis != dim]
+    unit, others = wide(direction) / norms, [axis for axis in range(direction.ndim) if axis != dim]
     along = (gradient * unit).sum(others, keepdim=True) if others else gradient * unit
-    return (gradient - unit * along) * (length / norms), along
+    return ((gradient - unit * along) * (length / norms)).to(direction.dtype), along.to(length.dtype)
 
 
 @composite("mv")
@@ -141,6 +168,8 @@ def _vector_norm(x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = Fal
 @composite("_cdist_forward")
 def _distances(a: Tensor, b: Tensor, p: float, mode: int | None) -> Tensor:
     differences = a.unsqueeze(-2) - b.unsqueeze(-3)
+    if not p:  # a count of the differences, unless one is NaN
+        return differences.abs().ceil().clamp(max=1).sum(-1)
     return torch.linalg.vector_norm(differences, p, -1) if differences.numel() else differences.sum(-1)
 
 
@@ -152,12 +181,18 @@ def _distance_slopes(differences: Tensor, distances: Tensor, p: float) -> Tensor
 
 @composite("_cdist_backward")
 def _distances_backward(gradient: Tensor, a: Tensor, b: Tensor, p: float, distances: Tensor) -> Tensor:
+    if not gradient.numel():
+        return torch.zeros_like(a)
     if a.dtype == torch.float16:  # the distances were rounded
         a, b = a.float(), b.float()
         return _distances_backward(gradient.float(), a, b, p, _distances(a, b, p, None)).half()
     if not p:
         return gradient.new_zeros(*gradient.shape[:-1], a.shape[-1])
-    return (gradient.unsqueeze(-1) * _distance_slopes(a.unsqueeze(-2) - b.unsqueeze(-3), distances, p)).sum(-2)
+    return (
+        (gradient.unsqueeze(-1) * _distance_slopes(a.unsqueeze(-2) - b.unsqueeze(-3), distances, p))
+        .sum(-2)
+        .contiguous()
+    )
 
 
 def _pairs(x: Tensor) -> tuple[Tensor, ...]:
@@ -195,6 +230,18 @@ def _adaptive_max_pool_backward(gradient: Tensor, x: Tensor, indices: Tensor) ->
     return flat.scatter_add(-1, indices.flatten(-2), gradient.flatten(-2)).reshape(x.shape)
 
 
+def _add_quantile(name: str) -> None:
+    @above_autograd(name)
+    def quantile(x: Tensor, q: Tensor, *args: Any, **options: Any) -> Tensor:
+        """PyTorch's definition looks at `q` only if it is on the CPU."""
+        aten._assert_async.msg(((q >= 0) & (q <= 1)).all(), f"In {name}, the values of q must be between 0 and 1.")
+        return getattr(aten, name).default.decompose(x, q, *args, **options)
+
+
+_add_quantile("quantile")
+_add_quantile("nanquantile")
+
+
 @composite("var_mean.correction")
 def _var_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
     return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
@@ -222,7 +269,7 @@ def _replication_pad_backward(gradient: Tensor, x: Tensor, padding: Any) -> Tens
 def _scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, kind: str, *, include_self: bool = True) -> Any:
     if not index.numel():
         return x
-    source = source[tuple(map(slice, index.shape))]
+    source = source[tuple(map(slice, index.shape))] if index.ndim else source.reshape(-1)[0]
     counts = x.new_zeros(x.shape, dtype=torch.int64).scatter_add(dim, index, torch.ones_like(index, dtype=torch.int64))
     if kind in ("sum", "mean"):
         result = (x if include_self else torch.zeros_like(x)).scatter_add(dim, index, source)
@@ -248,8 +295,19 @@ def _as_strided_scatter(x: Tensor, source: Tensor, size: Any, strides: Any, offs
     return whole.as_strided(x.shape, x.stride(), x.storage_offset())
 
 
+def _with_view_replaced(view: Operator, operator: Operator, x: Tensor, source: Tensor, *args: Any) -> Tensor:
+    if source.shape != (shape := view(x, *args).shape):
+        raise RuntimeError(f"The source must have the shape {list(shape)}, but has {list(source.shape)}.")
+    return _pytorchs_definition(operator)(x, source.to(x.dtype), *args)
+
+
+composite("select_scatter")(partial(_with_view_replaced, aten.select.int, aten.select_scatter.default))
+composite("slice_scatter")(partial(_with_view_replaced, aten.slice.Tensor, aten.slice_scatter.default))
+
+
 @composite("put_")
 def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    _refusals.long_index(x, index)
     if index.numel() != source.numel():
         raise IndexError(f"put_ needs a value for each index, but got {source.numel()} for {index.numel()}.")
     return x.copy_(x.reshape(-1).index_put((index.reshape(-1),), source.reshape(-1), accumulate).reshape(x.shape))
@@ -260,7 +318,7 @@ def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> 
 
 @composite("nonzero")
 def _nonzero(x: Tensor) -> Tensor:
-    return aten.nonzero_static(x, size=int((x != 0).sum()))
+    return aten.nonzero_static(x, size=int((x != 0).sum())).T.contiguous().T  # by columns, as on the CPU
 
 
 @composite("masked_select")
@@ -308,17 +366,28 @@ def _index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False
 
 
 def _moved_into(operator: Operator, *args: Any, out: Tensor, **options: Any) -> Tensor:
-    """The `out=` form of an operator that moves elements about, and so cannot write over any input."""
+    """The `out=` form of an operator that reads its inputs in no fixed order, and so cannot write over one."""
     name, result = schema(operator).name, operator(*args, **options)
     promotes = operator is aten.cat.default and torch.can_cast(result.dtype, out.dtype)
     if (result.dtype != out.dtype and not promotes) or result.device != out.device:
         raise RuntimeError(f"{name} gives {result.dtype} on {result.device}, but out is {out.dtype} on {out.device}.")
     _refusals.check_writable(name, Layout.of(out))
+    target = Layout.of(out)
+    if out.shape != result.shape:
+        target = Layout.contiguous(result.shape, out.dtype)._replace(offset=target.offset)
     for x in filter(_memory.is_ours, tensors_in(args)):
-        if _memory.buffer_of(x) is _memory.buffer_of(out) and _refusals.overlap(Layout.of(x), Layout.of(out)):
+        is_alias = _memory.buffer_of(x) is _memory.buffer_of(out)
+        if x is out or (is_alias and _refusals.overlap(Layout.of(x), target)):
             raise _refusals.overlap_error(name)
     return _memory.resize(out, result.shape).copy_(result)
 
 
-for _name in ("cat", "gather", "index_select", "masked_select", "take"):
+for _name in ("cat", "gather", "index_select", "masked_select", "multinomial", "take"):
     composite(f"{_name}.out")(partial(_moved_into, getattr(aten, _name).default))
+
+
+@composite("aminmax.out")
+def _extremes_into(x: Tensor, *, min: Tensor, max: Tensor, **options: Any) -> tuple[Tensor, ...]:
+    same_dtypes(x, min, max)
+    pairs = zip((min, max), torch.aminmax(x, **options))
+    return tuple(_memory.resize(out, result.shape).copy_(result) for out, result in pairs)

@@ -44,32 +44,31 @@ def _pooled_in_3d(x: Tensor) -> Model:
     return suggested_format(x) if x.ndim == 5 else _ROW_MAJOR
 
 
-def _padded_in_3d(x: Tensor) -> Model:
-    return suggested_format(x) if x.ndim == 5 else _ROW_MAJOR
-
-
 _ROWS: dict[str, Row] = {
     "convolution": lambda x, weight, *_: [_convolved(x, weight)],
     "convolution_backward": lambda gradient, x, weight, *_: [_convolved(x, weight)] * 2,
     """_native_batch_norm_legit_functional native_group_norm _adaptive_avg_pool2d reflection_pad2d max_unpool2d
-    replication_pad2d pixel_shuffle pixel_unshuffle channel_shuffle""": lambda x, *_: [suggested_format(x)],
+    replication_pad2d reflection_pad3d replication_pad3d
+    pixel_shuffle pixel_unshuffle channel_shuffle""": lambda x, *_: [suggested_format(x)],
     """native_batch_norm_backward native_group_norm_backward _adaptive_avg_pool2d_backward reflection_pad2d_backward
-    replication_pad2d_backward""": lambda gradient, x, *_: [suggested_format(x)],
-    "reflection_pad3d replication_pad3d": lambda x, *_: [_padded_in_3d(x)],
-    "reflection_pad3d_backward replication_pad3d_backward": lambda gradient, x, *_: [_padded_in_3d(x)],
+    replication_pad2d_backward reflection_pad3d_backward
+    replication_pad3d_backward""": lambda gradient, x, *_: [suggested_format(x)],
     "max_pool3d_with_indices": lambda x, *_: [_pooled_in_3d(x)] * 2,
     "max_pool3d_with_indices_backward": lambda gradient, x, *_: [_pooled_in_3d(x)],
     """hardtanh index_fill.int_Scalar index_fill.int_Tensor select_scatter slice_scatter diagonal_scatter
     binary_cross_entropy""": lambda x, *_: [_preserved(x)],
     "hardtanh_backward hardswish_backward native_dropout_backward floor_divide": elementwise,
+    "native_layer_norm_backward": lambda *_: [_ROW_MAJOR] * 3,
+    "roll": lambda x, shifts, dims: [suggested_format(x) if dims else _ROW_MAJOR],
+    "soft_margin_loss_backward": lambda gradient, x, target, reduction: elementwise(target, x),
     "rsub.Tensor": lambda a, b, alpha: [elementwise_result(b, a)],
     "binary_cross_entropy_backward": lambda gradient, x, *_: [_preserved(x)],
-    """native_layer_norm native_layer_norm_backward nonzero_static masked_fill.Scalar masked_fill.Tensor glu_backward
-    select_backward _adaptive_avg_pool3d _adaptive_avg_pool3d_backward _cdist_forward _cdist_backward _pdist_backward
+    """native_layer_norm nonzero_static masked_fill.Scalar masked_fill.Tensor glu_backward
+    select_backward _adaptive_avg_pool3d _adaptive_avg_pool3d_backward _cdist_forward _pdist_backward
     narrow_copy view_copy alias_copy diagonal_copy expand_copy permute_copy squeeze_copy squeeze_copy.dim t_copy
     squeeze_copy.dims transpose_copy.int unfold_copy unsqueeze_copy as_strided_copy max_unpool3d im2col col2im
     grid_sampler_2d log_sigmoid_forward unfold_backward diag_embed take index_select embedding var.correction
-    std.correction""": lambda *_: [_ROW_MAJOR],
+    std.correction mse_loss_backward smooth_l1_loss_backward""": lambda *_: [_ROW_MAJOR],
 }
 _FORMATS = {operator: row for names, row in _ROWS.items() for operator in overloads(names)}
 _ONLY_TAGGED_ELEMENTWISE = overloads("clone equal")

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from symcl.torch import _private
-from symcl.torch._composites import composite, required, wide
+from symcl.torch._composites import above_autograd, composite, required, wide
 
 aten = torch.ops.aten
 
@@ -154,7 +153,7 @@ def _would_fuse(query: Tensor, key: Tensor, value: Tensor, shares_heads: bool) -
     return heads_fit and key.shape == value.shape and key.shape[::3] == query.shape[::3] and query.is_floating_point()
 
 
-@_private.hidden_from_dynamo
+@above_autograd("scaled_dot_product_attention")
 def _attention_as_fused(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> Tensor:
     """PyTorch's plain definition of attention, with two traits of the CPU's fused kernel where that would be used.
 
@@ -173,12 +172,6 @@ def _attention_as_fused(query: Tensor, key: Tensor, value: Tensor, *rest: Any, *
         return output
     order = sorted(range(4), key=lambda axis: -query.stride(axis))
     return output.permute(order).contiguous().permute([order.index(axis) for axis in range(4)])
-
-
-# PyTorch defines this operator above autograd, so it is replaced there too.
-_library = torch.library.Library("aten", "IMPL")
-for _key in ("AutogradPrivateUse1", "PrivateUse1"):
-    _library.impl("scaled_dot_product_attention", _attention_as_fused, _key)
 
 
 @composite("_native_multi_head_attention")
@@ -263,8 +256,11 @@ def _embedding_bag(
     return output[:count], owners, sizes, indices[firsts[:count]]
 
 
-def _for_each_index(gradient: Tensor, indices: Tensor, owners: Tensor, padding: int) -> Tensor:
-    return functional.pad(gradient, (0, 0, 0, 1))[owners.masked_fill(indices == padding, len(gradient))]
+def _for_each_index(gradient: Tensor, indices: Tensor, owners: Tensor, padding: int, factors: Tensor | None) -> Tensor:
+    """The gradient of each index's bag times its factors, or zeros if it is padding."""
+    rows = functional.pad(gradient, (0, 0, 0, 1))[owners]  # an index may come after the last bag's end
+    rows = rows if factors is None else rows * factors
+    return rows.masked_fill((indices == padding)[:, None], 0)
 
 
 @composite("_embedding_bag_backward")
@@ -288,12 +284,12 @@ def _embedding_bag_backward(
     if mode == _MAX:
         return result.scatter_add(0, winners, gradient.where(sizes[:, None] > 0, 0))
     shares = gradient / sizes.clamp(min=1)[:, None] if mode == _MEAN else gradient
-    rows = _for_each_index(shares, indices, owners, padding)
-    return result.index_add(0, indices, rows if factors is None else rows * factors[:, None])
+    rows = _for_each_index(shares, indices, owners, padding, None if factors is None else factors[:, None])
+    return result.index_add(0, indices, rows)
 
 
 @composite("_embedding_bag_per_sample_weights_backward")
 def _embedding_bag_factors_backward(
     gradient: Tensor, weight: Tensor, indices: Tensor, offsets: Tensor, owners: Tensor, mode: int, padding: int = -1
 ) -> Tensor:
-    return (_for_each_index(gradient, indices, owners, padding) * weight[indices]).sum(1)
+    return _for_each_index(gradient, indices, owners, padding, weight[indices]).sum(1)

@@ -58,9 +58,9 @@ for _check, _count, _names in (
         var_mean.correction std_mean.correction _native_batch_norm_legit_functional native_layer_norm native_group_norm
         _adaptive_avg_pool2d _adaptive_avg_pool3d upsample_linear1d upsample_trilinear3d grid_sampler_2d
         nll_loss_forward nll_loss2d_forward multi_margin_loss multilabel_margin_loss_forward binary_cross_entropy
-        _embedding_bag _embedding_bag_forward_only _cdist_forward _pdist_forward""",
+        _embedding_bag _embedding_bag_forward_only _cdist_forward _pdist_forward huber_loss""",
     ),
-    (_needs_floats, 2, "logaddexp logaddexp2 hypot mse_loss smooth_l1_loss huber_loss"),
+    (_needs_floats, 2, "logaddexp logaddexp2 hypot mse_loss smooth_l1_loss"),
     (
         _needs_numbers,
         1,
@@ -91,6 +91,18 @@ def _interpolation(x: Tensor, *_: Any) -> None:
         _needs_floats("Interpolation", 1, x)
 
 
+@refuses("scatter_reduce.two")
+def _scattered_mean(x: Tensor, dim: int, index: Tensor, source: Tensor, kind: str, *_: Any) -> None:
+    if kind == "mean":
+        _needs_numbers("A scattered mean", 1, x)
+
+
+@refuses("rsub.Tensor rsub.Scalar sub.Scalar")
+def _subtraction(a: Any, b: Any, alpha: Any) -> None:
+    if any(getattr(x, "dtype", type(x)) in (torch.bool, bool) for x in (a, b)):
+        raise RuntimeError("Subtraction is not defined for bool. To invert a mask, use ~.")
+
+
 @refuses("cumsum cumprod")
 def _running_total(x: Tensor, dim: int, dtype: torch.dtype | None) -> None:
     if dtype == torch.bool and x.ndim and x.numel():
@@ -110,8 +122,9 @@ def boolean_mask(x: Tensor, mask: Tensor, *_: Any) -> None:
         raise RuntimeError(f"The mask must be a BoolTensor, but is {mask.dtype}. Convert it with .bool().")
 
 
-refuses("mm bmm addmm baddbmm addmv dot vdot binary_cross_entropy grid_sampler_2d _cdist_forward")(same_dtypes)
-refuses("index_put")(lambda x, indices, values, add: same_dtypes(x, values) if values.ndim else None)
+refuses("mm bmm addmm baddbmm addmv dot vdot linalg_cross grid_sampler_2d")(same_dtypes)
+refuses("_cdist_forward _softmax_backward_data _log_softmax_backward_data")(same_dtypes)
+refuses("index_put")(lambda x, indices, values, add: same_dtypes(x, values))
 refuses("nll_loss_forward nll_loss2d_forward")(lambda x, target, weight, *_: same_dtypes(x, weight))
 
 
@@ -194,17 +207,100 @@ def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any)
             f"Filters of shape {list(weight.shape)} in {groups} groups need an input with {weight.ndim} axes and "
             f"{channels} channels, and a first axis that the groups divide. The input's shape is {list(x.shape)}."
         )
+    if not weight.shape[0]:
+        raise RuntimeError(f"A convolution needs at least one filter, but their shape is {list(weight.shape)}.")
     if bias is not None and bias.shape != (features,):
         raise RuntimeError(f"The bias must have the shape [{features}], but has {list(bias.shape)}.")
     if transposed and any(n >= max(s, d) for n, s, d in zip(extra, list(stride) * 3, list(dilation) * 3)):
         raise RuntimeError(f"The output padding {list(extra)} must be smaller than the stride or the dilation.")
 
 
-@refuses("_native_batch_norm_legit_functional")
-def _batch_norm(x: Tensor, *rest: Any) -> None:
+@refuses("_native_batch_norm_legit_functional native_group_norm")
+def _features(x: Tensor, *rest: Any) -> None:
     for parameter in rest:
         if isinstance(parameter, Tensor) and parameter.numel() != x.shape[1]:
-            raise RuntimeError(f"Batch norm has {parameter.numel()} features, but the input has {x.shape[1]} channels.")
+            raise RuntimeError(f"The norm has {parameter.numel()} features, but the input has {x.shape[1]} channels.")
+
+
+def _check_index(index: Tensor, error: type[Exception], dtypes: Sequence[torch.dtype]) -> None:
+    if index.dtype not in dtypes:
+        wanted = " or ".join(map(str, dtypes))
+        raise error(f"The index must be {wanted}, but is {index.dtype}. Convert it with .long().")
+
+
+def _index_vector(for_shape: type[Exception], for_dtype: type[Exception], x: Tensor, dim: int, *rest: Any) -> None:
+    if rest[0].ndim > 1:
+        raise for_shape(f"The index must be a vector, but its shape is {list(rest[0].shape)}.")
+    _check_index(rest[0], for_dtype, [torch.int64, torch.int32])
+
+
+refuses("index_select")(partial(_index_vector, IndexError, RuntimeError))
+refuses("index_fill.int_Scalar index_fill.int_Tensor")(partial(_index_vector, RuntimeError, IndexError))
+
+
+@refuses("take max_unpool2d max_unpool3d multi_margin_loss multilabel_margin_loss_forward")
+def long_index(x: Tensor, index: Tensor, *_: Any) -> None:
+    """Refuse an index that is not int64."""
+    _check_index(index, RuntimeError, [torch.int64])
+
+
+@refuses("_embedding_bag _embedding_bag_forward_only")
+def _bags(weight: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> None:
+    same_dtypes(weight, rest[3])
+    for index in (indices, offsets):
+        _check_index(index, RuntimeError, [torch.int64, torch.int32])
+
+
+@refuses("index_add index_copy index_fill.int_Scalar index_fill.int_Tensor")
+def _indexed_axis(x: Tensor, dim: int, index: Tensor, *_: Any) -> None:
+    """The result is empty, so nothing would run to find the index out of range."""
+    if x.ndim and index.numel() and not x.size(dim):
+        raise IndexError(f"An index is out of range, because axis {dim} of the shape {list(x.shape)} is empty.")
+
+
+def _check_broadcast(x: Tensor, shape: Sequence[int]) -> None:
+    if x.ndim > len(shape) or any(n not in (1, wanted) for n, wanted in zip(reversed(x.shape), reversed(shape))):
+        raise RuntimeError(f"A tensor of shape {list(x.shape)} cannot be broadcast to the shape {list(shape)}.")
+
+
+refuses("addmm baddbmm")(lambda x, a, b, *_: _check_broadcast(x, a.shape[:-1] + b.shape[-1:]))
+
+
+@refuses("binary_cross_entropy")
+def _probabilities(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int) -> None:
+    same_dtypes(x, target)
+    if weight is not None:
+        _check_broadcast(weight, x.shape)
+
+
+@refuses("index_put")
+def _written_values(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, add: bool) -> None:
+    part = torch.ops.aten.index.Tensor(x, indices).shape
+    _check_broadcast(values, (1,) * (values.ndim - len(part)) + part)
+
+
+@refuses("as_strided_scatter")
+def _scattered_source(x: Tensor, source: Tensor, size: Sequence[int], *_: Any) -> None:
+    if source.shape != tuple(size):
+        raise RuntimeError(f"The source must have the shape {list(size)}, but has {list(source.shape)}.")
+
+
+@refuses("max min")
+def _extreme(x: Tensor) -> None:
+    if not x.numel():
+        raise RuntimeError(f"A tensor of shape {list(x.shape)} has no largest or smallest element. Give a dim.")
+
+
+@refuses("_adaptive_avg_pool2d _adaptive_avg_pool3d")
+def _pooled_axes(x: Tensor, size: Sequence[int]) -> None:
+    if 0 in x.shape[-len(size) :]:
+        raise RuntimeError(f"Adaptive pooling cannot average over an empty axis of the shape {list(x.shape)}.")
+
+
+@refuses("reflection_pad2d")
+def _reflection(x: Tensor, padding: Sequence[int]) -> None:
+    if any(n >= x.shape[-1 - place // 2] for place, n in enumerate(padding)):
+        raise RuntimeError(f"The padding {list(padding)} must be less than the extents of the shape {list(x.shape)}.")
 
 
 @refuses("embedding")

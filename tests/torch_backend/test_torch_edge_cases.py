@@ -97,6 +97,13 @@ def test_integers_at_their_extremes(dtype):
     assert found.tolist() == expected.tolist()
 
 
+def test_integers_are_convolved_exactly():
+    x, weight = torch.tensor([[[2**60 + 1, 3, -(2**63), 1]] * 2]), torch.tensor([[[1, 2], [3, -1]]] * 2)
+    functions = functional.conv1d, partial(functional.conv_transpose1d, stride=2)
+    found = [function(x.to("ocl"), weight.to("ocl")) for function in functions]
+    assert [y.tolist() for y in found] == [function(x, weight).tolist() for function in functions]
+
+
 @pytest.mark.usefixtures("on_numpy")
 def test_channels_last_stays_so():
     x = random(2, 4, 6, 6).contiguous(memory_format=torch.channels_last)

@@ -6,7 +6,7 @@ from typing import Any
 from symcl.configuration import config
 from symcl.graph.constants import as_size
 from symcl.graph.core import Variable
-from symcl.graph.ops.elementwise import cast
+from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.slicing import take_slices
 from symcl.graph.ops.views import Concatenate, Iota, broadcast, extents, pad_right, reshape, restore_axes
 from symcl.tensor.conversion import as_tensor_variable
@@ -29,7 +29,9 @@ def _interpolated(x: Variable, axis: int, times: Size, step: Size) -> Variable:
     left = restore_axes(Concatenate(axis)(take_slices(x, [*before, slice(1)]), x), [axis + 1])
     right = restore_axes(Concatenate(axis)(x, take_slices(x, [*before, slice(-1, None)])), [axis + 1])
     share = pad_right(cast(Iota()(as_size(times)), x.dtype) / cast(as_size(times), x.dtype), x.ndim - axis)
-    fine = reshape(left * (1 - share) + right * share, [*shape[:axis], (shape[axis] + 1) * times, *shape[axis + 1 :]])
+    # A weight of zero would turn an infinite neighbour into NaN.
+    mixed = elementwise("switch", elementwise("eq", share, 0), left, left * (1 - share) + right * share)
+    fine = reshape(mixed, [*shape[:axis], (shape[axis] + 1) * times, *shape[axis + 1 :]])
     start = times - (times - 1) // 2
     return take_slices(fine, [*before, slice(start, start + shape[axis] * times, step)])
 

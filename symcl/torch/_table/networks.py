@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import symcl.tensor as T
+from symcl.graph.constants import as_size
+from symcl.graph.ops.products import Convolution
 from symcl.tensor import nnet
-from symcl.tensor.nnet import abstract_conv
 from symcl.torch._layouts import Symbolic, reshaped, shape_of, shaped
 from symcl.torch._table.rules import Call, along, per_axis, positions, rule, typed, wide, widened
 
@@ -14,59 +15,59 @@ from symcl.torch._table.rules import Call, along, per_axis, positions, rule, typ
 class _Convolution:
     """The three passes of one convolution. One of a single axis runs as an image of one row."""
 
-    def __init__(self, rank: int, stride: Any, padding: Any, dilation: Any, groups: int) -> None:
-        self._added = added = (1,) * (rank == 1)
-        self._name = "conv3d" if rank == 3 else "conv2d"
-        self._settings: dict[str, Any] = {
-            "subsample": added + per_axis(stride, rank),
-            "border_mode": (0,) * len(added) + per_axis(padding, rank),
-            "filter_dilation": added + per_axis(dilation, rank),
-            "num_groups": groups,
-            "filter_flip": False,
-        }
+    def __init__(self, shapes: Sequence[Sequence[int]], stride: Any, padding: Any, dilation: Any, groups: int) -> None:
+        self._image, self._filters, self._output = map(tuple, shapes)
+        rank = len(self._image) - 2
+        stride, padding, dilation = (per_axis(setting, rank) for setting in (stride, padding, dilation))
+        borders, used = [(pad, pad) for pad in padding], list(self._image)
+        for axis, (step, pad, spread) in enumerate(zip(stride, padding, dilation), 2):
+            span = (self._output[axis] - 1) * step + (self._filters[axis] - 1) * spread + 1
+            # A transposed convolution's output padding can make room for windows that are not there.
+            if self._image[axis] + 2 * pad - span >= step:
+                used[axis] = min(self._image[axis], max(span - pad, 0))
+                borders[axis - 2] = min(pad, span), max(span - pad - used[axis], 0)
+        self._used, self._added = tuple(used), (1,) * (rank == 1)
+        self._settings = self._added + stride, self._added + dilation, groups
+        self._padding = [0, 0] * len(self._added) + [side for border in borders for side in border]
 
-    def _run(self, suffix: str, a: Symbolic, b: Symbolic, shape: Sequence[int]) -> Symbolic:
+    def _run(self, role: str, a: Symbolic, b: Symbolic, shape: Sequence[int]) -> Symbolic:
+        """This takes the primitive itself, because `nnet` would convert integers to floats."""
+
         def lifted(extents: Sequence[int]) -> tuple[int, ...]:
             return (*extents[:2], *self._added, *extents[2:])
 
         operands = [T.unbroadcast(reshaped(x, lifted(shape_of(x))), *range(len(lifted(shape)))) for x in (a, b)]
-        function = getattr(abstract_conv, self._name + suffix)
-        result = function(*operands, *([lifted(shape)] if suffix else []), **self._settings)
+        sizes = [*self._padding, *(() if role == "output" else lifted(shape)[2:])]
+        result = Convolution(role, *self._settings)(*operands, *map(as_size, sizes))
         return reshaped(shaped(result, lifted(shape)), shape)
 
-    def output(self, image: Symbolic, filters: Symbolic, shape: Sequence[int]) -> Symbolic:
-        """The forward pass, cut to `shape`: a transposed convolution's output padding can add a position."""
-        full = self._full(shape_of(image), shape_of(filters))
-        result = self._run("", image, filters, full)
-        return result if full == tuple(shape) else result[tuple(map(slice, shape))]
+    def _cropped(self, image: Symbolic) -> Symbolic:
+        return image if self._used == self._image else shaped(image[tuple(map(slice, self._used))], self._used)
 
-    def image(self, output: Symbolic, filters: Symbolic, shape: Sequence[int]) -> Symbolic:
+    def output(self, image: Symbolic, filters: Symbolic) -> Symbolic:
+        """The forward pass."""
+        return self._run("output", self._cropped(image), filters, self._output)
+
+    def image(self, output: Symbolic, filters: Symbolic) -> Symbolic:
         """The gradient for the image."""
-        return self._run("_grad_wrt_inputs", self._filled(output, shape, shape_of(filters)), filters, shape)
+        result = self._run("image", filters, output, self._used)
+        if self._used == self._image:
+            return result
+        return T.pad(result, [(0, n - m) for n, m in zip(self._image, self._used)])
 
-    def filters(self, image: Symbolic, output: Symbolic, shape: Sequence[int]) -> Symbolic:
+    def filters(self, image: Symbolic, output: Symbolic) -> Symbolic:
         """The gradient for the filters."""
-        return self._run("_grad_wrt_weights", image, self._filled(output, shape_of(image), shape), shape)
-
-    def _full(self, image: Sequence[int], filters: Sequence[int]) -> tuple[int, ...]:
-        steps = zip(*(self._settings[name] for name in ("subsample", "border_mode", "filter_dilation")))
-        axes = zip(image[2:], filters[2:], list(steps)[len(self._added) :])
-        return (image[0], filters[0], *((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, (s, p, d) in axes))
-
-    def _filled(self, output: Symbolic, image: Sequence[int], filters: Sequence[int]) -> Symbolic:
-        full = self._full(image, filters)
-        if full == shape_of(output):
-            return output
-        return shaped(T.pad(output, [(0, n - m) for n, m in zip(full, shape_of(output))]), full)
+        return self._run("filters", self._cropped(image), output, self._filters)
 
 
 @rule("convolution")
 def _convolution(call: Call, x: Symbolic, weight: Symbolic, bias: Symbolic | None, *settings: Any) -> Symbolic:
     stride, padding, dilation, transposed, _, groups = settings
-    passes = _Convolution(x.ndim - 2, stride, padding, dilation, groups)
+    shapes = shape_of(x), shape_of(weight), call.shape
+    passes = _Convolution(shapes[:: -1 if transposed else 1], stride, padding, dilation, groups)
     if bias is None:
-        return (passes.image if transposed else passes.output)(x, weight, call.shape)
-    return (passes.image if transposed else passes.output)(wide(x), wide(weight), call.shape) + along(bias, 1, x.ndim)
+        return (passes.image if transposed else passes.output)(x, weight)
+    return (passes.image if transposed else passes.output)(wide(x), wide(weight)) + along(bias, 1, x.ndim)
 
 
 def _total(x: Symbolic, axes: Sequence[int], keepdims: bool = False) -> Symbolic:
@@ -83,11 +84,11 @@ def _convolution_backward(call: Call, gradient: Symbolic, x: Symbolic, weight: S
     _, stride, padding, dilation, transposed, _, groups, wanted = settings
     if not math.prod(shape_of(gradient)):
         return None, None, None
-    passes = _Convolution(x.ndim - 2, stride, padding, dilation, groups)
     image, output = (gradient, x) if transposed else (x, gradient)
+    passes = _Convolution([shape_of(y) for y in (image, weight, output)], stride, padding, dilation, groups)
     return (
-        (passes.output if transposed else passes.image)(gradient, weight, shape_of(x)) if wanted[0] else None,
-        passes.filters(image, output, shape_of(weight)) if wanted[1] else None,
+        (passes.output if transposed else passes.image)(gradient, weight) if wanted[0] else None,
+        passes.filters(image, output) if wanted[1] else None,
         _total(gradient, _all_but_channels(x)) if wanted[2] else None,
     )
 

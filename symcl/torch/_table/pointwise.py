@@ -79,6 +79,21 @@ def _hypot(a: Symbolic, b: Symbolic) -> Symbolic:
     return T.switch(T.isinf(a) | T.isinf(b), typed(np.inf, a.dtype), size)
 
 
+def _rounded_operand(call: Call, x: Any) -> Symbolic:
+    """The CPU first rounds a number to a float16 tensor's dtype, which moves a remainder or a power far."""
+    is_number = not isinstance(x, symcl.Variable)
+    return call.operand(typed(x, call.dtype).data if is_number else typed(x, call.dtype))
+
+
+def _power(call: Call, base: Any, exponent: Any) -> Symbolic:
+    base, exponent = (_rounded_operand(call, x) for x in (base, exponent))
+    return base | ~exponent if base.dtype == "bool" else base**exponent
+
+
+def _left_over(function: Callable[[Symbolic, Symbolic], Symbolic], call: Call, a: Any, b: Any) -> Symbolic:
+    return _divided(function, call, _rounded_operand(call, a), _rounded_operand(call, b))
+
+
 _SAME_NAMES = "cos cosh erf erfc erfinv exp exp2 expm1 log log10 log1p log2 neg sin sinh sqrt tan tanh"
 _FUNCTIONS: dict[str, Callable[..., Symbolic]] = {
     **{name: getattr(T, name) for name in _SAME_NAMES.split()},
@@ -102,9 +117,6 @@ _FUNCTIONS: dict[str, Callable[..., Symbolic]] = {
     "minimum": T.minimum,
     "fmax": lambda a, b: T.switch(T.isnan(b) | (a > b), a, b),
     "fmin": lambda a, b: T.switch(T.isnan(b) | (a < b), a, b),
-    "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar": lambda base, exponent: (
-        base | ~exponent if base.dtype == "bool" else base**exponent
-    ),
     "bitwise_not": operator.invert,
     "bitwise_and.Tensor bitwise_and.Scalar": operator.and_,
     "bitwise_or.Tensor bitwise_or.Scalar": operator.or_,
@@ -134,8 +146,9 @@ for _name, _function in _LOGIC.items():
 for _name, _function in {"eq": T.eq, "ne": T.neq, "lt": T.lt, "le": T.le, "gt": T.gt, "ge": T.ge}.items():
     rule(f"{_name}.Tensor {_name}.Scalar")(partial(_in_common_dtype, _function))
 
-rule("fmod.Tensor fmod.Scalar")(partial(_divided, _fmod))
-rule("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")(partial(_divided, operator.mod))
+rule("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar")(_power)
+rule("fmod.Tensor fmod.Scalar")(partial(_left_over, _fmod))
+rule("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")(partial(_left_over, operator.mod))
 rule("floor_divide")(partial(_divided, operator.floordiv))
 rule("isnan")(lambda call, x: T.isnan(x))
 rule("signbit")(lambda call, x: (x < 0) | (T.inv(x) < 0) if is_float(x.dtype) else x < 0)

@@ -67,6 +67,11 @@ def _applied(x: Symbolic, axis: int, taps: _Taps, count: int) -> Symbolic:
     return shaped(total, (*before, count, *after))
 
 
+def _shrinking_first(old: Sequence[int], new: Sequence[int]) -> list[int]:
+    """The axes in an order in which no array on the way is larger than both the input and the result."""
+    return sorted(range(len(old) - 1, -1, -1), key=lambda axis: new[axis] > old[axis])
+
+
 # Adaptive average pooling
 
 
@@ -79,7 +84,8 @@ def _window_taps(old: int, new: int) -> _Taps:
 @rule("_adaptive_avg_pool2d _adaptive_avg_pool3d")
 def _adaptive_pool(call: Call, x: Symbolic, size: Sequence[int]) -> Symbolic:
     x = wide(x)
-    for axis, (old, new) in enumerate(zip(shape_of(x), call.shape)):
+    for axis in _shrinking_first(shape_of(x), call.shape):
+        old, new = shape_of(x)[axis], call.shape[axis]
         before, after = shape_of(x)[:axis], shape_of(x)[axis + 1 :]
         if old % new:
             x = _applied(x, axis, _window_taps(old, new), new)
@@ -93,7 +99,8 @@ def _adaptive_pool_backward(call: Call, gradient: Symbolic, x: Symbolic) -> Symb
     if 0 in shape_of(gradient):
         return None
     gradient = wide(gradient)
-    for axis, (old, new) in enumerate(zip(call.shape, shape_of(gradient))):
+    for axis in _shrinking_first(shape_of(gradient), call.shape):
+        old, new = call.shape[axis], shape_of(gradient)[axis]
         before, after = shape_of(gradient)[:axis], shape_of(gradient)[axis + 1 :]
         if old % new:
             gradient = _applied(gradient, axis, _window_taps(old, new).transposed, old)
@@ -181,11 +188,11 @@ def _in_fixed_point(x: Symbolic, axis: int, taps: _Taps, count: int) -> Symbolic
     return shaped(T.clip((total + (1 << bits - 1)) >> bits, 0, 255), shape_of(total))
 
 
-def _axes(dtype: str, old: Sequence[int], new: Sequence[int], settings: Sequence[Any]) -> list[tuple[int, _Axis]]:
-    """The spatial axes with their numbers, last first. `settings` ends in their factors."""
+def _axes(dtype: str, old: Sequence[int], new: Sequence[int], settings: Sequence[Any]) -> dict[int, _Axis]:
+    """The spatial axes by their numbers, last first. `settings` ends in their factors."""
     rank, real = len(old) - 2, np.float32 if widened(dtype) == "float32" else np.float64
     corners = len(settings) > rank and settings[0]
-    return [(a, _Axis(old[a], new[a], corners, settings[a - len(old)], real)) for a in range(len(old) - 1, 1, -1)]
+    return {a: _Axis(old[a], new[a], corners, settings[a - len(old)], real) for a in range(len(old) - 1, 1, -1)}
 
 
 def _takes_sizes_first(x: torch.Tensor, size: Sequence[int]) -> bool:
@@ -200,21 +207,22 @@ def _interpolate(taps_of: Callable[[_Axis], _Taps], call: Call, x: Symbolic, siz
     mixes = taps_of in (_linear, _cubic)
     if taps_of is _nearest and _takes_sizes_first(call.examples[0], size):
         taps_of = _nearest_by_sizes
-    x = wide(x) if mixes else x
-    for number, axis in _axes(call.dtype, shape_of(x), call.shape, settings):
-        if not mixes or call.dtype != "uint8":
-            x = _applied(x, number, taps_of(axis), axis.new)
-        elif axis.new != axis.old:
-            x = _in_fixed_point(x, number, taps_of(axis), axis.new)
+    x, axes = wide(x) if mixes else x, _axes(call.dtype, shape_of(x), call.shape, settings)
+    if mixes and call.dtype == "uint8":
+        for number, axis in axes.items():
+            x = x if axis.new == axis.old else _in_fixed_point(x, number, taps_of(axis), axis.new)
+        return x
+    for number in filter(axes.__contains__, _shrinking_first(shape_of(x), call.shape)):
+        x = _applied(x, number, taps_of(axes[number]), axes[number].new)
     return x
 
 
 def _interpolate_backward(taps_of: Callable[[_Axis], _Taps], call: Call, gradient: Symbolic, *rest: Any) -> Symbolic:
     if taps_of is _cubic and call.shape == shape_of(gradient):
         return gradient
-    gradient = wide(gradient)
-    for number, axis in _axes(call.dtype, call.shape, shape_of(gradient), rest[2:]):
-        gradient = _applied(gradient, number, taps_of(axis).transposed, axis.old)
+    gradient, axes = wide(gradient), _axes(call.dtype, call.shape, shape_of(gradient), rest[2:])
+    for number in filter(axes.__contains__, _shrinking_first(shape_of(gradient), call.shape)):
+        gradient = _applied(gradient, number, taps_of(axes[number]).transposed, axes[number].old)
     return gradient
 
 

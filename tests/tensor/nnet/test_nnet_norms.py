@@ -151,3 +151,9 @@ def test_bilinear_values_are_theanos():
 def test_bad_settings(call, complaint):
     with pytest.raises(ValueError, match=complaint):
         call(T.tensor4(), T.vector())
+
+
+def test_upsampling_keeps_an_infinity_out_of_the_pixel_before_it():
+    image = np.array([[[[1, 2, np.inf]]]])
+    row = nnet.bilinear_upsampling(symcl.shared(image), 2).eval()[0, 0, 0]
+    assert row.tolist() == [1, 1.5, 2, np.inf, np.inf, np.inf]
