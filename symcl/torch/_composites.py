@@ -206,8 +206,12 @@ def _pair_distances(x: Tensor, p: float = 2) -> Tensor:
 
 @composite("_pdist_backward")
 def _pair_distances_backward(gradient: Tensor, x: Tensor, p: float, distances: Tensor) -> Tensor:
-    upper, square = (x.new_zeros(len(x), len(x)).index_put(_pairs(x), values) for values in (gradient, distances))
-    return _distances_backward(upper + upper.T, x, x, p, square + square.T)
+    if not p:
+        return torch.zeros_like(x)
+    points, upper = wide(x), x.new_zeros(len(x), len(x)).index_put(_pairs(x), gradient)
+    slopes = _distance_slopes(points[:, None] - points, _distances(points, points, p, None), p)
+    is_itself = torch.eye(len(x), dtype=torch.bool, device=x.device)[..., None]  # an infinity less itself is NaN
+    return ((upper + upper.T)[..., None] * slopes).masked_fill(is_itself, 0).sum(1).to(x.dtype)
 
 
 @composite("adaptive_max_pool2d")

@@ -88,5 +88,5 @@ def laid_out(layout: Layout, model: Model) -> Layout:
         return Layout.of(torch.empty(layout.shape, dtype=layout.dtype, device="meta", memory_format=model))
     if model.shape == layout.shape and Layout.of(model).is_dense:
         return Layout(layout.shape, model.stride(), 0, layout.dtype)
-    order = sorted(range(model.ndim), key=lambda axis: -model.stride(axis))
+    order = sorted(range(model.ndim), key=lambda axis: -model.stride()[axis])
     return Layout.of(torch.empty_permuted(layout.shape, order, dtype=layout.dtype, device="meta"))

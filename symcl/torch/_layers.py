@@ -170,7 +170,7 @@ def _attention_as_fused(query: Tensor, key: Tensor, value: Tensor, *rest: Any, *
         output = aten.scaled_dot_product_attention.default.decompose(query, key, value, *rest, **options)
     if not is_fused or query.is_contiguous() or 0 in query.stride():
         return output
-    order = sorted(range(4), key=lambda axis: -query.stride(axis))
+    order = sorted(range(4), key=lambda axis: -query.stride()[axis])
     return output.permute(order).contiguous().permute([order.index(axis) for axis in range(4)])
 
 
