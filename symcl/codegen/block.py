@@ -43,6 +43,18 @@ float round_to_half(float x) {
     return vload_half(0, (half *)&bits);
 }"""
 
+# NVIDIA's assembler widens a negated short as if it could not wrap. Extending its sign by hand mends that.
+_WRAP_SHORT = """
+short wrap_short(short x) {
+#ifdef __NV_CL_C_VERSION
+    int wide = x;
+    asm("prmt.b32 %0, %0, 0, 0x9910;" : "+r"(wide));
+    return wide;
+#else
+    return x;
+#endif
+}"""
+
 # PoCL's vector loads and stores of halves crash unless the whole vector is aligned, so they work on a private copy.
 _HALF_VECTORS = """
 INLINE_CALLS float$N load_half$N(global const half *place) {
@@ -195,6 +207,13 @@ class Block:
         count = 1 if uniform else self.width
         return Code(dtype, tuple(self._name(register_type(dtype), expression(lane)) for lane in range(count)))
 
+    def _computed(self, dtype: str, uniform: bool, expression: Callable[[int], str]) -> Code:
+        """The result of arithmetic, lane by lane."""
+        if dtype != "int16" or self.writer.setting.target.is_cpu:
+            return self._lanes(dtype, uniform, expression)
+        self.writer.require(_WRAP_SHORT)
+        return self._lanes(dtype, uniform, lambda lane: f"wrap_short({expression(lane)})")
+
     def _vector(self, dtype: str, expression: str) -> Code:
         return Code(dtype, (self._name(register_type(dtype, self.width), expression),), packed=True)
 
@@ -233,7 +252,7 @@ class Block:
             arguments = [operand.vector(self.width) for operand in operands]
             snippet = in_safe_pieces(function, snippet, c_type)
             return self._vector(value.dtype, snippet.format(*arguments, M=_mask_type(dtype, self.width), **names))
-        return self._lanes(
+        return self._computed(
             value.dtype, uniform, lambda lane: snippet.format(*(x.lane(lane) for x in operands), **names)
         )
 
@@ -251,7 +270,7 @@ class Block:
             self.writer.require(_ROUND_TO_HALF)
         cast = f"({register_type(dtype)}){'(long)' * wraps}{{}}"
         form = {"bool": "{} != 0", "float16": "round_to_half((float){})"}.get(dtype, cast)
-        return self._lanes(dtype, operand.uniform, lambda lane: form.format(operand.lane(lane)))
+        return self._computed(dtype, operand.uniform, lambda lane: form.format(operand.lane(lane)))
 
     def _ramp(self, integer: Integer, dtype: str) -> str | None:
         """A vector of an integer that grows evenly from lane to lane."""

@@ -160,7 +160,7 @@ _row("fma", 3, _floating, lambda x, y, w: x * y + w, "fma({0}, {1}, {2})",
      lambda g, z, x, y, w: [g * y, g * x, g], "fma({0}, {1}, {2})")
 _row("true_div", 2, _dividing, np.true_divide, "{0} / {1}", lambda g, z, x, y: [g / y, -(g / y) * z], "{0} / {1}")
 _row("neg", 1, _numeric, np.negative, {"f": "-{0}", "iu": "({T})(0 - ({W}){0})"}, lambda g, z, x: [-g], {"f": "-{0}"})
-# NVIDIA's compiler takes the built-in abs to be positive, though the least integer wraps to itself.
+# A compiler may take the built-in abs to be positive, though the least integer wraps to itself.
 _row("abs", 1, _same, np.abs, {"f": "fabs({0})", "i": "{0} < 0 ? ({T})(0 - ({W}){0}) : {0}", "ub": "{0}"},
      lambda g, z, x: [g * _f("sgn", x)], {"f": "fabs({0})"})
 _row("sgn", 1, _counting, np.sign, "{0} > 0 ? ({T})1 : {0} < 0 ? ({T})-1 : {0}",

@@ -20,6 +20,8 @@ WRAPPING = {
     "quotient": lambda a, b: a // (b | np.ones((), b.dtype)),
     "remainder": lambda a, b: a % (b | np.ones((), b.dtype)),
     "shift": lambda a, b: a << (b & np.full((), 7, b.dtype)),
+    "negative constant factor": lambda a, b: a * ~np.zeros((), b.dtype),
+    "narrowed negation": lambda a, b: (-a.astype("int64")).astype(a.dtype),
     "invert": lambda a, b: ~a,
 }
 

@@ -101,7 +101,7 @@ def test_statistics_in_the_epilogue_of_a_product():
         function = symcl.function([x, w], [mean, inverse_deviation], device=device_for("gpu"))
     for name in ("holes", "outliers", "decades", "slopes", "constant", "absorbing", "nan"):
         values = array(name, (70_000, 16))
-        got, exact = function(values, np.eye(16, dtype="float32")), values.astype("float64")
+        got, exact = function(values, np.eye(16, dtype="float32")), values @ np.eye(16)
         assert_within(got[0], exact.mean(0), BOUND * np.abs(exact).mean(0), name)
         wanted = (exact.var(0) + 1e-5) ** -0.5
         assert_within(got[1], wanted, BOUND * wanted, name)
