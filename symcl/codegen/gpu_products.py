@@ -27,6 +27,7 @@ class Tiling:
     item_columns: int
     slices: int
     efficiency: float  # measured share of the best tiling's speed, when the device is full
+    gather_efficiency: float  # the same for a convolution, where each step first works out addresses and masks
 
     @property
     def slice_items(self) -> int:
@@ -85,22 +86,22 @@ class Tiling:
 
 
 TILINGS = (
-    Tiling(128, 128, 8, 8, 8, 1, 1.0),
-    Tiling(128, 128, 16, 8, 8, 1, 0.9),
-    Tiling(128, 64, 16, 8, 8, 1, 0.95),
-    Tiling(64, 128, 16, 8, 8, 1, 0.95),
-    Tiling(128, 64, 8, 8, 8, 1, 0.9),
-    Tiling(64, 128, 8, 8, 8, 1, 0.9),
-    Tiling(64, 64, 16, 8, 4, 1, 0.85),
-    Tiling(64, 64, 32, 8, 8, 4, 0.8),
-    Tiling(128, 32, 16, 8, 4, 1, 0.7),
-    Tiling(32, 32, 64, 8, 4, 8, 0.6),
-    Tiling(32, 32, 32, 4, 4, 4, 0.5),
-    Tiling(16, 32, 64, 4, 4, 8, 0.42),
-    Tiling(16, 16, 128, 4, 4, 16, 0.35),
-    Tiling(32, 32, 8, 4, 4, 1, 0.35),
-    Tiling(16, 16, 8, 4, 4, 1, 0.1),
-    Tiling(4, 4, 4, 4, 4, 1, 0.01),
+    Tiling(128, 128, 8, 8, 8, 1, 1.0, 0.76),
+    Tiling(128, 128, 16, 8, 8, 1, 0.9, 0.8),
+    Tiling(128, 64, 16, 8, 8, 1, 0.95, 0.95),
+    Tiling(64, 128, 16, 8, 8, 1, 0.95, 0.95),
+    Tiling(128, 64, 8, 8, 8, 1, 0.9, 0.8),
+    Tiling(64, 128, 8, 8, 8, 1, 0.9, 0.8),
+    Tiling(64, 64, 16, 8, 4, 1, 0.85, 0.85),
+    Tiling(64, 64, 32, 8, 8, 4, 0.8, 0.8),
+    Tiling(128, 32, 16, 8, 4, 1, 0.7, 0.79),
+    Tiling(32, 32, 64, 8, 4, 8, 0.6, 0.6),
+    Tiling(32, 32, 32, 4, 4, 4, 0.5, 0.58),
+    Tiling(16, 32, 64, 4, 4, 8, 0.42, 0.42),
+    Tiling(16, 16, 128, 4, 4, 16, 0.35, 0.35),
+    Tiling(32, 32, 8, 4, 4, 1, 0.35, 0.35),
+    Tiling(16, 16, 8, 4, 4, 1, 0.1, 0.1),
+    Tiling(4, 4, 4, 4, 4, 1, 0.01, 0.01),
 )
 
 

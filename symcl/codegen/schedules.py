@@ -21,6 +21,7 @@ _LEAST_DEPTH_TO_SPLIT = 64  # below it a float32 loop is so accurate that three 
 _LAUNCH_CLOCKS = 6000
 _LONE_CLOCKS = 2000  # held against tilings that cannot share a launch with maps; twice for the long code of atoms
 _FMA_SPEED = 95  # multiply-adds for each clock of a compute unit, with the best portable tiling
+_GATHER_CLOCKS = 0.05  # for each element of a padded operand
 
 
 class Schedule(NamedTuple):
@@ -42,7 +43,10 @@ class _Pace(NamedTuple):
 def _pace(tiling: AnyTiling, hooks: ProductWriter) -> _Pace:
     work = tiling.rows * tiling.columns * tiling.depth
     if isinstance(tiling, Tiling):
-        step = work / (_FMA_SPEED * tiling.efficiency)
+        sides = zip((tiling.rows, tiling.columns), hooks.product.bodies, strict=True)
+        gathered = sum(lines for lines, operand in sides if any(read.mask for read in reads([operand])))
+        step = work / (_FMA_SPEED * (tiling.gather_efficiency if gathered else tiling.efficiency))
+        step += _GATHER_CLOCKS * gathered * tiling.depth
         return _Pace(step, max(900, 250 + step), 2000, max(512 // tiling.items, 1))
     if isinstance(tiling, Copying):
         step = max(tiling.rows * tiling.columns * 32 / tiling.atom.speed * 1.15, (tiling.rows + tiling.columns) * 3.4)
