@@ -64,10 +64,12 @@ class _Geometry:
 
 
 class _Padded:
-    """A channels-last array that is zero outside. A CPU gets a real border, as a test for each load would be slow."""
+    """An array that is zero outside. A CPU gets a real border, as a test for each load would be slow."""
 
-    def __init__(self, lowering: Lowering, x: Tensor, low: Sequence[Integer], high: Sequence[Integer]) -> None:
-        order = (0, *range(2, len(x.shape)), 1)
+    def __init__(
+        self, lowering: Lowering, x: Tensor, low: Sequence[Integer], high: Sequence[Integer], channels_last: bool = True
+    ) -> None:
+        order = (0, *range(2, len(x.shape)), 1) if channels_last else tuple(range(len(x.shape)))
         self._shift: Sequence[Integer] | None = None
         facts = lowering.facts
         before = [facts.maximum(-first, 0) for first in low] if lowering.target.is_cpu else []
@@ -76,7 +78,7 @@ class _Padded:
         if not any(margin != 0 for margin in before + after):
             self._x = arranged(lowering, x, order)
             return
-        key = (_Padded, x, *before, *after)
+        key = (_Padded, x, order, *before, *after)
         if key not in lowering.shared:
             shape = (*x.shape[:2], *(n + b + a for n, b, a in zip(x.shape[2:], before, after, strict=True)))
             lowering.shared[key] = define(
@@ -94,10 +96,10 @@ class _Padded:
         return choose(inside, read(self._x, (sample, channel, *position)))
 
 
-def _padded_image(lowering: Lowering, geometry: _Geometry, image: Tensor) -> _Padded:
+def _padded_image(lowering: Lowering, geometry: _Geometry, image: Tensor, channels_last: bool = True) -> _Padded:
     first = geometry.met([0] * geometry.rank, [0] * geometry.rank)
     last = geometry.met([n - 1 for n in geometry.output[2:]], [n - 1 for n in geometry.filters[2:]])
-    return _Padded(lowering, image, first, last)
+    return _Padded(lowering, image, first, last, channels_last)
 
 
 def _arranged_filters(lowering: Lowering, geometry: _Geometry, filters: Tensor) -> Tensor:
@@ -155,7 +157,9 @@ def _tap_by_tap(lowering: Lowering, problem: Problem, dtype: str) -> Tensor:
 
 def _filters(lowering: Lowering, geometry: _Geometry, image: Tensor, gradient: Tensor) -> Tensor:
     """Axes: group, feature, channel, tap. Depth: sample, position."""
-    x, order = _padded_image(lowering, geometry, image), (0, *geometry.spatial(), 1)
+    # In a channels-first copy, each of a CPU's rows streams along the depth, and a channel's taps share cache lines.
+    is_planar = lowering.target.is_cpu and geometry.tiled and product(geometry.filters[2:]) != 1
+    x, order = _padded_image(lowering, geometry, image, not is_planar), (0, *geometry.spatial(), 1)
     is_reused = geometry.tiled and lowering.estimate(product(geometry.filters[1:])) >= _REUSE_THAT_PAYS_FOR_A_COPY
     if is_reused and wants_depth_innermost(lowering, gradient) and geometry.channels % 4 == 0:
         order = (1, 0, *geometry.spatial())
@@ -169,6 +173,7 @@ def _filters(lowering: Lowering, geometry: _Geometry, image: Tensor, gradient: T
 
     shape = (geometry.op.groups, geometry.features, *geometry.filters[1:])
     depth, taps = (geometry.output[0], *geometry.output[2:]), (*geometry.spatial(3), 2)
+    taps = tuple(sorted(taps)) if is_planar else taps
     if not geometry.tiled:
         problem = Problem(shape, depth, windows, errors, (0,), taps, (1,), (*taps, 0, 1))
         return reshaped(_tap_by_tap(lowering, problem, geometry.dtype), geometry.filters)
