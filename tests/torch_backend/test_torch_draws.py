@@ -40,7 +40,7 @@ def read(x):
 
 
 @sizes
-@pytest.mark.parametrize("dtype", FLOATS)
+@float16_unless_full
 def test_continuous_distributions(dtype, size):
     cases = {
         "uniform_": (empty(size, dtype).uniform_(-2, 3), stats.uniform(-2, 5)),
@@ -92,7 +92,7 @@ def test_integers_that_a_float_lacks_do_not_round_out_of_the_range():
 
 
 @sizes
-@pytest.mark.parametrize("dtype", FLOATS)
+@float16_unless_full
 def test_counts(dtype, size):
     chance = full(size, 2.0**-11 * 1.25, dtype)
     cases = {
@@ -110,6 +110,7 @@ def test_counts(dtype, size):
         assert_discrete(read(sample), law, name)
 
 
+@pytest.mark.full
 def test_counts_in_integers():
     size = 60_000
     trials = [empty(size, name).bernoulli_(0.3) for name in ("bool", *INTEGERS[:5])]
@@ -125,10 +126,14 @@ def test_counts_in_integers():
     assert_last_digits_are_even(read(long_waits))
 
 
-def test_permutations():
-    for dtype, n in [("int64", 5000), ("uint8", 256), ("float16", 2049)]:
-        order = read(torch.randperm(n, dtype=getattr(torch, dtype), device="ocl")).astype(int)
-        assert sorted(order) == list(range(n)) and abs((np.diff(order) > 0).sum() - n / 2) < 4.5 * (n / 12) ** 0.5
+@pytest.mark.full
+@pytest.mark.parametrize(("dtype", "n"), [("int64", 5000), ("uint8", 256), ("float16", 2049)])
+def test_long_permutations(dtype, n):
+    order = read(torch.randperm(n, dtype=getattr(torch, dtype), device="ocl")).astype(int)
+    assert sorted(order) == list(range(n)) and abs((np.diff(order) > 0).sum() - n / 2) < 4.5 * (n / 12) ** 0.5
+
+
+def test_every_permutation_is_equally_likely():
     orders = [read(torch.randperm(3, device="ocl")) for _ in range(300)]
     assert_fits(np.unique(orders, axis=0, return_counts=True)[1], np.ones(6))
 
