@@ -87,7 +87,7 @@ def special(g, x):
     return g.random.choice(choices)(T.tanh(x) + 4)
 
 
-@step(0.2)
+@step(1)
 def sample(g, x):
     if is_float(x):
         require(x in g.exact and not g.has_specials and not g.kind.large)
