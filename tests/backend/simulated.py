@@ -10,7 +10,9 @@ from differential.judging import disagreements
 import symcl
 import symcl.tensor as T
 from backend.targets import TARGETS, assert_close, device_for, launches, numbers
-from symcl.codegen import neighbours
+from symcl.codegen import cpu_products, neighbours
+from symcl.codegen import products as product_hooks
+from symcl.codegen import reductions as reduction_kernels
 from symcl.codegen.atoms import Atom
 from symcl.codegen.schedules import Schedule
 from symcl.linker import memory, sizes
@@ -99,6 +101,16 @@ def convolutions(device):
     ]:
         outputs += with_gradients(T.nnet.conv2d(x, w, **options), x, w)
     check(outputs, device)
+
+
+def sums_in_blocks(device):
+    """Blocks and chunks of a few terms, where real ones have hundreds."""
+    reduction_kernels._BLOCK_TERMS, product_hooks.BLOCK_TERMS = 1, 16
+    cpu_products._MOST_CHUNK_TERMS = cpu_products.BLOCK_TERMS = 4
+    cpu_products._LEAST_PART_BYTES = 64
+    x, w, rows = shared(5, 2, 7, 9), shared(3, 2, 3, 3), shared(3, 2077)
+    outputs = [*with_gradients(T.nnet.conv2d(x, w, border_mode=1), x, w), shared(9, 300) @ shared(300, 7)]
+    check([*outputs, rows.var(1), T.nnet.softmax(rows), rows.T.var(0), T.cumprod(1 + rows / 100, 1)], device)
 
 
 def winograd_convolutions(device):

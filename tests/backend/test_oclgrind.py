@@ -21,6 +21,7 @@ SUITES = {
     **{("routines", target): ROUTINES for target in ("gpu", "cpu")},
     **{("wrong_indices", target): set() for target in ("gpu", "cpu")},
     **{("products", target): {"cpu_product", "reduction"} for target in ("cpu", "wide_cpu")},
+    **{("sums_in_blocks", target): {"reduction", "running"} for target in ("gpu", "cpu")},
     ("maps_and_products", "gpu"): {"shared"},
     ("products", "small"): {"product", "reduction"},
     ("convolutions", "cpu"): {"cpu_product"},
@@ -61,7 +62,9 @@ def simulate(suite, target, folder):
 @pytest.mark.parametrize(
     ("suite", "target"),
     [
-        pytest.param(*case, marks=[pytest.mark.full] * (case[0] in ("random_graphs", "folded_columns")))
+        pytest.param(
+            *case, marks=[pytest.mark.full] * (case[0] in ("random_graphs", "folded_columns", "sums_in_blocks"))
+        )
         for case in SUITES
     ],
 )

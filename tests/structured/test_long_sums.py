@@ -67,6 +67,18 @@ def test_thirty_million_tenths(device):
     np.testing.assert_allclose(got, np.arange(1, 30_001) * 1000 * np.float64(np.float32(0.1)), TWO_ROUNDINGS)
 
 
+@pytest.mark.parametrize("target", ["gpu", pytest.param("real", marks=full)])
+def test_a_prefix_product_overflows_only_where_the_true_one_does(target):
+    values, x = 1 + array("normal", (4, 20_000)) / 1000, T.fmatrix()
+    values[0, [5, 300, 301, 17_000]] = 1e-30, 1e30, 1e30, 1e-20
+    values[1, [5, 300, 301]] = 0, 1e30, 1e30
+    values[2, [5, 9000]] = -2, np.inf
+    values[3, 700] = np.nan
+    exact = values.cumprod(1, "float64")
+    got = symcl.function([x], x.cumprod(1), device=device_for(target))(values)
+    assert_within(got, exact, BOUND * np.abs(exact), target)
+
+
 def test_a_float16_scatter_add_is_rounded_once(device):
     x, values = T.vector(dtype="float16"), T.vector(dtype="float16")
     function = symcl.function([x, values], T.inc_subtensor(x[np.array([0, 0, 1])], values), device=device)

@@ -11,14 +11,9 @@ _RUN = 64  # elements that one work-item of a long scan takes
 
 
 def _as_lines(x: Tensor, axis: int) -> Tensor:
-    """The tensor in memory as (lines before, length, lines after, 1). Totals have more words on the last axis."""
+    """The tensor in memory as (lines before, length, lines after, words). Only totals have more than one word."""
     shape = (product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :]), 1)
     return stored(converted(reshaped(x, shape), widened(x.dtype)))
-
-
-def _words(x: Tensor, function: str) -> int:
-    """How many numbers hold a total. A sum of floats carries its rounding error, to be as accurate as `sum`."""
-    return 2 if function == "add" and is_float(x.dtype) else 1
 
 
 def _walk(
@@ -30,7 +25,7 @@ def _walk(
     runs = 1 if run == length else ceiling_divide(length, run)
     shape = (outer, runs if only_totals else length, inner, result_words)
     assert isinstance(input_words, int)
-    options: dict[str, str | int] = {"function": function, "only_totals": only_totals, "words": _words(x, function)}
+    options: dict[str, str | int] = {"function": function, "only_totals": only_totals}
     options |= {"input_words": input_words, "result_words": result_words}
     sizes = {"length": length, "inner": inner, "run": run, "runs": runs}
     return Routine(shape, x.dtype, "running", inputs, sizes, outer * runs * inner, options)
@@ -42,8 +37,8 @@ def _scan(lowering: Lowering, x: Tensor, function: str, result_words: int = 1) -
     is_idle = not lowering.target.is_cpu and lowering.estimate(outer * inner) < 256 * lowering.target.compute_units
     if not is_idle or lowering.estimate(length) <= 4 * _RUN:
         return _walk({"x": x}, function, length, result_words)
-    totals = _walk({"x": x}, function, _RUN, _words(x, function), only_totals=True)
-    carries = _scan(lowering, totals, function, _words(x, function))
+    words = 2 if is_float(x.dtype) else 1
+    carries = _scan(lowering, _walk({"x": x}, function, _RUN, words, only_totals=True), function, words)
     return _walk({"x": x, "carries": carries}, function, _RUN, result_words)
 
 
