@@ -48,7 +48,7 @@ def assert_continuous(sample, law, what="", rounded_down=False):
 
 def assert_discrete(sample, law, what=""):
     edges = np.unique(law.ppf(_levels(sample)))
-    edges = np.union1d(edges, edges[:1] - 1)
+    edges = np.union1d(edges, law.support()[0] - 1)  # so that a value below the support is noticed
     _assert_fits_between(sample.astype("float64"), edges, law.cdf(edges), what)
 
 
