@@ -42,7 +42,7 @@ def _end() -> None:
         if passes := _passes.pop(threading.get_ident(), [])[:-1]:
             _passes[threading.get_ident()] = passes
         if not _passes:
-            vars(_private.guard).pop("type_", None)
+            _private.guard.__dict__.pop("type_", None)
             if sys.excepthook is _keep:
                 sys.excepthook = _usual_hook
 

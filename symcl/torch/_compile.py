@@ -62,6 +62,20 @@ def _as_stored(inputs: Sequence[Any], negated: Sequence[int]) -> list[Any]:
     return [x.resolve_neg() if _is_negated(x) else x for x in _flipped(inputs, negated)]
 
 
+def _views_of_inputs(results: Sequence[Any], sources: Sequence[Any]) -> dict[int, Any]:
+    """By their positions, the results that share the storage of an input that is not on `ocl`."""
+    storages = {x.untyped_storage() for x in _examples(sources) if torch.is_tensor(x) and not _memory.is_ours(x)}
+    pairs = enumerate(zip(results, _examples(results)))
+    return {n: node for n, (node, x) in pairs if torch.is_tensor(x) and x.untyped_storage() in storages}
+
+
+def _evaluated(node: torch.fx.Node, values: dict[torch.fx.Node, Any]) -> Any:
+    if node not in values:
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), partial(_evaluated, values=values))
+        values[node] = node.target(*args, **kwargs)  # type: ignore[operator]
+    return values[node]
+
+
 @contextmanager
 def _keys_from_host(queue: Queue) -> Iterator[None]:
     """Draws for CPU tensors follow the CPU's generator, which is the one that checkpointing and `fork_rng` restore."""
@@ -116,7 +130,7 @@ class _GraphRecorder(TraceRecorder):
 class _CompiledGraph:
     """Results return to the devices where PyTorch expects them. Those saved for the backward pass stay on ours."""
 
-    def __init__(self, module: torch.fx.GraphModule, visible: int | None) -> None:
+    def __init__(self, module: torch.fx.GraphModule, visible: int | None, is_backward: bool) -> None:
         results: Any = module.graph.output_node().args[0]
         self._places = [x.device if isinstance(x, torch.Tensor) else None for x in _examples(results[:visible])]
         written = {node.args[0] for node in module.graph.nodes if node.target is aten.copy_.default}
@@ -126,6 +140,9 @@ class _CompiledGraph:
         self._negated_inputs, self._negated_results = _negated_positions(sources), _negated_positions(results)
         drawn = flattened(_examples([node for node in module.graph.nodes if _private.is_draw(node)]))
         self._draws_on_host = any(isinstance(x, torch.Tensor) and x.is_cpu for x in drawn)
+        # The graph sees only a copy of such an input. A backward graph's saved inputs stay on our device.
+        self._views = {} if is_backward else _views_of_inputs(results[:visible], sources)
+        self._sources = sources
         self._module, self._is_for_training = module, visible is not None
 
     def _run(self, *inputs: Any, device: torch.device) -> Any:
@@ -139,15 +156,19 @@ class _CompiledGraph:
                 queue.flush()  # a step begins, which the recorder cannot see: gradients are off inside this call
             with _keys_from_host(queue) if self._draws_on_host else nullcontext():
                 results = list(self._recorder(_as_stored(inputs, self._negated_inputs), {"device": queue.place}))
+            given = dict(zip(self._sources, inputs)) if self._views else {}
             inputs.clear()
             copies: dict[Buffer, torch.Tensor] = {}  # so that results which share memory still do
             for position, (x, place) in enumerate(zip(results, self._places)):
-                if place is not None and place != x.device:
+                if place is not None and place != x.device and position not in self._views:
                     buffer = _memory.buffer_of(x)
                     if buffer not in copies:
                         copies[buffer] = queue.fetch(buffer)
                     results[position] = _memory.showing(copies[buffer], Layout.of(x)).to(place)
-            return _flipped(results, self._negated_results)
+            results = _flipped(results, self._negated_results)
+            for position, node in self._views.items():
+                results[position] = _evaluated(node, given)
+            return results
 
 
 def backend(graph: torch.fx.GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Any:

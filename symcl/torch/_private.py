@@ -171,16 +171,17 @@ def is_draw(node: torch.fx.Node) -> bool:
 
 
 def through_autograd(compiler: Callable[..., Any], graph: Any, inputs: Sequence[Any], in_place: bool) -> Any:
-    """Split a captured graph into ATen graphs, and give each to `compiler(graph, results that are not saved)`.
+    """Split a captured graph into ATen graphs, and give each to `compiler`.
 
+    That also gets the number of results that are not saved, and whether the graph is a backward one.
     With `in_place` the graphs write to their inputs. Otherwise PyTorch copies each new value afterwards.
     """
     aot_autograd = _find("torch._dynamo.backends.common", "aot_autograd")
     default_partition = _find("torch._functorch.partitioners", "default_partition")
     context = _find("torch._guards", "TracingContext")
 
-    def boxed(module: Any, visible: int | None) -> Any:
-        run = compiler(module, visible)
+    def boxed(module: Any, visible: int | None, is_backward: bool = False) -> Any:
+        run = compiler(module, visible, is_backward)
 
         def call(arguments: list[Any]) -> Any:
             return run(arguments)
@@ -190,6 +191,9 @@ def through_autograd(compiler: Callable[..., Any], graph: Any, inputs: Sequence[
 
     def forward(module: Any, _: Any) -> Any:
         return boxed(module, context.get().fw_metadata.num_forward)
+
+    def backward(module: Any, _: Any) -> Any:
+        return boxed(module, None, is_backward=True)
 
     def whole(module: Any, _: Any) -> Any:
         return boxed(module, None)
@@ -202,5 +206,5 @@ def through_autograd(compiler: Callable[..., Any], graph: Any, inputs: Sequence[
                     result.meta["recompute"] = CheckpointPolicy.MUST_SAVE
         return default_partition(joint, *args, **kwargs)
 
-    compilers = {"fw_compiler": forward, "bw_compiler": whole, "inference_compiler": whole}
+    compilers = {"fw_compiler": forward, "bw_compiler": backward, "inference_compiler": whole}
     return aot_autograd(**compilers, partition_fn=partition, keep_inference_input_mutations=in_place)(graph, inputs)

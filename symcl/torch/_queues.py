@@ -118,8 +118,11 @@ class Queue:
     def run(self, tape: Tape, wanted: tuple[int, ...]) -> tuple[list[Any], dict[int, Any]]:
         """Start a tape's program. Gives the wanted cells' arrays, and what the next tape expects."""
         leaves = tape.leaves()
-        key = tape.signature(), tuple(leaves), wanted, compile_flags()
-        program = self.programs.pop(key, None) or Program(tape, wanted, self.device)
+        key = tape.signature(), tuple(leaves), wanted, tape.flags
+        if (program := self.programs.pop(key, None)) is None:
+            pairs = zip(tape.flags._asdict().items(), compile_flags())
+            with symcl.change_flags({name: then for (name, then), now in pairs if then != now}):
+                program = Program(tape, wanted, self.device)
         try:
             results = program(leaves.values())
         except DeviceMemoryError:
@@ -129,6 +132,12 @@ class Queue:
         if len(self.programs) > _MOST_PROGRAMS:
             self.programs.popitem(last=False)
         return results, program.sequel
+
+    def follow_flags(self) -> None:
+        """Let the next operations be compiled under the current flags, and those so far under their own."""
+        if self.tape.steps and self.tape.flags != compile_flags():
+            self.flush()
+        self.tape.flags = compile_flags()
 
     def raise_postponed(self) -> None:
         """Raise the error, if any, that was kept back so that a file could be written to its end."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from symcl.configuration import config
 from symcl.torch import _memory, _private
 from symcl.torch._adopting import is_part, readable
 from symcl.torch._arguments import View, describe, describe_tensors, queue_of, restored
@@ -117,10 +118,10 @@ class Recorder:
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if (queue := self._queue) is not None:
             tape = queue.tape
-            shortcut = tape.expected.get(len(tape.steps))
+            shortcut = tape.expected.get(len(tape.steps)) if tape.flags is config._compile_flags else None
             if shortcut is not None and shortcut.recorder is self and (found := shortcut.operands(args, kwargs)):
                 tape.has_backward = shortcut.has_backward
-                return self._record(queue, shortcut.recipe, args, *found, shortcut.numbers)
+                return self._record(queue, shortcut.recipe, args, found[0], found[1], shortcut.numbers)
         return self._look_up(args, kwargs)
 
     def _look_up(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -136,8 +137,10 @@ class Recorder:
         except (AttributeError, IndexError):
             queue, recipe = queue_of(args, kwargs), None
         queue.raise_postponed()
-        if not queue.is_tracing and _ends_before(queue.tape, tensors):
-            queue.flush()
+        if not queue.is_tracing:
+            queue.follow_flags()
+            if _ends_before(queue.tape, tensors):
+                queue.flush()
 
         self._queue, tape = queue, queue.tape
         if recipe is None:

@@ -9,6 +9,7 @@ import numpy as np
 
 import symcl
 import symcl.tensor as T
+from symcl.configuration import compile_flags
 from symcl.graph.core import Apply
 from symcl.graph.ops.control import Control
 from symcl.graph.traversal import toposort
@@ -105,6 +106,7 @@ class Tape:
 
     def __init__(self, expected: dict[int, Any]) -> None:
         self.expected = expected  # for each position, a shortcut for the call that came there last time
+        self.flags = compile_flags()  # those under which the steps were recorded
         self.steps: list[Step] = []
         self.unnumbered: list[Cell] = []  # for each step, those that it reads and then those that it creates
         self.written: set[Buffer] = set()  # their current values are still to be computed

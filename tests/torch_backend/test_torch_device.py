@@ -18,6 +18,7 @@ from torch.utils.checkpoint import checkpoint
 
 import symcl
 import symcl.torch
+from symcl.configuration import compile_flags
 from symcl.errors import DeviceError, SymclWarning
 from symcl.linker import devices, driver, selection
 from symcl.torch import _queues
@@ -495,19 +496,19 @@ def test_views_follow_a_storage_that_grows(grow, is_waiting, on_numpy):
         assert_close(run("ocl"), run("cpu"), check_device=False)
 
 
-def test_a_flag_that_changes_between_equal_steps_applies(programs):
-    x, counts = torch.ones(3).to("ocl"), []
-    for flags in (
-        {},
-        {},
-        {"winograd": not symcl.config.winograd},
-        {"optimizer_excluding": "fusion"},
-        {"profile": True},
-    ):
+@pytest.mark.parametrize("is_read", [False, True])
+def test_each_step_runs_under_the_flags_of_its_time(is_read, monkeypatch, on_numpy):
+    used, call = [], _queues.Program.__call__
+    monkeypatch.setattr(_queues.Program, "__call__", lambda *args: used.append(args[0].function._flags) or call(*args))
+    x, expected = torch.ones(3).to("ocl"), []
+    changes = [{"winograd": not symcl.config.winograd}, {"optimizer_excluding": "fusion"}, {"mode": "FAST_COMPILE"}]
+    for flags in [{}, changes[0]] * 4 + changes[1:] + [{}]:
         with symcl.change_flags(**flags):
-            assert (x + x).tolist() == [2, 2, 2]
-        counts.append(len(programs))
-    assert counts == [1, 1, 2, 3, 4] and programs[-1].function.profile is not None
+            x += x
+            expected.append(compile_flags())
+        if is_read:
+            x.cpu()
+    assert x.tolist() == [2**11] * 3 and used == expected
 
 
 def test_a_bare_ocl_takes_the_same_device_whatever_floatx_is(monkeypatch):
@@ -557,3 +558,13 @@ def test_a_total_is_computed_in_the_dtype_of_its_out_tensor(name, on_numpy):
 def test_an_out_tensor_that_is_resized_takes_the_memory_format_of_the_result(on_numpy):
     x = torch.ones(2, 3, 4, 5).to("ocl", memory_format=torch.channels_last)
     assert torch.add(x, 1, out=x.new_empty(0)).stride() == x.stride()
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_a_compiled_view_of_a_cpu_input_shares_its_memory(needs_gradient, on_numpy):
+    torch.compiler.reset()
+    function = torch.compile(lambda x: (x.chunk(2, 1)[1], x * 2), backend="symcl")
+    for columns in (4, 6, 8):
+        x = torch.ones(3, columns, requires_grad=needs_gradient).clone()[1:]
+        function(x)[0].detach().zero_()
+        assert x.sum(1).tolist() == [columns / 2] * 2
