@@ -91,6 +91,12 @@ EXEMPTIONS = [
         "Which gradients a NaN reaches through a weight of zero depends on the blocks that the CPU's kernel skips.",
     ),
     Exempt("*margin_loss", "retyped", "lacking", "The CPU has no float16 kernel."),
+    Exempt(
+        "*.embedding_bag", "NaN*", _NUMBERS, "The CPU's largest element is NaN only if that comes first in its bag."
+    ),
+    Exempt(
+        "xlogy special.xlog1py", "*float16", "values:1", "Autograd sums rounded terms, and the CPU rounds each twice."
+    ),
     Exempt("as_strided_scatter", "reordered", "accepted", "The CPU fails an internal assertion."),
     Exempt(
         "narrow_copy", "errors", "error", "The CPU fails an internal assertion, where other devices raise IndexError."

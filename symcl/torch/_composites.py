@@ -85,6 +85,14 @@ def _group_norm(x: Tensor, weight: Any, bias: Any, batch: int, channels: int, ar
     return y.reshape(x.shape).to(x.dtype), mean.squeeze(2), inverse.squeeze(2)
 
 
+@composite("native_group_norm_backward")
+def _group_norm_backward(gradient: Tensor, x: Tensor, mean: Tensor, inverse: Tensor, weight: Any, *rest: Any) -> Any:
+    """PyTorch's definition would give the dtype of the statistics."""
+    results = _pytorchs_definition(aten.native_group_norm_backward.default)(gradient, x, mean, inverse, weight, *rest)
+    models = x, *[x if weight is None else weight] * 2
+    return tuple(result if result is None else result.to(model.dtype) for result, model in zip(results, models))
+
+
 @composite("_weight_norm_interface")
 def _weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> Any:
     values, others = wide(direction), [axis for axis in range(direction.ndim) if axis != dim]
@@ -176,7 +184,8 @@ def _distances(a: Tensor, b: Tensor, p: float, mode: int | None) -> Tensor:
 def _distance_slopes(differences: Tensor, distances: Tensor, p: float) -> Tensor:
     shares = differences.abs() / distances.unsqueeze(-1)
     slopes = shares == 1 if p == math.inf else shares ** (p - 1)
-    return torch.where(differences == 0, 0, differences.sign() * slopes)
+    signs = torch.where(differences.isnan(), differences, differences.sign())
+    return torch.where(differences == 0, 0, signs * slopes)
 
 
 @composite("_cdist_backward")

@@ -251,7 +251,8 @@ def _embedding_bag(
         return output, owners, sizes, indices.new_zeros(output.shape if mode == _MAX else count)
     places = bags[:, None].expand(rows.shape)
     output = output.scatter_reduce(0, places, rows, "amax", include_self=False)
-    positions = torch.arange(len(indices), device=rows.device)[:, None].where(rows == output[bags], len(indices) - 1)
+    wins = (rows == output[bags]) | rows.isnan()
+    positions = torch.arange(len(indices), device=rows.device)[:, None].where(wins, len(indices) - 1)
     firsts = positions.new_zeros(output.shape).scatter_reduce(0, places, positions, "amin", include_self=False)
     return output[:count], owners, sizes, indices[firsts[:count]]
 

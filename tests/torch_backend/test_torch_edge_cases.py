@@ -139,6 +139,16 @@ def test_float32_parameters_leave_float16_activations_so(layer):
     torch.testing.assert_close(copy.deepcopy(layer).to("ocl")(x.to("ocl")).cpu(), layer(x))
 
 
+@pytest.mark.usefixtures("on_numpy")
+def test_padding_in_a_bag_gets_no_gradient_whatever_its_weight():
+    def bag(table, indices, weights):
+        return functional.embedding_bag(indices, table, mode="sum", per_sample_weights=weights, padding_idx=0)
+
+    operands = [random(2, 3), torch.tensor([[0, 1]]), torch.tensor([[math.inf, 2]])]
+    found, expected = (with_gradients(bag, operands, device, torch.float32) for device in ("ocl", "cpu"))
+    torch.testing.assert_close(found, expected, check_device=False)
+
+
 # Each takes a function that makes a tensor on the device.
 BAD_CALLS = {
     "a mask of integers": lambda t: t([1.0, 2]).masked_select(t([1, 0])),

@@ -25,13 +25,13 @@ tan tanh topk trunc var where zero_
 addmv mv eye put take masked_scatter masked_select repeat_interleave native_group_norm var_mean as_strided unfold
 scatter_reduce.sum scatter_reduce.mean scatter_reduce.amax scatter_reduce.amin digamma __rpow__ __rmod__
 bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift
-polygamma.polygamma_n_0 equal roll linalg.vector_norm cdist as_strided_scatter
+polygamma.polygamma_n_0 equal roll linalg.vector_norm cdist as_strided_scatter index_add index_copy linspace
 """
 _FUNCTIONAL = """
 adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d avg_pool2d avg_pool3d batch_norm conv1d conv2d conv3d
 conv_transpose1d conv_transpose2d conv_transpose3d embedding gelu hardshrink hardtanh interpolate.bicubic
 interpolate.bilinear interpolate.linear interpolate.nearest interpolate.nearest-exact interpolate.trilinear max_pool2d
-max_pool3d nll_loss pad.replicate relu silu softshrink pdist embedding_bag
+max_pool3d nll_loss pad.replicate relu silu softshrink pdist embedding_bag binary_cross_entropy
 """
 NAMES = _PLAIN.split() + [f"nn.functional.{name}" for name in _FUNCTIONAL.split()]
 if torch.__version__ < "2.13":
@@ -66,6 +66,7 @@ def check_other_overloads():
         results = [x.fmod(1.5), x % -1.5, torch.remainder(5.0, x + 0.5), 2.0**x, x.clamp_max(1), x.clone().fill_(x[1])]
         results += [torch.ops.aten.div.Scalar_mode(x, 1.5, rounding_mode=mode) for mode in ("floor", "trunc", None)]
         results.append(torch.arange(2.1, -2.9, -1.0, dtype=torch.int64, device=device))
+        results += [x.index_fill(0, n[2:4].long(), value) for value in (1.5, x[1])]
         return [*results, n & 5, n | 5, n ^ 5, n << 2, n >> 1, n << n.abs(), n >> n.abs()]
 
     torch.testing.assert_close(run("ocl"), run("cpu"), check_device=False)

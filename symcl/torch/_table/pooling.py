@@ -60,7 +60,9 @@ def _max_pool(rank: int, call: Call, x: Symbolic, *settings: Any) -> tuple[Symbo
     for axis, extent in enumerate(windows.extents):
         start = positions(windows.counts[axis], axis, rank) * windows.stride[axis] - windows.padding[axis]
         within = tap // math.prod(windows.size[axis + 1 :]) % windows.size[axis]
-        index = index * extent + T.clip(start + within * windows.dilation[axis], 0, extent - 1)
+        # If all elements are the lowest, the first tap wins, and may be padding.
+        step = windows.dilation[axis]
+        index = index * extent + T.clip(start + within * step, start % step, extent - 1)
     return windows.pooled(x, "max") if max(windows.dilation) == 1 else T.max(taps, -1), index
 
 
