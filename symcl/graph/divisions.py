@@ -10,14 +10,23 @@ from functools import partial, reduce
 from symcl.graph.core import Apply, Constant, Primitive, Variable
 from symcl.graph.needs import value_inputs
 from symcl.graph.ops.assertions import asserted
-from symcl.graph.ops.control import Control, Subgraph
+from symcl.graph.ops.control import Control, IfElse, Subgraph
 from symcl.graph.ops.elementwise import Elemwise, elementwise
-from symcl.graph.ops.indexing import Gather
+from symcl.graph.ops.indexing import Gather, Scatter
 from symcl.graph.ops.reductions import ArgReduce, Moments, Reduce
 from symcl.graph.ops.slicing import Slice
-from symcl.graph.ops.views import Broadcast, DimShuffle, Rebroadcast, Reshape, broadcast, extents, pad_right
+from symcl.graph.ops.views import (
+    Broadcast,
+    DimShuffle,
+    Rebroadcast,
+    Reshape,
+    broadcast,
+    extents,
+    filled_like,
+    pad_right,
+)
 from symcl.graph.origin import made_by
-from symcl.graph.patterns import function_name
+from symcl.graph.patterns import function_name, uniform_value
 from symcl.graph.traversal import toposort
 from symcl.graph.types import is_float
 
@@ -25,25 +34,37 @@ _MESSAGE = "An integer was divided by zero, in // or %. To discard such elements
 _VIEWS = (Broadcast, DimShuffle, Gather, Rebroadcast, Reshape, Slice)
 
 
+def _is_never_zero(x: Variable) -> bool:
+    """Whether it is a constant without zeros, or `maximum(y, 1)` or the like."""
+    while x.owner and isinstance(x.owner.op, DimShuffle):
+        x = x.owner.inputs[0]
+    if x.owner and function_name(x.owner) == "maximum":
+        return any((uniform_value(bound) or 0) > 0 for bound in x.owner.inputs)
+    return isinstance(x, Constant) and bool(x.data.all())
+
+
 def _may_divide_by_zero(node: Apply) -> bool:
-    if function_name(node) not in ("int_div", "mod") or is_float(node.outputs[0].dtype):
-        return False
-    divisor = node.inputs[1]
-    while divisor.owner and isinstance(divisor.owner.op, DimShuffle):
-        divisor = divisor.owner.inputs[0]
-    return not (isinstance(divisor, Constant) and divisor.data.all())
+    is_division = function_name(node) in ("int_div", "mod") and not is_float(node.outputs[0].dtype)
+    return is_division and not _is_never_zero(node.inputs[1])
+
+
+def _sure_inputs(node: Apply) -> list[Variable]:
+    """The inputs that are used wherever the node's outputs are."""
+    if function_name(node) == "switch":
+        return []
+    return node.inputs[:2] if isinstance(node.op, Scatter) and node.op.add else value_inputs(node)
 
 
 def _surely_used(nodes: list[Apply], outputs: Sequence[Variable]) -> set[Variable]:
-    """The variables that reach an output, a shape or the host by some path through no branch of a `switch`."""
+    """The variables that reach an output, a shape or the host by some path on which nothing can discard them."""
     used = set(outputs)
     for node in reversed(nodes):
-        if not isinstance(node.op, Primitive):
-            used.update(node.inputs)
-            continue
-        used.update(node.op.shape_operands(node))
+        if isinstance(node.op, Primitive):
+            used.update(node.op.shape_operands(node))
+        else:
+            used.update(node.inputs[:1] if isinstance(node.op, IfElse) else node.inputs)
         if not used.isdisjoint(node.outputs):
-            used.update(node.inputs[:1] if function_name(node) == "switch" else value_inputs(node))
+            used.update(_sure_inputs(node))
     return used
 
 
@@ -56,9 +77,20 @@ def _passed_on(node: Apply, position: int, poison: Variable) -> Variable:
     op, x = node.op, node.inputs[position]
     if function_name(node) == "switch" and position:
         return elementwise("and", elementwise("neq" if position == 1 else "eq", node.inputs[0], 0), poison)
+    # Where a gradient is masked to zero, it is still chosen by conditions and added at indices, to no effect.
+    if function_name(node) == "switch":
+        return elementwise("and", elementwise("neq", *node.inputs[1:]), poison)
     if isinstance(op, Elemwise):
         return poison
     whole = broadcast(poison, extents(x))
+    if isinstance(op, Scatter) and op.add and position > 1:
+        values = node.inputs[1]
+        return _any(
+            elementwise("and", elementwise("neq", values, 0), pad_right(whole, values.ndim)), range(values.ndim)
+        )
+    if isinstance(op, IfElse):
+        clear = filled_like(node.inputs[3 - position], 0, "bool")
+        return op(node.inputs[0], *((whole, clear) if position == 1 else (clear, whole)))
     if isinstance(op, _VIEWS) and position == 0:
         return op(whole, *node.inputs[1:])
     if isinstance(op, Gather):

@@ -234,7 +234,7 @@ def limited(index: Variable, extent: Any, mode: str) -> Variable:
     if mode == "raise":
         return cast(index, "int8") if index.dtype == "bool" else index
     index, extent = cast(index, "int64"), as_size(extent)
-    return index % extent if mode == "wrap" else maths.clip(index, 0, extent - 1)
+    return index % maths.maximum(extent, 1) if mode == "wrap" else maths.clip(index, 0, extent - 1)
 
 
 def take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Variable:

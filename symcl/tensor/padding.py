@@ -34,9 +34,9 @@ def _sources(positions: Variable, extent: Variable, mode: str) -> Variable:
     if mode == "edge":
         return maths.clip(positions, 0, extent - 1)
     if mode == "wrap":
-        return positions % extent
+        return positions % maths.maximum(extent, 1)
     if mode == "symmetric":
-        folded = positions % (2 * extent)
+        folded = positions % maths.maximum(2 * extent, 1)
         return maths.minimum(folded, 2 * extent - 1 - folded)
     folded = positions % maths.maximum(2 * extent - 2, 1)
     return maths.minimum(folded, 2 * extent - 2 - folded)

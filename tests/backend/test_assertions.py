@@ -7,8 +7,12 @@ import pytest
 
 import symcl
 import symcl.tensor as T
-from symcl.graph.ops.assertions import asserted
+from symcl.graph.ops.assertions import Assert, asserted
+from symcl.graph.ops.control import Loop
+from symcl.graph.ops.reductions import Reduce
+from symcl.graph.traversal import toposort
 from symcl.ifelse import ifelse
+from symcl.opt.passes import simplify
 
 A, B = np.array([7, -7, 9, 4], "int32"), np.array([2, 0, -4, 3], "int32")
 QUOTIENTS = np.array([3, 0, -3, 1])
@@ -66,6 +70,10 @@ def test_a_quotient_that_a_switch_discards_raises_nothing(device):
         quotient.shape[0]: 4,
         ifelse(b.all(), a % b, a): A,
         symcl.grad(T.switch(b, w * quotient, 0).sum(), w): QUOTIENTS,
+        symcl.grad(T.switch(b, w[a % b], 0).sum(), w): [0, 3, 0, 0],
+        symcl.grad(T.switch(b, T.maximum(w, quotient.astype("float32")), 0).sum(), w): [0, 0, 1, 1],
+        T.switch(b, ifelse(a[0] > 0, quotient, a), 0): QUOTIENTS,
+        T.switch(a, ifelse(a[0] > 0, a, a % b), 0): A,
         symcl.map(lambda p, q: T.switch(q, p // q, 0), [a, b])[0]: QUOTIENTS,
     }
     for got, wanted in zip(symcl.function([a, b], list(kept), device=device)(A, B), kept.values()):
@@ -75,7 +83,8 @@ def test_a_quotient_that_a_switch_discards_raises_nothing(device):
 @on_each_device
 def test_a_switch_that_keeps_the_quotient_still_raises(device):
     a, b = T.ivector(), T.ivector()
-    for outputs in (T.switch(a < 0, a // b, 0), T.switch(a // b, 1, 2), [T.switch(b, a % b, 0), (a % b)[:2]]):
+    kept = [T.switch(a < 0, a // b, 0), T.switch(a // b, 1, 2), [T.switch(b, a % b, 0), (a % b)[:2]]]
+    for outputs in [*kept, T.inc_subtensor(a[a % b], 1), T.switch(a, ifelse(a[0] > 0, a // b, a), 0)]:
         with pytest.raises(ZeroDivisionError):
             symcl.function([a, b], outputs, device=device)(A, B)
 
@@ -87,6 +96,25 @@ def test_divisors_that_the_host_knows_cost_no_kernel():
     assert not any(stage.plan.checks for stage in function._runner.stages())
 
 
-def test_an_empty_axis_still_rolls():
+@on_each_device
+def test_checked_divisions_still_leave_loops_and_a_loop_of_no_steps_checks_nothing(device):
+    a, b, n = T.ivector(), T.ivector(), T.iscalar()
+    outputs = [symcl.map(lambda p, q: p % n + p // q + (b.sum() // n), [a, b])[0]]
+    outputs.append(symcl.scan(lambda i, total: total + (b[i % b.shape[0]] * b).sum(), a, np.int64(0))[0])
+    function = symcl.function([a, b, n], outputs, device=device)
+    wanted = A % 3 + A // (B + 5) + (B + 5).sum() // 3, ((B + 5)[A % 4] * (B + 5).sum()).cumsum()
+    np.testing.assert_array_equal(function(A, B + 5, 3), wanted)
+    assert [x.size for x in function(A[:0], B[:0], 0)] == [0, 0]
+    for arguments in ((A, B, 3), (A, B + 5, 0)):
+        with pytest.raises(ZeroDivisionError):
+            function(*arguments)
+    bodies = [node.op.body for node in toposort(simplify(outputs, frozenset())) if isinstance(node.op, Loop)]
+    assert len(bodies) <= 1 and not any(isinstance(node.op, Assert | Reduce) for x in bodies for node in x.nodes)
+
+
+def test_an_empty_axis_is_no_zero_divisor():
     x = T.fvector()
     assert T.roll(x, 3).eval({x: []}).shape == (0,)
+    for output in (T.take(x, [1], mode="wrap"), T.pad(x, 1, "wrap"), T.pad(x, 1, "symmetric")):
+        with pytest.raises(IndexError):
+            output.eval({x: []})

@@ -79,6 +79,13 @@ def test_a_prefix_product_overflows_only_where_the_true_one_does(target):
     assert_within(got, exact, BOUND * np.abs(exact), target)
 
 
+def test_a_prefix_sum_near_the_largest_float(device):
+    values, x = np.zeros((40_000, 300), "float32"), T.fmatrix()
+    values[0, 255:258], values[1, :2], values[1, 256:258] = [-3e38, 3e38, 3e38], 3e38, -1e38
+    exact = np.where(np.abs(wide := values.cumsum(1, "float64")) > 3.5e38, np.inf, wide)
+    assert_within(symcl.function([x], x.cumsum(1), device=device)(values), exact, 1e32, "")
+
+
 def test_a_float16_scatter_add_is_rounded_once(device):
     x, values = T.vector(dtype="float16"), T.vector(dtype="float16")
     function = symcl.function([x, values], T.inc_subtensor(x[np.array([0, 0, 1])], values), device=device)

@@ -48,9 +48,12 @@ class Assert(Primitive):
         return f"Assert{{{self.error}}}"
 
 
+def all_true(holds: Variable) -> Variable:
+    """Whether no element is zero, as a bool scalar."""
+    holds = cast(holds, "bool")
+    return Reduce(tuple(range(holds.ndim)), "prod", "bool", "bool")(holds) if holds.ndim else holds
+
+
 def asserted(x: Variable, holds: Variable, error: type[Exception], message: str) -> Variable:
     """`x`, but a call that needs its values raises the error unless every element of `holds` is true."""
-    holds = cast(holds, "bool")
-    if holds.ndim:
-        holds = Reduce(tuple(range(holds.ndim)), "prod", "bool", "bool")(holds)
-    return Assert(error.__name__, message)(x, holds)
+    return Assert(error.__name__, message)(x, all_true(holds))

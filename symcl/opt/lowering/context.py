@@ -5,6 +5,7 @@ from typing import Any
 
 from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
 from symcl.graph.integers import Integer, Shape, bounds, flatten, substitute, unflatten
+from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.indexing import Gather, Scatter
 from symcl.graph.origin import blame
 from symcl.graph.target import Target
@@ -154,7 +155,8 @@ class Lowering:
             shape = node.op.output_shapes(node, self.facts)[0]
             # Emptiness is settled here, so that every later step may take extents to be positive.
             shape = tuple((n if bounds(n)[1] > 1 else 1) if self.facts.at_least(n, 1) else 0 for n in shape)
-            self.host.visit(node)
+            if needs_values or not isinstance(node.op, Assert):
+                self.host.visit(node)
             results = self._lower(node, shape) if needs_values else self._zeros(node, shape)
         for output, tensor in zip(node.outputs, results, strict=True):
             tensor = converted(tensor, self.dtype(output.dtype))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from symcl.graph.core import Apply, Op, Variable
+from symcl.graph.ops.assertions import Assert, all_true
 from symcl.graph.ops.control import stacked_type
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Gather
@@ -149,6 +150,10 @@ def _gather(batcher: Batcher, op: Gather, node: Apply) -> Any:
     return Gather((0, *(axis + 1 for axis in op.axes)))(batcher.rows(array), step, *rows)
 
 
+def _assert(batcher: Batcher, op: Assert, node: Apply) -> Variable:
+    return op(batcher.rows(node.inputs[0]), all_true(batcher.operand(node.inputs[1])))
+
+
 def _convolution(batcher: Batcher, op: Convolution, node: Apply) -> Variable:
     inputs = [batcher.merged_with_batch(x) if x in batcher.batchable else batcher.facts.outside(x) for x in node.inputs]
     return reshape(op(*inputs), [batcher.steps, *extents(batcher.facts.outside(node.outputs[0]))])
@@ -156,6 +161,7 @@ def _convolution(batcher: Batcher, op: Convolution, node: Apply) -> Variable:
 
 _Rule: TypeAlias = Callable[[Batcher, Any, Apply], Any]
 _RULES: dict[type, _Rule] = {
+    Assert: _assert,
     Elemwise: _elementwise,
     DimShuffle: _dimshuffle,
     Rebroadcast: _rebroadcast,

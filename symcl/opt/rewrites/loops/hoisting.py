@@ -2,6 +2,7 @@
 
 from symcl.graph.core import Apply, Variable
 from symcl.graph.loop_parts import LoopParts
+from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Gather
 from symcl.graph.ops.slicing import SetSlice, Slice
@@ -22,7 +23,7 @@ from symcl.opt.rewrites.loops.sweeping import Readers
 
 # These cost nothing inside a kernel, but would have to be stored if they were hoisted.
 VIEWS = (Broadcast, DimShuffle, Extent, Iota, MakeVector, Rebroadcast, Reshape, Slice)
-_FUSIBLE = (*VIEWS, Concatenate, Elemwise, Gather, SetSlice)
+_FUSIBLE = (*VIEWS, Assert, Concatenate, Elemwise, Gather, SetSlice)
 
 
 def _is_work(node: Apply) -> bool:

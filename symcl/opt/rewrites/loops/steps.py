@@ -55,7 +55,7 @@ class StepFacts:
         for group in (self.varying, self.stateful):
             if not group.isdisjoint(value_inputs(node)):
                 group.update(outputs)
-        refuses = isinstance(op, ArgReduce | Assert | Check) or (isinstance(op, Reduce) and op.kind in ("max", "min"))
+        refuses = isinstance(op, ArgReduce | Check) or (isinstance(op, Reduce) and op.kind in ("max", "min"))
         is_invariant = self.varying.isdisjoint(outputs)
         if (
             not isinstance(op, Primitive)
@@ -96,11 +96,16 @@ class StepFacts:
             with made_by(node.origin):
                 if isinstance(node.op, Gather) and node.outputs[0] not in self.varying:
                     outputs = [self._gather_if_any_step(node, inputs)]
+                elif isinstance(node.op, Assert):
+                    outputs = [inputs[0] if node.outputs[0] in self.varying else self._assert_if_any_step(node, inputs)]
                 else:
                     outputs = node.with_inputs(inputs).outputs
             for old, new in zip(node.outputs, outputs, strict=True):
                 self._outer.setdefault(old, new)
         return self._outer.get(x, x)
+
+    def _assert_if_any_step(self, node: Apply, inputs: list[Variable]) -> Variable:
+        return node.op(inputs[0], elementwise("or", inputs[1], elementwise("le", self.loop.steps, 0)))
 
     def _gather_if_any_step(self, node: Apply, inputs: list[Variable]) -> Variable:
         """An index may be out of range if no step uses it, so it is read `min(steps, 1)` times."""
