@@ -11,6 +11,7 @@ from symcl.graph.ops import elementwise as primitive
 from symcl.graph.ops.elementwise import Elemwise, elementwise
 from symcl.graph.ops.views import broadcast, extents, filled_like, pad_left
 from symcl.graph.scalars import FUNCTIONS
+from symcl.graph.sources import derived_from
 from symcl.graph.types import dtype_name, is_float
 from symcl.tensor.conversion import as_tensor_variable
 
@@ -193,7 +194,8 @@ def second(a: Any, b: Any) -> Variable:
     a, b = as_tensor_variable(a), as_tensor_variable(b)
     ndim = a.ndim if a.ndim > b.ndim else b.ndim
     a, b = pad_left(a, ndim), pad_left(b, ndim)
-    return broadcast(b, [n if flag else m for flag, m, n in zip(a.broadcastable, extents(a), extents(b))])
+    shape = [n if flag else m for flag, m, n in zip(a.broadcastable, extents(a), extents(b))]
+    return derived_from(broadcast(b, shape) if ndim else elementwise("identity", b), a)
 
 
 fill = second

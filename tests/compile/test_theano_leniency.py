@@ -29,6 +29,7 @@ MENTIONED = {
     "Rop of a linear function": ([x, y], lambda: Rop(T.dot(M, x), x, y), M @ Y),
     "Hessian of a linear cost": ([x, y], lambda: hessian(T.dot(x, y), x), np.zeros((2, 2))),
     "ones_like": ([s], lambda: T.ones_like(s), 1),
+    "fill": ([s, n], lambda: T.fill(s, n) * 0, 0),
     "zeros_like in a sum": ([x, s], lambda: x + s.zeros_like(), X),
     "shape of a scalar": ([s], lambda: s.shape, np.zeros(0)),
     "size of a scalar": ([s], lambda: s.size, 1),
