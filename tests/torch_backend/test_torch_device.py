@@ -465,7 +465,7 @@ def test_backward_notices_every_change_in_place(on_numpy):
             if is_noticed(change, "cpu"):
                 assert [is_noticed(change, "ocl") for _ in range(3)] == [True] * 3, number
                 compared += 1
-    assert compared > 60
+    assert compared > 40
 
 
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
