@@ -46,7 +46,7 @@ EXEMPTIONS = [
         "Whether the CPU gives an infinity or NaN depends on how it happens to group a sum.",
     ),
     Exempt(
-        "*.hardswish *.elu *.celu *.selu *.softshrink *.hardshrink *.relu6 *.hardtanh",
+        "*.hardswish *.elu *.celu *.selu *.softshrink *.hardshrink *.relu6 *.hardtanh logit",
         "NaN*",
         "values:1 infinities:1",
         "For the slope at NaN, the CPU's vector loop and its scalar loop give different answers.",
@@ -97,6 +97,7 @@ EXEMPTIONS = [
     Exempt(
         "xlogy special.xlog1py", "*float16", "values:1", "Autograd sums rounded terms, and the CPU rounds each twice."
     ),
+    Exempt("cdist *.pdist", "NaN*", _NUMBERS, "For p=inf, the CPU drops a NaN or keeps it according to its position."),
     Exempt("as_strided_scatter", "reordered", "accepted", "The CPU fails an internal assertion."),
     Exempt(
         "narrow_copy", "errors", "error", "The CPU fails an internal assertion, where other devices raise IndexError."

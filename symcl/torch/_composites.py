@@ -385,14 +385,12 @@ def _moved_into(operator: Operator, *args: Any, out: Tensor, **options: Any) -> 
     if (result.dtype != out.dtype and not promotes) or result.device != out.device:
         raise RuntimeError(f"{name} gives {result.dtype} on {result.device}, but out is {out.dtype} on {out.device}.")
     _refusals.check_writable(name, Layout.of(out))
-    target = Layout.of(out)
-    if out.shape != result.shape:
-        target = Layout.contiguous(result.shape, out.dtype)._replace(offset=target.offset)
+    target = Layout.of(out if out.shape == result.shape else result)._replace(offset=int(out.storage_offset()))
     for x in filter(_memory.is_ours, tensors_in(args)):
         is_alias = _memory.buffer_of(x) is _memory.buffer_of(out)
         if x is out or (is_alias and _refusals.overlap(Layout.of(x), target)):
             raise _refusals.overlap_error(name)
-    return _memory.resize(out, result.shape).copy_(result)
+    return _memory.resize_for(out, result).copy_(result)
 
 
 for _name in ("cat", "gather", "index_select", "masked_select", "multinomial", "take"):
@@ -403,4 +401,4 @@ for _name in ("cat", "gather", "index_select", "masked_select", "multinomial", "
 def _extremes_into(x: Tensor, *, min: Tensor, max: Tensor, **options: Any) -> tuple[Tensor, ...]:
     same_dtypes(x, min, max)
     pairs = zip((min, max), torch.aminmax(x, **options))
-    return tuple(_memory.resize(out, result.shape).copy_(result) for out, result in pairs)
+    return tuple(_memory.resize_for(out, result).copy_(result) for out, result in pairs)

@@ -47,12 +47,12 @@ def _pooled_in_3d(x: Tensor) -> Model:
 _ROWS: dict[str, Row] = {
     "convolution": lambda x, weight, *_: [_convolved(x, weight)],
     "convolution_backward": lambda gradient, x, weight, *_: [_convolved(x, weight)] * 2,
-    """_native_batch_norm_legit_functional native_group_norm _adaptive_avg_pool2d reflection_pad2d max_unpool2d
-    replication_pad2d reflection_pad3d replication_pad3d
+    """_native_batch_norm_legit_functional native_group_norm _adaptive_avg_pool2d max_unpool2d
+    reflection_pad2d reflection_pad3d replication_pad2d replication_pad3d
     pixel_shuffle pixel_unshuffle channel_shuffle""": lambda x, *_: [suggested_format(x)],
-    """native_batch_norm_backward native_group_norm_backward _adaptive_avg_pool2d_backward reflection_pad2d_backward
-    replication_pad2d_backward reflection_pad3d_backward
-    replication_pad3d_backward""": lambda gradient, x, *_: [suggested_format(x)],
+    """native_batch_norm_backward native_group_norm_backward _adaptive_avg_pool2d_backward
+    reflection_pad2d_backward reflection_pad3d_backward
+    replication_pad2d_backward replication_pad3d_backward""": lambda gradient, x, *_: [suggested_format(x)],
     "max_pool3d_with_indices": lambda x, *_: [_pooled_in_3d(x)] * 2,
     "max_pool3d_with_indices_backward": lambda gradient, x, *_: [_pooled_in_3d(x)],
     """hardtanh index_fill.int_Scalar index_fill.int_Tensor select_scatter slice_scatter diagonal_scatter

@@ -60,7 +60,11 @@ def _applied(x: Symbolic, axis: int, taps: _Taps, count: int) -> Symbolic:
         return values if is_used.all() else T.switch(typed(is_used[spread], "bool"), values, 0)
 
     tables = taps.rows(count)
-    if tables[0].shape[1] > _MOST_UNROLLED:
+    is_in_order = np.array_equal(tables[0].ravel(), np.arange(shape_of(x)[axis])) and tables[2].all()
+    if is_in_order and (taps.weights == 1).all():
+        blocks = reshaped(x, (*before, *tables[0].shape, *after))  # even ones need no look-up
+        total = T.sum(blocks, axis + 1, x.dtype, acc_dtype=x.dtype)
+    elif tables[0].shape[1] > _MOST_UNROLLED:
         total = T.sum(terms(*tables), axis + 1, x.dtype, acc_dtype=x.dtype)
     else:
         total = T.add(*(terms(*column) for column in zip(*(table.T for table in tables))))
@@ -203,12 +207,22 @@ def _takes_sizes_first(x: torch.Tensor, size: Sequence[int]) -> bool:
     return (x.is_contiguous(memory_format=format) and x.shape[1] > 3) or (x.ndim == 4 and sum(size) <= 128)
 
 
-def _interpolate(taps_of: Callable[[_Axis], _Taps], call: Call, x: Symbolic, size: Any, *settings: Any) -> Symbolic:
-    mixes = taps_of in (_linear, _cubic)
+def _copy_nearest(taps_of: Callable[[_Axis], _Taps], call: Call, x: Symbolic, size: Any, *settings: Any) -> Symbolic:
+    """All axes in one step, which is a view if each element is repeated equally often."""
     if taps_of is _nearest and _takes_sizes_first(call.examples[0], size):
         taps_of = _nearest_by_sizes
-    x, axes = wide(x) if mixes else x, _axes(call.dtype, shape_of(x), call.shape, settings)
-    if mixes and call.dtype == "uint8":
+    axes = [axis for _, axis in sorted(_axes(call.dtype, shape_of(x), call.shape, settings).items())]
+    sources = [taps_of(axis).sources for axis in axes]
+    if all(np.array_equal(s, np.arange(axis.old).repeat(axis.new // axis.old)) for s, axis in zip(sources, axes)):
+        spread = reshaped(x, [*call.shape[:2], *(n for axis in axes for n in (axis.old, 1))])
+        repeats = [n for axis in axes for n in (axis.old, axis.new // axis.old)]
+        return reshaped(expanded(spread, [*call.shape[:2], *repeats]), call.shape)
+    return x[(..., *(typed(index, "int64") for index in np.ix_(*sources)))]
+
+
+def _interpolate(taps_of: Callable[[_Axis], _Taps], call: Call, x: Symbolic, size: Any, *settings: Any) -> Symbolic:
+    x, axes = wide(x), _axes(call.dtype, shape_of(x), call.shape, settings)
+    if call.dtype == "uint8":
         for number, axis in axes.items():
             x = x if axis.new == axis.old else _in_fixed_point(x, number, taps_of(axis), axis.new)
         return x
@@ -232,5 +246,5 @@ for _names, _forward, _backward in (
     ("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", _linear, _linear),
     ("upsample_bicubic2d", _cubic, _cubic),
 ):
-    rule(_names)(partial(_interpolate, _forward))
+    rule(_names)(partial(_copy_nearest if "nearest" in _names else _interpolate, _forward))
     rule(" ".join(f"{name}_backward" for name in _names.split()))(partial(_interpolate_backward, _backward))
