@@ -104,8 +104,8 @@ EXEMPTIONS = [
     ),
     Exempt(
         "*.linear_cross_entropy.chunked*",
-        "*float16",
-        _NUMBERS,
+        "*float16 retyped",
+        f"{_NUMBERS} refused",
         "PyTorch's own Python code chooses the dtype of the logits by the name of the device.",
     ),
     Exempt(

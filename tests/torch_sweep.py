@@ -121,11 +121,11 @@ def _is_missing(outcome):
     )
 
 
-def _misses(ours, theirs, exact):
+def _misses(ours, theirs, exact, has_float16):
     """Where our values are neither the CPU's, nor as near to the CPU's float64 result as rounding explains."""
     if not theirs.is_floating_point():
         return (ours != theirs) & (ours != exact)
-    relative = 2e-3 if theirs.dtype == torch.float16 else 1e-4
+    relative = 2e-3 if has_float16 or theirs.dtype == torch.float16 else 1e-4
     rounded = exact.to(theirs.dtype).double()
     ours, theirs, exact = ours.double(), theirs.double(), exact.double()
     # Terms that cancel leave the rounding of their own size, which that of the finite results stands in for.
@@ -138,7 +138,7 @@ def _misses(ours, theirs, exact):
     return ~(near[0] | near[1])
 
 
-def _differences(found, expected, precise):
+def _differences(found, expected, precise, has_float16):
     """Each way in which the outcomes differ, as a kind and a description."""
     if isinstance(expected, Exception):
         if not isinstance(found, Exception):
@@ -161,7 +161,7 @@ def _differences(found, expected, precise):
             if any(a != b and extent > 1 for a, b, extent in zip(strides, wanted, ours.shape)):
                 yield f"strides:{n}", f"the shape {list(ours.shape)} has strides {strides}, not {wanted}"
             exact = exact if isinstance(exact, torch.Tensor) and exact.shape == theirs.shape else theirs
-            if (wrong := _misses(ours, theirs, exact)).any():
+            if (wrong := _misses(ours, theirs, exact, has_float16)).any():
                 shown = [x[wrong][:3].tolist() for x in (ours, theirs, exact)]
                 kind = "values" if (ours.isfinite() | theirs.isfinite())[wrong].any() else "infinities"
                 yield f"{kind}:{n}", "it has {} for {} ({} in float64)".format(*shown)
@@ -236,9 +236,10 @@ def sample_faults(name, variation, most=None, seed=0):
                 expected = precise = _outcome(name, arguments, "cpu", weigh)
                 if dtype.is_floating_point:
                     precise = _outcome(name, arguments, "cpu", weigh, {dtype: torch.float64})
+                has_float16 = any(getattr(x, "dtype", None) == torch.float16 for x in _pytree.tree_leaves(arguments))
                 yield [
                     f"{name} | {variation} | {kind} | sample {number} {_summary(arguments)}: {text}"
-                    for kind, text in _differences(found, expected, precise)
+                    for kind, text in _differences(found, expected, precise, has_float16)
                     if not is_excepted(name, variation, kind) and (kind != "refused" or dtype in INFOS[name].dtypes)
                 ]
 

@@ -220,12 +220,23 @@ def _copy_nearest(taps_of: Callable[[_Axis], _Taps], call: Call, x: Symbolic, si
     return x[(..., *(typed(index, "int64") for index in np.ix_(*sources)))]
 
 
+def _mixed_at_once(x: Symbolic, tables: Sequence[Sequence[np.ndarray]], chosen: list[Symbolic]) -> Symbolic:
+    """The sum over each combination of the remaining axes' taps. With two taps, that beats storing a pass for each."""
+    if not tables:
+        return x[(..., *chosen)]
+    sources, weights = (table.T[(..., *[None] * (len(tables) - 1))] for table in tables[0])
+    parts = (_mixed_at_once(x, tables[1:], [*chosen, typed(index, "int64")]) for index in sources)
+    return T.add(*(part * typed(weight, x.dtype) for part, weight in zip(parts, weights)))
+
+
 def _interpolate(taps_of: Callable[[_Axis], _Taps], call: Call, x: Symbolic, size: Any, *settings: Any) -> Symbolic:
     x, axes = wide(x), _axes(call.dtype, shape_of(x), call.shape, settings)
     if call.dtype == "uint8":
         for number, axis in axes.items():
             x = x if axis.new == axis.old else _in_fixed_point(x, number, taps_of(axis), axis.new)
         return x
+    if taps_of is _linear:
+        return _mixed_at_once(x, [taps_of(axis).rows(axis.new)[:2] for _, axis in sorted(axes.items())], [])
     for number in filter(axes.__contains__, _shrinking_first(shape_of(x), call.shape)):
         x = _applied(x, number, taps_of(axes[number]), axes[number].new)
     return x
