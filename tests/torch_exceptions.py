@@ -57,11 +57,11 @@ EXEMPTIONS = [
         _NUMBERS,
         "The CPU gives rounding errors at the poles, which are the negative integers, and NaN for the limit 0.",
     ),
-    Exempt("*.soft_margin_loss", "large*", _NUMBERS, "The CPU overflows in log(1 + exp(x))."),
+    Exempt("*.soft_margin_loss", "large* NaN* retyped", _NUMBERS, "The CPU overflows in log(1 + exp(x))."),
     Exempt(
         "*.nll_loss *.max_pool3d native_group_norm", "reordered", "accepted", "The CPU fails on some orders of axes."
     ),
-    Exempt("argsort", "*", "values:0", "The sort is not stable, so equal elements may come in any order."),
+    Exempt("*.triplet_margin*", "extreme int16", "values:0", "Two float32 distances near 32768 cancel."),
     Exempt("native_group_norm", "large*", "infinities:3", "Autograd's formula for the statistics overflows on both."),
     Exempt(
         "*.grid_sample grid_sampler_2d",

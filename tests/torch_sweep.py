@@ -184,7 +184,10 @@ def _samples(name, dtype):
         if dtype in info.supported_dtypes("cpu"):
             raise
         return []
-    for sample in samples:  # dropout is random
+    for sample in samples:  # dropout is random, and only a stable sort defines the order of equal elements
+        if name in ("sort", "argsort"):
+            sample.args, sample.kwargs = (), dict(zip(("dim", "descending"), sample.args)) | sample.kwargs
+            sample.kwargs["stable"] = True
         if "dropout_p" in sample.kwargs:
             sample.kwargs["dropout_p"] = 0.0
         if name.endswith("multi_head_attention_forward"):

@@ -228,14 +228,21 @@ def _check_index(index: Tensor, error: type[Exception], dtypes: Sequence[torch.d
         raise error(f"The index must be {wanted}, but is {index.dtype}. Convert it with .long().")
 
 
-def _index_vector(for_shape: type[Exception], for_dtype: type[Exception], x: Tensor, dim: int, *rest: Any) -> None:
-    if rest[0].ndim > 1:
-        raise for_shape(f"The index must be a vector, but its shape is {list(rest[0].shape)}.")
-    _check_index(rest[0], for_dtype, [torch.int64, torch.int32])
+def _check_vector(index: Tensor, error: type[Exception]) -> None:
+    if index.ndim > 1:
+        raise error(f"The index must be a vector, but its shape is {list(index.shape)}.")
 
 
-refuses("index_select")(partial(_index_vector, IndexError, RuntimeError))
-refuses("index_fill.int_Scalar index_fill.int_Tensor")(partial(_index_vector, RuntimeError, IndexError))
+@refuses("index_select")
+def _selected_index(x: Tensor, dim: int, index: Tensor) -> None:
+    _check_vector(index, IndexError)
+    _check_index(index, RuntimeError, [torch.int64, torch.int32])
+
+
+@refuses("index_fill.int_Scalar index_fill.int_Tensor")
+def _filled_index(x: Tensor, dim: int, index: Tensor, value: Any) -> None:
+    _check_vector(index, RuntimeError)
+    _check_index(index, IndexError, [torch.int64])
 
 
 @refuses("take max_unpool2d max_unpool3d multi_margin_loss multilabel_margin_loss_forward")
