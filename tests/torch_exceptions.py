@@ -61,7 +61,7 @@ EXEMPTIONS = [
     Exempt(
         "*.nll_loss *.max_pool3d native_group_norm", "reordered", "accepted", "The CPU fails on some orders of axes."
     ),
-    Exempt("*.triplet_margin*", "extreme int16", "values:0", "Two float32 distances near 32768 cancel."),
+    Exempt("*.triplet_margin*", "extreme?int16", "values:0", "Two float32 distances near 32768 cancel."),
     Exempt("native_group_norm", "large*", "infinities:3", "Autograd's formula for the statistics overflows on both."),
     Exempt(
         "*.grid_sample grid_sampler_2d",

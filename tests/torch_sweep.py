@@ -238,7 +238,9 @@ def sample_faults(name, variation, most=None, seed=0):
             if not _is_missing(found):
                 expected = precise = _outcome(name, arguments, "cpu", weigh)
                 if dtype.is_floating_point:
-                    precise = _outcome(name, arguments, "cpu", weigh, {dtype: torch.float64})
+                    precise = _outcome(
+                        name, arguments, "cpu", weigh, dict.fromkeys((dtype, torch.float16), torch.float64)
+                    )
                 has_float16 = any(getattr(x, "dtype", None) == torch.float16 for x in _pytree.tree_leaves(arguments))
                 yield [
                     f"{name} | {variation} | {kind} | sample {number} {_summary(arguments)}: {text}"
