@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from functools import partial, wraps
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from symcl.torch._queues import Queue
 # A parameter, one of the CPU scalars in its state, such as Adam's `step`, and the scalar's value.
 Counter = tuple[torch.Tensor, torch.Tensor, float]
 _this_thread = threading.local()
+_has_run = attrgetter("has_run")
 
 
 def _before_step(optimizer: Optimizer, *_: Any) -> None:
@@ -28,6 +30,7 @@ def _before_step(optimizer: Optimizer, *_: Any) -> None:
             for x in state.values()
             if type(x) is torch.Tensor and x.is_cpu and not x.ndim
         ]
+        _this_thread.untried = [queue for queue in _queues.open_queues() if not all(map(_has_run, queue.tape.steps))]
 
 
 def _after_step(optimizer: Optimizer, *_: Any) -> None:
@@ -36,6 +39,11 @@ def _after_step(optimizer: Optimizer, *_: Any) -> None:
         for queue in _queues.open_queues():
             if queue.tape.written:
                 queue.tape.undo.append(partial(_undo_step, queue, optimizer, counters))
+        # New shapes may lack memory, which must show in their own step. Known ones wait for `zero_grad`, since a
+        # program that need not keep the gradients is quicker and smaller.
+        for queue in vars(_this_thread).pop("untried", []):
+            with _queues.lock:
+                queue.flush()
 
 
 def _is_lost(x: Any) -> bool:

@@ -119,7 +119,9 @@ class Queue:
         """Start a tape's program. Gives the wanted cells' arrays, and what the next tape expects."""
         leaves = tape.leaves()
         key = tape.signature(), tuple(leaves), wanted, tape.flags
-        if (program := self.programs.pop(key, None)) is None:
+        program = self.programs.pop(key, None)
+        is_new = program is None
+        if program is None:
             pairs = zip(tape.flags._asdict().items(), compile_flags())
             with symcl.change_flags({name: then for (name, then), now in pairs if then != now}):
                 program = Program(tape, wanted, self.device)
@@ -129,6 +131,8 @@ class Queue:
             self.programs.clear()  # each holds working memory
             results = program(leaves.values())
         self.programs[key] = program
+        for step in tape.steps if is_new else ():
+            step.has_run = True
         if len(self.programs) > _MOST_PROGRAMS:
             self.programs.popitem(last=False)
         return results, program.sequel

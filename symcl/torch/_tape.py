@@ -88,6 +88,7 @@ class Step:
     reads: int = 0
     analysis: Any = None  # of its checks, made at its first call
     is_plain: bool = False  # it is known to have no checks and no integer results
+    has_run: bool = False  # in some program, so there was memory for it
 
 
 class Entry(NamedTuple):

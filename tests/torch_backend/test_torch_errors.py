@@ -323,6 +323,33 @@ def test_a_step_that_lacks_memory_changes_nothing(bad, on_numpy):
     assert_same_training(train("ocl", spoil, errors=DeviceMemoryError), train("cpu", with_bad(0, [bad])))
 
 
+def test_a_batch_too_large_for_memory_fails_in_its_own_step_with_no_read(on_numpy, monkeypatch):
+    run = _tape.Program.__call__
+
+    def with_little_memory(program, leaves):
+        if any(len(x.shape) == 2 and x.shape[0] > 100 for x in leaves):
+            raise DeviceMemoryError("The device ran out of memory.")
+        return run(program, leaves)
+
+    def fit(device, sizes):
+        torch.manual_seed(0)
+        model, failed = torch.nn.Linear(13, 2).to(device), []
+        optimizer = torch.optim.Adam(model.parameters())
+        for step, rows in enumerate(sizes):
+            try:
+                optimizer.zero_grad()
+                model(torch.arange(rows * 13.0).view(rows, 13).to(device)).square().mean().backward()
+                optimizer.step()
+            except DeviceMemoryError:
+                failed.append(step)
+        return failed, model.weight.detach().cpu()
+
+    monkeypatch.setattr(_tape.Program, "__call__", with_little_memory)
+    failed, weight = fit("ocl", [4, 4, 200, 4, 200, 5, 4])
+    assert failed == [2, 4]
+    torch.testing.assert_close(weight, fit("cpu", [4, 4, 4, 5, 4])[1])
+
+
 def test_a_lost_tensor_is_refused_where_a_good_one_is_expected(on_numpy):
     x = torch.ones(3).to("ocl")
     lost = x + 1
