@@ -8,11 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from symcl.torch import _memory, _refusals
+from symcl.torch import _memory, _validation
 from symcl.torch._arguments import tensors_in
 from symcl.torch._layouts import Layout
-from symcl.torch._meta import composite_kernel
-from symcl.torch._private import Operator, decompositions, hidden_from_dynamo, schema
+from symcl.torch._private import Operator, composite_kernel, decompositions, hidden_from_dynamo, schema
 from symcl.torch._table.rules import overloads, same_dtypes
 
 aten = torch.ops.aten
@@ -320,7 +319,7 @@ composite("slice_scatter")(partial(_with_view_replaced, aten.slice.Tensor, aten.
 
 @composite("put_")
 def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    _refusals.long_index(x, index)
+    _validation.long_index(x, index)
     if index.numel() != source.numel():
         raise IndexError(f"put_ needs a value for each index, but got {source.numel()} for {index.numel()}.")
     return x.copy_(x.reshape(-1).index_put((index.reshape(-1),), source.reshape(-1), accumulate).reshape(x.shape))
@@ -364,7 +363,7 @@ def _assert(x: Tensor, message: str = "An asserted tensor is zero.") -> None:
 
 @composite("masked_scatter_")
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    _refusals.boolean_mask(x, mask)
+    _validation.boolean_mask(x, mask)
     same_dtypes(x, source)
     mask = mask.expand(x.shape)
     ranks = (mask.reshape(-1).cumsum(0) - 1).clamp(0, max(source.numel() - 1, 0)).reshape(x.shape)
@@ -384,12 +383,12 @@ def _moved_into(operator: Operator, *args: Any, out: Tensor, **options: Any) -> 
     promotes = operator is aten.cat.default and torch.can_cast(result.dtype, out.dtype)
     if (result.dtype != out.dtype and not promotes) or result.device != out.device:
         raise RuntimeError(f"{name} gives {result.dtype} on {result.device}, but out is {out.dtype} on {out.device}.")
-    _refusals.check_writable(name, Layout.of(out))
+    _validation.check_writable(name, Layout.of(out))
     target = Layout.of(out if out.shape == result.shape else result)._replace(offset=int(out.storage_offset()))
     for x in filter(_memory.is_ours, tensors_in(args)):
         is_alias = _memory.buffer_of(x) is _memory.buffer_of(out)
-        if x is out or (is_alias and _refusals.overlap(Layout.of(x), target)):
-            raise _refusals.overlap_error(name)
+        if x is out or (is_alias and _validation.overlap(Layout.of(x), target)):
+            raise _validation.overlap_error(name)
     return _memory.resize_for(out, result).copy_(result)
 
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from symcl.torch._layouts import Layout
-from symcl.torch._meta import elementwise_result, on_meta, structured_kernel, suggested_format
-from symcl.torch._private import Operator
+from symcl.torch._meta import elementwise_result, on_meta, structured_kernel
+from symcl.torch._private import Operator, suggested_format
 from symcl.torch._table.rules import overloads
 
 Model = torch.memory_format | Tensor | None
@@ -44,6 +44,12 @@ def _pooled_in_3d(x: Tensor) -> Model:
     return suggested_format(x) if x.ndim == 5 else _ROW_MAJOR
 
 
+def _rolled(x: Tensor, shifts: Sequence[int], dims: Sequence[int]) -> list[Model]:
+    """Each axis is a concatenation of two parts, which is row-major if one of them is empty."""
+    moves = dims and x.ndim and x.numel() and all(shift % x.shape[dim] for shift, dim in zip(shifts, dims))
+    return [suggested_format(x) if moves else _ROW_MAJOR]
+
+
 _ROWS: dict[str, Row] = {
     "convolution": lambda x, weight, *_: [_convolved(x, weight)],
     "convolution_backward": lambda gradient, x, weight, *_: [_convolved(x, weight)] * 2,
@@ -59,7 +65,7 @@ _ROWS: dict[str, Row] = {
     binary_cross_entropy""": lambda x, *_: [_preserved(x)],
     "hardtanh_backward hardswish_backward native_dropout_backward floor_divide": elementwise,
     "native_layer_norm_backward": lambda *_: [_ROW_MAJOR] * 3,
-    "roll": lambda x, shifts, dims: [suggested_format(x) if dims else _ROW_MAJOR],
+    "roll": _rolled,
     "soft_margin_loss_backward": lambda gradient, x, target, reduction: elementwise(target, x),
     "rsub.Tensor": lambda a, b, alpha: [elementwise_result(b, a)],
     "binary_cross_entropy_backward": lambda gradient, x, *_: [_preserved(x)],

@@ -1,17 +1,12 @@
 """Runs operators on meta tensors, which have shapes, strides and dtypes but no values."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
 
-from symcl.torch import _private
-from symcl.torch._private import Operator
-
-_has_kernel = _private._has_kernel
-_STRUCTURED = _private._find("torch", "_C.DispatchKey.CompositeExplicitAutogradNonFunctional")
-suggested_format = _private._find("torch._prims_common", "suggest_memory_format")
+from symcl.torch._private import Operator, composite_kernel, is_structured
 
 
 def on_meta(x: Any) -> Any:
@@ -27,13 +22,7 @@ def structured_kernel(operator: Operator) -> Callable[..., Any] | None:
 
     A plain call on meta tensors would reach a Python imitation of that code, which lets more through.
     """
-    is_structured = all(_has_kernel(operator.name(), key) for key in (_STRUCTURED.name, "CPU"))
-    return composite_kernel(operator) if is_structured else None
-
-
-def composite_kernel(operator: Operator) -> Callable[..., Any]:
-    """PyTorch's definition in C++ of an operator in terms of others, such as its own `out=` form."""
-    return partial(operator._op_dk, _STRUCTURED)
+    return composite_kernel(operator) if is_structured(operator) else None
 
 
 def elementwise_result(*operands: Any) -> torch.Tensor:

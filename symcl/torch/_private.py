@@ -49,6 +49,8 @@ write_storage = _find("torch", "UntypedStorage._write_file")
 read_storage = _find("torch", "UntypedStorage._set_from_file")
 flip_negative_bit = _find("torch", "_neg_view")  # a view whose values are read with the other sign
 DEVICE_TYPE = _find("torch", "_C._autograd.DeviceType.PrivateUse1")
+_STRUCTURED = _find("torch", "_C.DispatchKey.CompositeExplicitAutogradNonFunctional")
+suggested_format = _find("torch._prims_common", "suggest_memory_format")
 Overload = _find("torch._ops", "OpOverload")
 
 
@@ -123,6 +125,16 @@ def cpu_kernel(operator: Operator) -> Callable[..., Any]:
     """The operator's CPU kernel, which suits any device if it only changes sizes and strides."""
     call = operator._op_dk
     return lambda *args, **kwargs: call(_CPU, *args, **kwargs)
+
+
+def composite_kernel(operator: Operator) -> Callable[..., Any]:
+    """PyTorch's definition in C++ of an operator in terms of others, such as its own `out=` form."""
+    return partial(operator._op_dk, _STRUCTURED)
+
+
+def is_structured(operator: Operator) -> bool:
+    """Whether the CPU's kernel shares its checks and its results' layouts with a composite one."""
+    return all(_has_kernel(operator.name(), key) for key in (_STRUCTURED.name, "CPU"))
 
 
 def schema(operator: Operator) -> Any:

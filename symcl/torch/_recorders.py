@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import symcl.tensor as T
-from symcl.torch import _layouts, _memory, _private, _refusals
+from symcl.torch import _layouts, _memory, _private, _validation
 from symcl.torch._arguments import Number, View, flattened, mapped, tensors_in
 from symcl.torch._formats import elementwise, format_row, laid_out
 from symcl.torch._layouts import DTYPES, Layout, Symbolic, shaped
@@ -30,7 +30,7 @@ class RuleRecorder(Recorder):
         super().__init__(str(operator), _private.schema(operator).is_mutable)
         self.operator, self.rule = operator, rule
         self.passes_numbers, self.takes_host_indices = rule.passes_numbers, rule.takes_host_indices
-        self._check_numbers = _refusals.NUMBER_CHECKS.get(rule.operator)
+        self._check_numbers = _validation.NUMBER_CHECKS.get(rule.operator)
 
     def _look_up(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._check_numbers:
@@ -51,7 +51,7 @@ class RuleRecorder(Recorder):
 
         args, kwargs = mapped(stand_in, args), {name: mapped(stand_in, value) for name, value in kwargs.items()}
         operator, examples = self.rule.operator, in_schema_order(self.operator, args, kwargs)
-        for check in filter(None, [self.rule.check, *_refusals.CHECKS.get(operator, ())]):
+        for check in filter(None, [self.rule.check, *_validation.CHECKS.get(operator, ())]):
             check(*examples)
         result = (structured_kernel(operator) or operator)(*args, **kwargs)
         if operator is self.operator:
@@ -66,12 +66,12 @@ class RuleRecorder(Recorder):
 
     def _check_target(self, target: View, others: Sequence[Any]) -> None:
         if not self.rule.fills:
-            _refusals.check_writable(self.name, target.layout)
+            _validation.check_writable(self.name, target.layout)
         if torch.Tag.pointwise in self.operator.tags or self.operator is torch.ops.aten.copy_.default:
             for x in others:
                 is_alias = isinstance(x, View) and x.buffer == target.buffer
-                if is_alias and _refusals.overlap(x.layout, target.layout) == "partial":
-                    raise _refusals.overlap_error(self.name)
+                if is_alias and _validation.overlap(x.layout, target.layout) == "partial":
+                    raise _validation.overlap_error(self.name)
 
     def _plan(self, call: Operands, args: Sequence[Any], kwargs: dict[str, Any]) -> Recipe:
         (examples, meta), rule = self._on_meta(call, args, kwargs), self.rule
@@ -169,7 +169,7 @@ class ForeachRecorder(Recorder):
 def _as_on_the_cpu(operator: _private.Operator, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A definition's results, with the checks, the precision and the layouts of the operator's CPU kernel."""
     examples = in_schema_order(operator, args, kwargs)
-    for check in _refusals.CHECKS.get(operator, ()):
+    for check in _validation.CHECKS.get(operator, ()):
         check(*examples)
     row, kernel, models = format_row(operator), structured_kernel(operator), []
     kinds = (argument.type for argument in _private.schema(operator).arguments)

@@ -31,7 +31,7 @@ x.to(torch.float16, copy=True)
 PURE = """
 x + y; x - y; x * y; x * c; c - x; -x; x.abs(); x.relu(); x > y; x == c; torch.where(x > 0, x, y); x.maximum(y)
 x.clamp(-1, 2); x.sum(d); x.sum(d, keepdim=True); x.amax(d); x.argmax(d); x.max(d).values; x.cumsum(d); x.flip(d)
-x.sort(dim=d, stable=True).values; x.sort(dim=d, stable=True).indices; x.flatten().roll(1); x.tril(); x @ x.mT; x / 2
+x.sort(dim=d, stable=True).values; x.sort(dim=d, stable=True).indices; x.roll(1, d); x.tril(); x @ x.mT; x / 2
 x // 2; torch.cat([x, y], d); torch.stack([x, x], d); F.pad(x, (1, 2)); x.masked_fill(y > 0, c); x.index_select(d, i)
 x[i]; x.repeat_interleave(2, d); x.gather(d, x.argsort(dim=d, stable=True)); x.flatten()[y.long()]
 x.index_add(d, i, x.index_select(d, i)); F.embedding(y.long().abs(), x); F.max_pool2d(x, 2, 1); F.avg_pool2d(x, 2)

@@ -211,3 +211,15 @@ def test_an_encoder_infers_on_a_padded_batch(kept, options):
         found = copy.deepcopy(model).to("ocl")(x.to("ocl"), src_key_padding_mask=padding.to("ocl"))
     assert type(found) is torch.Tensor
     torch.testing.assert_close(found.cpu(), expected)
+
+
+@pytest.mark.parametrize("ceil_mode", [False, True])
+def test_a_padded_window_of_negative_infinities_keeps_its_gradient(ceil_mode):
+    def gradient(device):
+        x = torch.full((1, 1, 6, 6), -torch.inf)
+        x[..., 3:, 2:] = torch.arange(12.0).view(3, 4)
+        x = x.to(device).requires_grad_()
+        y = torch.nn.functional.max_pool2d(x, 3, 2, 1, ceil_mode=ceil_mode)
+        return torch.autograd.grad(y, x, torch.arange(1.0, 1 + y.numel()).view(y.shape).to(device))[0].cpu()
+
+    torch.testing.assert_close(gradient("ocl"), gradient("cpu"))

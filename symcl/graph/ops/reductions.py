@@ -14,6 +14,7 @@ from symcl.graph.integers import Shape
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.running import product_of_others
 from symcl.graph.ops.views import Iota, broadcast, element_count, extents, reshape, restore_axes
+from symcl.graph.ops.windows import Windows
 from symcl.graph.types import TensorType, for_summing, upcast
 
 
@@ -104,8 +105,11 @@ class FirstMaximum(Reduce):
         x = node.inputs[0]
         window = extents(x)[self.axes[0] :]
         positions = cast(reshape(Iota()(element_count(window)), window), self.position_dtype)
-        first = restore_axes(ArgReduce(self.axes, "max", self.position_dtype)(x), self.axes)
-        return [elementwise("switch", elementwise("eq", positions, first), restore_axes(given[0], self.axes), 0)]
+        first = ArgReduce(self.axes, "max", self.position_dtype)(x)
+        if x.owner and isinstance(x.owner.op, Windows) and (inside := x.owner.op.first_inside(x.owner)) is not None:
+            first = elementwise("maximum", first, cast(inside, self.position_dtype))  # padding must not win a tie
+        is_first = elementwise("eq", positions, restore_axes(first, self.axes))
+        return [elementwise("switch", is_first, restore_axes(given[0], self.axes), 0)]
 
 
 def plain_sum(x: Variable, axes: Sequence[int], keepdims: bool = False) -> Variable:

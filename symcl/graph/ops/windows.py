@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symcl.errors import ShapeError
+from symcl.graph.constants import as_size, constant_size
 from symcl.graph.core import Apply, Array, Primitive, Variable
 from symcl.graph.facts import Facts
 from symcl.graph.integers import Integer, Shape
-from symcl.graph.ops.views import extents
+from symcl.graph.ops.elementwise import elementwise
+from symcl.graph.ops.views import Iota, extents, pad_right
 from symcl.graph.types import TensorType, for_summing
 
 
@@ -83,6 +85,17 @@ class Windows(_Sliding):
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
         x, *geometry = node.inputs
         return [OverlapAdd(self.rank)(given[0], *geometry, *extents(x)[-self.rank :])]
+
+    def first_inside(self, node: Apply) -> Variable | None:
+        """For each window, the row-major place of its first element that is no padding. None if that is always 0."""
+        geometry = list(zip(*[iter(node.inputs[1:])] * 4, strict=True))
+        if all(constant_size(before) == 0 for _, _, before, _ in geometry):
+            return None
+        place = as_size(0)
+        for axis, (size, stride, before, windows) in enumerate(geometry):
+            starts = pad_right(Iota()(windows) * stride - before, self.rank - axis)
+            place = place * size - elementwise("minimum", starts, 0)
+        return place
 
 
 @dataclass(frozen=True)

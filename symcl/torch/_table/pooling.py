@@ -37,7 +37,9 @@ class _Windows:
         function: Any = partial(pool.pool_2d if self.rank == 2 else pool.pool_3d, mode=mode, ties="first")
         if tuple(self.after) == self.padding:
             return function(x, self.size, True, self.stride, self.padding)
-        result = function(self.padded(x, _lowest(x) if mode == "max" else 0), self.size, True, self.stride)
+        widths = [(0, 0)] * (x.ndim - self.rank) + [(0, after - p) for after, p in zip(self.after, self.padding)]
+        longer = T.pad(x, widths, constant_values=_lowest(x) if mode == "max" else 0)
+        result = function(longer, self.size, True, self.stride, self.padding)
         return result[(..., *map(slice, self.counts))]
 
     def taps(self, x: Symbolic, value: Any) -> Symbolic:
