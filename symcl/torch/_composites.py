@@ -165,13 +165,6 @@ def _vector_plus_product(x: Tensor, matrix: Tensor, vector: Tensor, **factors: A
     return torch.addmm(x.unsqueeze(-1), matrix, vector.unsqueeze(1), **factors).squeeze(1)
 
 
-@composite("linalg_vector_norm")
-def _vector_norm(x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, **options: Any) -> Tensor:
-    """PyTorch 2.11's definition keeps an axis of extent 1 that is counted from the end."""
-    axes = dim and [axis + x.ndim if -x.ndim <= axis < 0 else axis for axis in dim]
-    return _pytorchs_definition(aten.linalg_vector_norm.default)(x, ord, axes, keepdim, **options)
-
-
 @composite("_cdist_forward")
 def _distances(a: Tensor, b: Tensor, p: float, mode: int | None) -> Tensor:
     differences = a.unsqueeze(-2) - b.unsqueeze(-3)

@@ -103,6 +103,14 @@ def _index_with_positions(handler: Handler, args: Sequence[Any], kwargs: dict[st
     return handler((x, positions, *rest), kwargs)
 
 
+def _norm_with_positive_axes(handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """PyTorch 2.11's definition and meta kernel keep an axis of extent 1 that is counted from the end."""
+    if len(args) > 2 and args[2]:
+        x, order, axes, *rest = args
+        args = x, order, [axis + x.ndim if -x.ndim <= axis < 0 else axis for axis in axes], *rest
+    return handler(args, kwargs)
+
+
 def _with_new_versions(handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """PyTorch counts the changes to a single tensor, but leaves those to a list of them to the kernel."""
     handler(args, kwargs)
@@ -233,6 +241,8 @@ def _collect_handlers() -> None:
             _handlers[operator] = partial(_with_new_versions, recorder) if suffix else recorder
     _handlers[aten.copy_.default] = partial(_copy, _handlers[aten.copy_.default])
     _handlers[aten.clone.default] = partial(_clone, _handlers[aten.clone.default])
+    norm = aten.linalg_vector_norm.default
+    _handlers[norm] = partial(_norm_with_positive_axes, _handlers[norm])
     for operator in _INDEXING:
         _handlers[operator] = partial(_index_with_positions, _handlers[operator])
     _handlers.update({operator: _calling(function) for operator, function in _DIRECT.items()})
