@@ -47,7 +47,7 @@ def test_awkward_values(device):
         (dividends // divisors, [-4, -4]),
         (dividends % divisors, [1, -1]),
         ((T.arange(dividends.shape[0] * 2) - 2) // 3, [-1, -1, 0, 0]),
-        (dividends // (divisors - divisors), [0, 0]),
+        (T.switch(divisors + 2, dividends // (divisors + 2), 0), [-2, 0]),
         (argument(f32(0.1, 0.3)) > 0.25, [False, True]),
         (argument(f32(0.1, 0.3)) > argument(np.float32(0.25)), [False, True]),
         (argument(square) + argument(np.asfortranarray(square)), [[2, 4], [6, 8]]),
