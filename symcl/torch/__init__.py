@@ -5,7 +5,7 @@ try:
 except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
-    raise ModuleNotFoundError('symcl.torch needs PyTorch. Run: pip install "symcl[torch]"', name="torch") from None
+    raise ModuleNotFoundError("symcl.torch needs PyTorch. Run: pip install torch", name="torch") from None
 
 from symcl.torch import _backward, _compile, _failures, _kernels
 from symcl.torch._missing import host_fallback
