@@ -119,7 +119,8 @@ def _definitions(support: str, snippet: str, c_type: str) -> list[str]:
     """The row's C functions for one type, one by one, since rows may share some. None if the snippet calls none."""
     if "$T" in support and "_{T}" not in snippet:
         return []
-    return [part for part in re.split(r"(?<=\n})\n", support.replace("$T", c_type)) if part.strip()]
+    support = support.replace("$T", c_type).replace("$W", "ulong" if c_type.endswith("long") else "uint")
+    return [part for part in re.split(r"(?<=\n})\n", support) if part.strip()]
 
 
 def _mask_type(dtype: str, width: int) -> str:

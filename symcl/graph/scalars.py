@@ -192,8 +192,8 @@ _row("pow", 2, _counting, _integer_power, {"f": "pow({0}, {1})", "iu": "power_{T
      {"f": "pow({0}, {1})"}, costly=True, support="""
 $T power_$T($T x, $T y) {
     if (y < 0) return x == 1 || x == ($T)-1 ? (y & 1 ? x : 1) : 0;
-    ulong result = 1;
-    for (ulong base = x, rest = y; rest; rest >>= 1, base *= base) if (rest & 1) result *= base;
+    $W result = 1;
+    for ($W base = x, rest = y; rest; rest >>= 1, base *= base) if (rest & 1) result *= base;
     return ($T)result;
 }""")
 

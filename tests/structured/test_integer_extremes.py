@@ -55,6 +55,26 @@ def test_arithmetic_then_widening(target, dtype):
 
 
 @pytest.mark.parametrize(("target", "dtype"), list(cases()))
+def test_operands_that_share_a_register(target, dtype):
+    """Narrow lanes come from one load, and each is then widened, looped over or compared."""
+    random = np.random.default_rng(0)
+    values = extremes(dtype, (1, 4)), random.integers(10, size=(20_000, 4)).astype(dtype), random.permutation(20_000)
+    values[0][0, 1:] = 8, 3, 2
+
+    def outputs(a, b, rows):
+        b = b[rows]
+        results = [a**b, b**b, a << (b & np.full((), 7, dtype)), a >> (b & np.full((), 7, dtype)), b.astype("uint64")]
+        return [*results, (a**b).sum(1, dtype=dtype)]
+
+    inputs = [T.row(dtype=dtype), T.matrix(dtype=dtype), T.lvector()]
+    with np.errstate(all="ignore"):
+        expected = outputs(*values)
+    results = symcl.function(inputs, outputs(*inputs), device=device_for(target))(*values)
+    for number, (got, wanted) in enumerate(zip(results, expected)):
+        np.testing.assert_array_equal(got, wanted, f"output {number}")
+
+
+@pytest.mark.parametrize(("target", "dtype"), list(cases()))
 def test_sums_scans_scatters_and_sorts(target, dtype):
     values, places = extremes(dtype, (3, 50_001)), np.random.default_rng(0).integers(3, size=300)
     one = np.ones((), dtype)
