@@ -366,7 +366,9 @@ class Block:
             return f"{self._test(mask, lane)} ? {load} : ({register_type(dtype, lanes)})0" if branches else load
 
         together = not any(map(self._varies, mask)) and all(code.uniform for code in lookups)
-        if together and self._is_vector_access(tensor, address, strides):
+        # NVIDIA's assembler can lose the odd lanes of a vector of shorts that all of a warp's work-items load.
+        is_safe = dtype not in ("int16", "uint16") or self.writer.setting.target.is_cpu
+        if together and is_safe and self._is_vector_access(tensor, address, strides):
             if dtype == "float16":
                 self._require_half_vectors()
                 load = f"load_half{width}({pointer(0)})"

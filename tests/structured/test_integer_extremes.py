@@ -56,7 +56,7 @@ def test_arithmetic_then_widening(target, dtype):
 
 @pytest.mark.parametrize(("target", "dtype"), list(cases()))
 def test_operands_that_share_a_register(target, dtype):
-    """Narrow lanes come from one load, and each is then widened, looped over or compared."""
+    """Narrow lanes come from one load, which for `a` is the same in every work-item."""
     random = np.random.default_rng(0)
     values = extremes(dtype, (1, 4)), random.integers(10, size=(20_000, 4)).astype(dtype), random.permutation(20_000)
     values[0][0, 1:] = 8, 3, 2
