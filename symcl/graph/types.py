@@ -48,6 +48,12 @@ def for_summing(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return array.astype("float64", copy=False) if array.dtype.kind == "f" else array
 
 
+def pairwise_sum(array: np.ndarray[Any, Any], axes: tuple[int, ...]) -> np.ndarray[Any, Any]:
+    """The interpreter's sum, which keeps its axes. NumPy adds pairwise only along the innermost axis in memory."""
+    moved = np.asarray(np.moveaxis(for_summing(array), axes, range(-len(axes), 0)), order="C")
+    return np.expand_dims(moved.sum(tuple(range(-len(axes), 0)), moved.dtype), axes)
+
+
 @dataclass(frozen=True, init=False)
 class TensorType:
     """An array type. An axis marked broadcastable has extent 1, and only such an axis broadcasts."""

@@ -61,6 +61,14 @@ def test_awkward_values(device):
     assert_close(results, [np.array(wanted, "float64") for _, wanted in cases], 1e-6)
 
 
+@pytest.mark.parametrize("target", ["real", "numpy"])
+def test_a_broadcast_factor_stays_inside_its_sum(target):
+    a, row = T.dmatrix(), T.drow()
+    device = symcl.get_device("numpy") if target == "numpy" else device_for(target)
+    function = symcl.function([a, row], a @ T.alloc(row, 2, 3), device=device)
+    assert np.isnan(function([[1.75, -1.0]] * 3, [[np.inf] * 3])).all()
+
+
 def test_an_axis_that_is_not_marked_does_not_broadcast(device):
     x, y = T.fmatrices("x", "y")
     function = symcl.function([x, y], symcl.grad((x + y).sum(), x), device=device)

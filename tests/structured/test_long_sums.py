@@ -41,6 +41,13 @@ def test_sums_and_prefix_sums(device, shape):
         assert_like_sum(function, reference, array(name, shape), name)
 
 
+@pytest.mark.parametrize("device", ["real", "numpy"], indirect=True)
+def test_float64_sums_down_columns(device):
+    x, values = T.dmatrix(), np.tile([[0.1, 0.3], [0.3, 0.1]], (100_000, 1))
+    total, variance = symcl.function([x], [x.sum(0), x.var(0)], device=device)(values)
+    np.testing.assert_allclose([total, variance], [[40_000] * 2, [0.01] * 2], rtol=1e-13)
+
+
 def test_scatter_adds_and_histograms(device):
     count = 20_000
     targets = np.random.default_rng(0).choice(4, count, p=[0.98, 0.01, 0.01, 0]).astype("int32")

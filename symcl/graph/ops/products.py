@@ -57,7 +57,8 @@ class Contraction(Primitive):
         return [tuple(found[label] for label in self.result)]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        a, b = map(for_summing, values)
+        # Whole copies, because einsum takes a broadcast factor out of the sum, which can turn a NaN into an infinity.
+        a, b = (np.asarray(for_summing(x), order="C") for x in values)
         return [np.einsum(a, list(self.left), b, list(self.right), list(self.result), optimize=a.size * b.size > 4096)]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:

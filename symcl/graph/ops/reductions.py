@@ -15,7 +15,7 @@ from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.running import product_of_others
 from symcl.graph.ops.views import Iota, broadcast, element_count, extents, reshape, restore_axes
 from symcl.graph.ops.windows import Windows
-from symcl.graph.types import TensorType, for_summing, upcast
+from symcl.graph.types import TensorType, pairwise_sum, upcast
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,10 @@ class Reduce(_AlongAxes):
         return super().output_shapes(node, facts)
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        function = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}[self.kind]
         x = values[0].astype(self.accumulator)
-        x = for_summing(x) if self.kind == "sum" else x
+        if self.kind == "sum":
+            return [pairwise_sum(x, self.axes).reshape(shapes[0])]
+        function = {"prod": np.multiply, "max": np.maximum, "min": np.minimum}[self.kind]
         return [function.reduce(x, self.axes, x.dtype)]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
@@ -158,8 +159,8 @@ class Moments(_AlongAxes):
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         x = values[0].astype("float64")
         count = np.prod([x.shape[axis] for axis in self.axes])
-        mean = x.sum(self.axes, keepdims=True) / count
-        variance = np.square(x - mean).sum(self.axes) / count
+        mean = pairwise_sum(x, self.axes) / count
+        variance = pairwise_sum(np.square(x - mean), self.axes).reshape(shapes[0]) / count
         return [np.where(np.isnan(variance), np.nan, mean.reshape(shapes[0])), variance]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:

@@ -10,7 +10,7 @@ from symcl.graph.core import Apply, Array, Primitive, Variable
 from symcl.graph.facts import Facts
 from symcl.graph.integers import Integer, Shape, ceiling_divide
 from symcl.graph.ops.views import filled_like
-from symcl.graph.types import TensorType, for_summing
+from symcl.graph.types import TensorType, pairwise_sum
 
 
 class Range(NamedTuple):
@@ -110,7 +110,7 @@ class SumToShape(Primitive):
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         axes = tuple(axis for axis, extent in enumerate(shapes[0]) if extent != values[0].shape[axis])
-        return [for_summing(values[0]).sum(axes, keepdims=True)]
+        return [pairwise_sum(values[0], axes)]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
         whole = ((False, False, False),) * given[0].ndim

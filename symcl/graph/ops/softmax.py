@@ -9,7 +9,7 @@ from symcl.graph.core import Apply, Array, Variable
 from symcl.graph.ops.along_axis import AlongAxis
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.reductions import plain_sum
-from symcl.graph.types import for_summing, upcast
+from symcl.graph.types import pairwise_sum, upcast
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Softmax(AlongAxis):
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         x = values[0].astype(upcast(values[0].dtype.name, "float32"))
         shifted = x - x.max(self.axis, keepdims=True, initial=-np.inf)
-        total = for_summing(np.exp(shifted)).sum(self.axis, keepdims=True)
+        total = pairwise_sum(np.exp(shifted), (self.axis,))
         return [shifted - np.log(total) if self.logarithm else np.exp(shifted) / total]
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
