@@ -10,6 +10,7 @@ from symcl.errors import SymclWarning
 from symcl.graph.evaluation import evaluate, evaluate_node
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.reductions import Moments, Reduce
+from symcl.graph.ops.softmax import Softmax
 from symcl.graph.traversal import leaves
 from symcl.linker.link import optimised
 
@@ -39,8 +40,11 @@ def _noisy_step(numbers, float64):
             mean, deviation = results[0], np.sqrt(results[1].astype("float64"))
             noise = _epsilon(mean.dtype, float64) * deviation * numbers.choice([-1, 1], mean.shape)
             results[0] = np.asarray(mean + noise).astype(mean.dtype)
-        # A costly function may round to a short number, as tanh does to 1.
-        is_inexact = isinstance(node.op, Elemwise) and node.op.scalar_op.costly
+        if isinstance(node.op, Softmax) and node.op.logarithm:  # the sum rounds near 1, however small its logarithm is
+            noise = _epsilon(results[0].dtype, float64) * numbers.choice([-1, 1], results[0].shape)
+            results[0] = (results[0] + noise).astype(results[0].dtype)
+        # A costly function may round to a short number, as tanh does to 1. A short variance has rounded on the way.
+        is_inexact = isinstance(node.op, Moments) or (isinstance(node.op, Elemwise) and node.op.scalar_op.costly)
         for position, value in enumerate(results):
             if value.dtype.kind == "f" and _rounds(node.op):
                 noise = 2 * _epsilon(value.dtype, float64) * value * numbers.choice([-1.5, -1, 1, 1.5], value.shape)
