@@ -111,6 +111,18 @@ def _norm_with_positive_axes(handler: Handler, args: Sequence[Any], kwargs: dict
     return handler(args, kwargs)
 
 
+def _clamp_within_dtype(operator: Operator, handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A limit beyond an integer dtype wraps, raises or is ignored, by PyTorch's version. So the CPU is asked."""
+    x, *limits = args
+    given = [limit for limit in limits if limit is not None]
+    if not x.is_floating_point() and x.dtype != torch.bool and all(isinstance(limit, int) for limit in given):
+        extremes = torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max
+        if not all(extremes[0] <= limit <= extremes[1] for limit in given):
+            low, high = operator(torch.tensor(extremes, dtype=x.dtype, device="cpu"), *limits).tolist()
+            args = (x, high) if "max" in operator.name() else (x, low, high)[: len(args)]
+    return handler(args, kwargs)
+
+
 def _with_new_versions(handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """PyTorch counts the changes to a single tensor, but leaves those to a list of them to the kernel."""
     handler(args, kwargs)
@@ -243,6 +255,8 @@ def _collect_handlers() -> None:
     _handlers[aten.clone.default] = partial(_clone, _handlers[aten.clone.default])
     norm = aten.linalg_vector_norm.default
     _handlers[norm] = partial(_norm_with_positive_axes, _handlers[norm])
+    for operator in overloads("clamp clamp_ clamp_min clamp_min_ clamp_max clamp_max_"):
+        _handlers[operator] = partial(_clamp_within_dtype, operator, _handlers[operator])
     for operator in _INDEXING:
         _handlers[operator] = partial(_index_with_positions, _handlers[operator])
     _handlers.update({operator: _calling(function) for operator, function in _DIRECT.items()})

@@ -167,7 +167,7 @@ BAD_CALLS = {
     "softmax of integers": lambda t: t([1, 2]).softmax(0),
     "log_softmax of integers": lambda t: t([1, 2]).log_softmax(0),
     "variance of integers": lambda t: t([1, 2]).var(),
-    "a limit beyond a byte": lambda t: t([1, 2]).byte().clamp(-5, 300),
+    "a limit beyond a byte": lambda t: t([1, 2]).byte().clamp(300, 400),
     "a second fill beyond a byte": lambda t: t([1, 2]).byte().fill_(200).fill_(300),
     "a fill beyond float16": lambda t: t([1.0]).half().masked_fill(t([True]), -1e9),
     "NaN for an integer": lambda t: t([1, 2]).fill_(math.nan),
@@ -190,6 +190,21 @@ def test_bad_input_raises_as_on_the_cpu(name):
         BAD_CALLS[name](partial(torch.tensor, device="ocl")).cpu()
     assert "symcl has no" not in str(found.value)
     assert ("ZeroDivisionError" in str(found.value)) == ("ZeroDivisionError" in str(expected.value))
+
+
+@pytest.mark.usefixtures("on_numpy")
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8])
+@pytest.mark.parametrize("name", ["clamp", "clamp_", "clamp_min", "clamp_max_"])
+def test_limits_beyond_the_dtype(name, dtype):
+    def outcome(device, *limits):
+        try:
+            return getattr(torch.tensor([0, 7, 127], dtype=dtype, device=device), name)(*limits).tolist()
+        except RuntimeError:
+            return "raises"
+
+    pairs = [(-5, 300), (-5, None), (None, 300), (300, None), (None, -5), (-300, 5), (-5, 100)]
+    for limits in [(-5,), (-300,), (300,)] if "_m" in name else pairs:
+        assert outcome("ocl", *limits) == outcome("cpu", *limits), limits
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -368,7 +369,7 @@ def _pickle(state, path):
 
 SAVING = {
     "torch": (torch.save, torch.load),
-    "old format": (lambda state, path: torch.save(state, path, _use_new_zipfile_serialization=False), torch.load),
+    "old format": (partial(torch.save, _use_new_zipfile_serialization=False), partial(torch.load, weights_only=False)),
     "pickle": (_pickle, lambda path: pickle.loads(path.read_bytes())),
     "safetensors": (safetensors.torch.save_file, safetensors.torch.load_file),
 }
