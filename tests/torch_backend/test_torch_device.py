@@ -15,6 +15,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch_numpy import on_numpy  # noqa: F401
 
 import symcl
 import symcl.torch
@@ -22,14 +23,6 @@ from symcl.configuration import compile_flags
 from symcl.errors import DeviceError, SymclWarning
 from symcl.linker import devices, driver, selection
 from symcl.torch import _queues
-
-
-@pytest.fixture
-def on_numpy(monkeypatch):
-    """For what does not depend on the kernels, which are slow to compile."""
-    monkeypatch.setattr(_queues, "_open", {})
-    with symcl.change_flags(device="numpy"):
-        yield
 
 
 @pytest.fixture
@@ -64,7 +57,8 @@ def test_a_loop_compiles_nothing_once_it_has_started(programs):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_a_step_is_one_program_that_keeps_only_the_parameters(compiled, programs, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_step_is_one_program_that_keeps_only_the_parameters(compiled, programs):
     torch.compiler.reset()
     model = nn.Sequential(nn.Linear(5, 6), nn.Tanh(), nn.Linear(6, 3)).to("ocl")
     forward = torch.compile(model, backend="symcl") if compiled else model
@@ -80,7 +74,8 @@ def test_a_step_is_one_program_that_keeps_only_the_parameters(compiled, programs
 
 @pytest.mark.parametrize("foreach", [False, True])
 @pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam"])
-def test_optimizers_match_the_cpu(name, foreach, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_optimizers_match_the_cpu(name, foreach):
     def make(parameters):
         options = {"momentum": 0.9, "nesterov": True} if name == "SGD" else {}
         return getattr(torch.optim, name)(parameters, lr=0.05, weight_decay=0.01, foreach=foreach, **options)
@@ -114,7 +109,8 @@ def test_a_write_through_a_view_is_seen_by_every_alias():
     assert_close(through_views("ocl", VIEWS), through_views("cpu", VIEWS), check_stride=True)
 
 
-def test_random_chains_of_views(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_random_chains_of_views():
     def chain(seed):
         def view(x):
             generator = np.random.default_rng(seed)
@@ -129,7 +125,8 @@ def test_random_chains_of_views(on_numpy):
     assert_close(through_views("ocl", views), through_views("cpu", views))
 
 
-def test_promotion_masks_and_out_arguments(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_promotion_masks_and_out_arguments():
     def run(device):
         x, n = torch.linspace(-2, 2, 6, device=device), torch.arange(-3, 3, dtype=torch.int32, device=device)
         y, z = x.clone(), torch.empty(0, device=device)
@@ -142,7 +139,8 @@ def test_promotion_masks_and_out_arguments(on_numpy):
     assert_close(run("ocl"), run("cpu"), check_device=False)
 
 
-def test_one_call_takes_a_storage_under_two_dtypes(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_one_call_takes_a_storage_under_two_dtypes():
     def work(device):
         x, mask = torch.tensor([[1.0, 2.0], [3.0, 4.0]]).to(device), torch.eye(2, dtype=torch.bool).to(device)
         bits = x.view(torch.int32)
@@ -152,12 +150,14 @@ def test_one_call_takes_a_storage_under_two_dtypes(on_numpy):
     assert_close(work("ocl"), work("cpu"), check_device=False)
 
 
-def test_equal_compares_shapes_and_values(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_equal_compares_shapes_and_values():
     x = torch.ones(3, device="ocl")
     assert [torch.equal(x, other) for other in (x.clone(), x[:1], x + 1)] == [True, False, False]
 
 
-def test_saving_loading_and_copying(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_saving_loading_and_copying():
     model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Linear(3, 3))
     model[2].weight = model[0].weight
     model.to("ocl:0")(torch.randn(4, 3).to("ocl:0"))
@@ -197,7 +197,8 @@ def test_a_seed_fixes_the_draws_wherever_the_work_is_cut():
     assert_close(torch.randn(4000, device="ocl").cpu(), normal)
 
 
-def test_discrete_draws(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_discrete_draws():
     torch.manual_seed(0)
     assert torch.randint(-1, 3, (4000,), device="ocl").cpu().add(1).bincount().tolist() == pytest.approx(
         [1000] * 4, 0.1
@@ -209,7 +210,8 @@ def test_discrete_draws(on_numpy):
     assert torch.full((4000,), 0.2, device="ocl").bernoulli().mean().item() == pytest.approx(0.2, abs=0.03)
 
 
-def test_a_missing_operator_is_named_or_reported(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_missing_operator_is_named_or_reported():
     x = torch.tensor([[2.0, 1], [1, 3]])
     with pytest.raises(NotImplementedError, match=r"aten\.linalg_inv_ex.*host_fallback"):
         x.to("ocl").inverse()
@@ -219,7 +221,8 @@ def test_a_missing_operator_is_named_or_reported(on_numpy):
     assert_close([inverse.cpu(), middle.cpu()], [x.inverse(), x.median()])
 
 
-def test_bad_calls_are_refused(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_bad_calls_are_refused():
     x = torch.ones(2, 3, device="ocl")
     for error, text, call in [
         (RuntimeError, "same device", lambda: x + torch.ones(2, 3)),
@@ -236,7 +239,8 @@ def test_bad_calls_are_refused(on_numpy):
     assert x.sum().item() == 6
 
 
-def test_compiled_code_with_breaks_mutation_and_changing_shapes(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_compiled_code_with_breaks_mutation_and_changing_shapes():
     def function(x, total):
         total += x.sum()
         y = x.t() * 2
@@ -255,14 +259,16 @@ def test_compiled_code_with_breaks_mutation_and_changing_shapes(on_numpy):
             assert ours.item() == theirs.item()
 
 
-def test_compiled_code_with_constant_tensors(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_compiled_code_with_constant_tensors():
     def function(x):
         return torch.add(x * torch.tensor([1.0, 2, 3], device=x.device), torch.tensor([1.0], device=x.device), alpha=2)
 
     assert torch.compile(function, backend="symcl")(torch.ones(3, device="ocl")).tolist() == [3, 4, 5]
 
 
-def test_compiled_code_that_depends_on_strides(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_compiled_code_that_depends_on_strides():
     def function(x):
         y = nn.functional.scaled_dot_product_attention(*[x.transpose(1, 2)] * 3)  # the CPU's keeps those strides
         y.as_strided((2, 3), (8, 1), 1).mul_(2)
@@ -273,7 +279,8 @@ def test_compiled_code_that_depends_on_strides(on_numpy):
 
 
 @pytest.mark.parametrize("dim", [0, 2])
-def test_weight_norm(dim, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_weight_norm(dim):
     def gradients(device):
         torch.manual_seed(0)
         layer = nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 3, 4), dim=dim).to(device)
@@ -283,7 +290,8 @@ def test_weight_norm(dim, on_numpy):
     assert_close(gradients("ocl"), gradients("cpu"))
 
 
-def test_a_compiled_model_keeps_ocl_tensors_off_the_host(monkeypatch, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_compiled_model_keeps_ocl_tensors_off_the_host(monkeypatch):
     model, x = nn.Linear(3, 2).to("ocl"), torch.ones(4, 3).to("ocl")
     with monkeypatch.context() as patch:
         patch.setattr(_queues.Queue, "fetch", lambda *_: pytest.fail("A tensor was read."))
@@ -293,7 +301,8 @@ def test_a_compiled_model_keeps_ocl_tensors_off_the_host(monkeypatch, on_numpy):
 
 
 @pytest.mark.parametrize("saving", [contextlib.nullcontext, torch.autograd.graph.save_on_cpu])
-def test_what_a_compiled_model_saves_outlives_a_read_and_a_backward_pass(saving, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_what_a_compiled_model_saves_outlives_a_read_and_a_backward_pass(saving):
     def run(device, wrap):
         torch.manual_seed(0)
         model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 2), nn.Sigmoid()).to(device)
@@ -309,20 +318,23 @@ def test_what_a_compiled_model_saves_outlives_a_read_and_a_backward_pass(saving,
     assert_close(found, run("cpu", lambda model: model), rtol=1e-4, atol=1e-5, check_device=False)
 
 
-def test_a_change_to_what_a_compiled_model_saved_is_noticed(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_change_to_what_a_compiled_model_saved_is_noticed():
     y = torch.compile(lambda x: x.exp(), backend="symcl")(torch.ones(2, device="ocl", requires_grad=True))
     with pytest.raises(RuntimeError, match="modified"):
         y.mul_(2).sum().backward()
 
 
-def test_compiled_code_reads_any_slice_with_one_program_and_writes_to_one(programs, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_compiled_code_reads_any_slice_with_one_program_and_writes_to_one(programs):
     add = torch.compile(lambda total, x: total.add_(x).sum(), backend="symcl")
     totals, data = torch.zeros(6).to("ocl"), torch.arange(8.0).to("ocl")
     assert [add(totals[2:4], data[start : start + 2]).item() for start in (2, 4, 6)] == [5, 14, 27]
     assert totals.tolist() == [0, 0, 12, 15, 0, 0] and len(programs) == 1
 
 
-def test_a_loader_that_pins_memory_works(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_loader_that_pins_memory_works():
     loader = torch.utils.data.DataLoader(torch.arange(4.0), batch_size=2, pin_memory=True)
     assert [x.to("ocl", non_blocking=True).sum().item() for x in loader] == [1, 5]
 
@@ -385,7 +397,8 @@ def dropped(x):
 @pytest.mark.parametrize(
     "route", ["eager", "compiled", "compiled inside", "compiled for cpu", "compiled inside for cpu"]
 )
-def test_recomputation_draws_the_same_numbers(route, reentrant, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_recomputation_draws_the_same_numbers(route, reentrant):
     def run(x):
         return checkpoint(compiled(dropped) if "inside" in route else dropped, x, use_reentrant=reentrant)
 
@@ -404,7 +417,8 @@ def test_recomputation_draws_the_same_numbers(route, reentrant, on_numpy):
     assert len(masks) == 3
 
 
-def test_recomputation_leaves_the_later_draws_as_they_were(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_recomputation_leaves_the_later_draws_as_they_were():
     def run(wrap):
         torch.manual_seed(0)
         x = torch.full((64,), 0.25, device="ocl", requires_grad=True)
@@ -448,7 +462,8 @@ CHANGES = [
 ]
 
 
-def test_backward_notices_every_change_in_place(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_backward_notices_every_change_in_place():
     def is_noticed(change, device):
         x = torch.full((2,), 0.5, device=device, requires_grad=True)
         y = (x * x).sum()
@@ -483,7 +498,8 @@ def test_backward_notices_every_change_in_place(on_numpy):
         lambda x: x.new_empty(0).set_(x.untyped_storage(), 2, (8,), (1,)).fill_(7),
     ],
 )
-def test_views_follow_a_storage_that_grows(grow, is_waiting, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_views_follow_a_storage_that_grows(grow, is_waiting):
     def run(device):
         x = torch.arange(6.0).view(2, 3).to(device)
         x = x * 2 if is_waiting else x
@@ -498,7 +514,8 @@ def test_views_follow_a_storage_that_grows(grow, is_waiting, on_numpy):
 
 
 @pytest.mark.parametrize("is_read", [False, True])
-def test_each_step_runs_under_the_flags_of_its_time(is_read, monkeypatch, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_each_step_runs_under_the_flags_of_its_time(is_read, monkeypatch):
     used, call = [], _queues.Program.__call__
     monkeypatch.setattr(_queues.Program, "__call__", lambda *args: used.append(args[0].function._flags) or call(*args))
     x, expected = torch.ones(3).to("ocl"), []
@@ -522,7 +539,8 @@ def test_a_bare_ocl_takes_the_same_device_whatever_floatx_is(monkeypatch):
     assert asked == [False]
 
 
-def test_code_that_tidies_up_after_any_accelerator_works(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_code_that_tidies_up_after_any_accelerator_works():
     x = torch.ones(2, device="ocl") * 2
     torch.accelerator.empty_cache()
     getattr(torch.accelerator, "empty_host_cache", torch.accelerator.empty_cache)()
@@ -547,7 +565,8 @@ def test_the_trainer_of_transformers_works_on_the_cpu(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["sum", "nansum", "prod", "mean", "cumsum", "cumprod"])
-def test_a_total_is_computed_in_the_dtype_of_its_out_tensor(name, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_total_is_computed_in_the_dtype_of_its_out_tensor(name):
     def run(device, values, dtype):
         return getattr(torch, name)(values.to(device), 0, out=torch.empty(0, dtype=dtype, device=device)).cpu()
 
@@ -556,13 +575,15 @@ def test_a_total_is_computed_in_the_dtype_of_its_out_tensor(name, on_numpy):
         assert_close(run("ocl", *case), run("cpu", *case))
 
 
-def test_an_out_tensor_that_is_resized_takes_the_memory_format_of_the_result(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_an_out_tensor_that_is_resized_takes_the_memory_format_of_the_result():
     x = torch.ones(2, 3, 4, 5).to("ocl", memory_format=torch.channels_last)
     assert torch.add(x, 1, out=x.new_empty(0)).stride() == x.stride()
 
 
 @pytest.mark.parametrize("needs_gradient", [False, True])
-def test_a_compiled_view_of_a_cpu_input_shares_its_memory(needs_gradient, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_compiled_view_of_a_cpu_input_shares_its_memory(needs_gradient):
     torch.compiler.reset()
     function = torch.compile(lambda x: (x.chunk(2, 1)[1], x * 2), backend="symcl")
     for columns in (4, 6, 8):

@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch_numpy import on_numpy  # noqa: F401
 
 import symcl
 import symcl.torch
@@ -24,13 +25,6 @@ from symcl.graph.evaluation import evaluate
 from symcl.graph.ops.elementwise import elementwise
 from symcl.linker.opencl import OpenCLDevice
 from symcl.torch import _bounds, _known, _queues, _tape
-
-
-@pytest.fixture
-def on_numpy(monkeypatch):
-    monkeypatch.setattr(_queues, "_open", {})
-    with symcl.change_flags(device="numpy"):
-        yield
 
 
 @contextlib.contextmanager
@@ -116,23 +110,27 @@ def assert_like_cpu(name, make_indices, indices=(1, 4, -1, -5, -100), **options)
 
 
 @pytest.mark.parametrize("name", INDEXING)
-def test_what_the_host_has_seen_is_checked_at_its_line_without_the_device(name, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_what_the_host_has_seen_is_checked_at_its_line_without_the_device(name):
     assert_like_cpu(name, SEEN["as they are"], context=never_running)
 
 
 @pytest.mark.parametrize("route", SEEN)
 @pytest.mark.parametrize("name", ["embedding", "cross_entropy"])
-def test_the_host_follows_labels_through_what_training_code_does_to_them(name, route, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_the_host_follows_labels_through_what_training_code_does_to_them(name, route):
     assert_like_cpu(name, SEEN[route], context=never_running)
 
 
 @pytest.mark.parametrize("name", INDEXING)
-def test_what_the_device_computes_is_checked_at_its_line_too(name, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_what_the_device_computes_is_checked_at_its_line_too(name):
     assert_like_cpu(name, computed)
 
 
 @pytest.mark.parametrize("name", ["embedding", "cross_entropy", "scatter_add_"])
-def test_compiled_code_is_checked_at_its_call(name, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_compiled_code_is_checked_at_its_call(name):
     assert_like_cpu(name, SEEN["a slice"], wrap=compiled, context=never_running)
 
 
@@ -150,14 +148,16 @@ def test_conditions_that_only_the_device_can_settle():
         assert function(table, x / 2).tolist() == [2, 2, 4]
 
 
-def test_a_bad_index_is_named(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_bad_index_is_named():
     x = torch.ones(3, device="ocl")
     for index in (torch.tensor([1, 7]), computed(torch.tensor([1, 7]), "ocl")):
         with pytest.raises(IndexError, match="3 elements.* 1 to 7"):
             x[index]
 
 
-def test_indices_too_many_to_copy_are_checked(monkeypatch, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_indices_too_many_to_copy_are_checked(monkeypatch):
     monkeypatch.setattr(_known, "_MOST_INTEGERS", 8)
     x, labels = torch.zeros(12, 3, device="ocl"), (torch.arange(12) % 3).view(2, 2, 3)
     with never_running():
@@ -168,7 +168,8 @@ def test_indices_too_many_to_copy_are_checked(monkeypatch, on_numpy):
         F.cross_entropy(x, labels.add(1).to("ocl").flatten())
 
 
-def test_a_counter_that_serves_as_an_index_is_checked(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_counter_that_serves_as_an_index_is_checked():
     x, counter = torch.ones(3, device="ocl"), torch.zeros((), dtype=torch.int64, device="ocl")
     for _ in range(3):
         x[counter[None]]
@@ -177,7 +178,8 @@ def test_a_counter_that_serves_as_an_index_is_checked(on_numpy):
         x[counter[None]]
 
 
-def test_the_host_checks_the_values_that_the_device_has(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_the_host_checks_the_values_that_the_device_has():
     x, source = torch.ones(3, device="ocl"), torch.tensor([0, 1])
     index = source.to("ocl")
     source += 5
@@ -232,14 +234,16 @@ def assert_same_training(found, expected):
 @pytest.mark.parametrize("upload", [torch.Tensor.to, computed])
 @pytest.mark.parametrize("row", [0, 1], ids=["token", "label"])
 @pytest.mark.parametrize("steps", [[0], [1], [2, 4]], ids=str)
-def test_a_bad_batch_costs_only_its_own_step(steps, row, upload, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_bad_batch_costs_only_its_own_step(steps, row, upload):
     found = train("ocl", with_bad(row, steps), upload=upload)
     assert found[0] == steps
     assert_same_training(found, train("cpu", with_bad(row, steps)))
 
 
 @pytest.mark.parametrize("upload", [torch.Tensor.to, computed])
-def test_a_bad_batch_costs_a_compiled_model_only_its_own_step(upload, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_bad_batch_costs_a_compiled_model_only_its_own_step(upload):
     # The whole graph is refused, so even a bad label leaves the statistics alone, as a bad token does on the CPU.
     assert_same_training(train("ocl", with_bad(1, [0, 3]), compiled, upload), train("cpu", with_bad(0, [0, 3])))
 
@@ -278,7 +282,8 @@ def test_a_usual_step_is_one_program_and_never_waits(monkeypatch):
         lambda x: F.grid_sample(x.detach()[None, None], x.detach().view(1, 2, 4, 2), align_corners=True) * x.sum(),
     ],
 )
-def test_indices_that_cannot_be_out_of_range_do_not_cut_a_step(function, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_indices_that_cannot_be_out_of_range_do_not_cut_a_step(function):
     x = torch.randn(4, 4).to("ocl").requires_grad_()
     with never_running():
         function(x.sin()).sum().backward()
@@ -314,7 +319,8 @@ def without_memory():
 
 
 @pytest.mark.parametrize("bad", [0, 2])
-def test_a_step_that_lacks_memory_changes_nothing(bad, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_step_that_lacks_memory_changes_nothing(bad):
     @contextlib.contextmanager
     def spoil(step, batch):
         with without_memory() if step == bad else contextlib.nullcontext():
@@ -324,7 +330,8 @@ def test_a_step_that_lacks_memory_changes_nothing(bad, on_numpy):
     assert_same_training(train("ocl", spoil, errors=DeviceMemoryError), train("cpu", with_bad(0, [bad])))
 
 
-def test_a_batch_too_large_for_memory_fails_in_its_own_step_with_no_read(on_numpy, monkeypatch):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_batch_too_large_for_memory_fails_in_its_own_step_with_no_read(monkeypatch):
     run = _tape.Program.__call__
 
     def with_little_memory(program, leaves):
@@ -351,7 +358,8 @@ def test_a_batch_too_large_for_memory_fails_in_its_own_step_with_no_read(on_nump
     torch.testing.assert_close(weight, fit("cpu", [4, 4, 4, 5, 4])[1])
 
 
-def test_a_lost_tensor_is_refused_where_a_good_one_is_expected(on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_lost_tensor_is_refused_where_a_good_one_is_expected():
     x = torch.ones(3).to("ocl")
     lost = x + 1
     with without_memory(), pytest.raises(DeviceMemoryError):
@@ -376,7 +384,8 @@ SAVING = {
 
 
 @pytest.mark.parametrize("kind", SAVING)
-def test_a_checkpoint_after_a_bad_last_step_holds_the_good_ones(kind, tmp_path, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_a_checkpoint_after_a_bad_last_step_holds_the_good_ones(kind, tmp_path):
     (save, load), path = SAVING[kind], tmp_path / "checkpoint"
     path.write_bytes(b"the last checkpoint")
     save(train("ocl", with_bad(1, [4]))[1], path)
@@ -384,7 +393,8 @@ def test_a_checkpoint_after_a_bad_last_step_holds_the_good_ones(kind, tmp_path, 
 
 
 @pytest.mark.parametrize("kind", ["torch", "old format", "safetensors"])
-def test_work_that_lacks_memory_leaves_the_last_checkpoint(kind, tmp_path, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_work_that_lacks_memory_leaves_the_last_checkpoint(kind, tmp_path):
     (save, load), path, weights = SAVING[kind], tmp_path / "checkpoint", torch.ones(2).to("ocl")
     save({"weights": weights}, path)
     state = {"weights": weights.mul_(3), "loss": weights.sum()}
@@ -398,7 +408,8 @@ def test_work_that_lacks_memory_leaves_the_last_checkpoint(kind, tmp_path, on_nu
 
 
 @pytest.mark.parametrize("dump", [torch.save, pickle.dump])
-def test_an_open_file_is_finished_before_a_lack_of_memory_is_raised(dump, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_an_open_file_is_finished_before_a_lack_of_memory_is_raised(dump):
     weights, file = [torch.ones(2).to("ocl").mul_(3) for _ in range(2)], io.BytesIO()
     with without_memory():
         dump(weights, file)
@@ -417,7 +428,8 @@ def test_an_error_in_a_result_that_nothing_reads_ends_the_process():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
 @pytest.mark.parametrize("after_training", [False, True])
-def test_recording_holds_only_a_few_uploads(dtype, after_training, monkeypatch, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_recording_holds_only_a_few_uploads(dtype, after_training, monkeypatch):
     monkeypatch.setattr(_queues, "_MOST_HELD_BYTES", 2**21)
     batch, total, sums = torch.ones(2**16, dtype=dtype), torch.zeros((), device="ocl"), []
     if after_training:
@@ -435,7 +447,8 @@ def test_recording_holds_only_a_few_uploads(dtype, after_training, monkeypatch, 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
 @pytest.mark.parametrize("place", ["hook", "node's hook", "after accumulating", "recomputation", "nested hook"])
-def test_an_error_in_a_backward_hook_reaches_the_caller(place, error, on_numpy):
+@pytest.mark.usefixtures("on_numpy")
+def test_an_error_in_a_backward_hook_reaches_the_caller(place, error):
     def fail(*_):
         raise error("from the hook")
 
