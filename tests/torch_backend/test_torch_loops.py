@@ -6,17 +6,13 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
+from torch_numpy import on_numpy  # noqa: F401
 
 import symcl
 import symcl.torch
 from symcl.torch import _queues, _recording, _storages
 
-
-@pytest.fixture(autouse=True)
-def on_numpy(monkeypatch):
-    monkeypatch.setattr(_queues, "_open", {})
-    with symcl.change_flags(device="numpy"):
-        yield
+pytestmark = pytest.mark.usefixtures("on_numpy")
 
 
 def grid(device, dtype=torch.float32):

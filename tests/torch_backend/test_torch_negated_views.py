@@ -5,20 +5,13 @@ import io
 import pytest
 import torch
 from torch.testing import assert_close
-
-import symcl
-import symcl.torch
-from symcl.torch import _queues
+from torch_numpy import on_numpy  # noqa: F401
 
 negated = torch._neg_view
 
 
-@pytest.fixture(autouse=True)
-def on_numpy(monkeypatch):
-    """The sign is settled before any kernel is made."""
-    monkeypatch.setattr(_queues, "_open", {})
-    with symcl.change_flags(device="numpy"):
-        yield
+# The sign is settled before any kernel is made.
+pytestmark = pytest.mark.usefixtures("on_numpy")
 
 
 def start(device):
