@@ -18,14 +18,14 @@ import symcl.tensor as T
 from symcl.codegen.generate import generate
 from symcl.gradient import grad
 from symcl.graph.core import Constant, Variable
-from symcl.graph.integers import Shape
-from symcl.graph.rewriting import collector_paused
-from symcl.graph.target import Target
+from symcl.graph.rewriting.engine import collector_paused
+from symcl.graph.shapes.integers import Shape
 from symcl.graph.traversal import leaves, toposort
-from symcl.linker.memory import assign_buffers
+from symcl.linker.planning.memory import assign_buffers
+from symcl.opt.partition import Stage, split_into_stages
 from symcl.opt.passes import simplify
 from symcl.opt.specialise import Request, specialise
-from symcl.opt.stages import Stage, split_into_stages
+from symcl.opt.target import Target
 
 LIMIT = 15
 _ROUNDS = 3

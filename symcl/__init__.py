@@ -6,7 +6,7 @@ from symcl.compile.ops import as_op
 from symcl.compile.substitution import clone
 from symcl.configuration import change_flags, config
 from symcl.gradient import Lop, Rop, grad
-from symcl.graph.comparison import equal_computations, is_same_graph
+from symcl.graph.analysis.comparison import equal_computations, is_same_graph
 from symcl.graph.core import Apply, Constant, Op, SharedVariable, Variable
 from symcl.linker.array import DeviceArray
 from symcl.linker.devices import get_device

@@ -7,12 +7,12 @@ from typing import Any
 
 from symcl.errors import DisconnectedInputError, GradientError, NullTypeGradError, SymclWarning
 from symcl.gradient_check import verify_grad
+from symcl.graph.analysis.sources import derived_from, mentioned
+from symcl.graph.autodiff.reverse import backpropagate, gradient_type, zero_gradient
 from symcl.graph.constants import constant
 from symcl.graph.core import Constant, Op, Variable
-from symcl.graph.differentiation import backpropagate, gradient_type, zero_gradient
 from symcl.graph.ops.modifiers import DisconnectedType, GradientRule, NullType, is_null
-from symcl.graph.origin import located
-from symcl.graph.sources import derived_from, mentioned
+from symcl.graph.source_info import located
 from symcl.graph.traversal import replace
 from symcl.graph.types import TensorType
 from symcl.tensor import arange, as_tensor_variable, lscalar

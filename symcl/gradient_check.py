@@ -7,8 +7,9 @@ import numpy as np
 
 from symcl.errors import GradientError
 from symcl.graph.core import Array, Variable
-from symcl.graph.eager import without_test_values
-from symcl.graph.types import TensorType, is_float
+from symcl.graph.dtypes import is_float
+from symcl.graph.interpreter.eager import without_test_values
+from symcl.graph.types import TensorType
 
 # For each dtype, the default step and tolerance.
 _DEFAULTS = {"float16": (1e-1, 5e-2), "float32": (1e-3, 1e-2), "float64": (1e-6, 1e-4)}

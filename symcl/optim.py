@@ -14,8 +14,8 @@ import numpy as np
 from symcl import tensor
 from symcl.gradient import grad
 from symcl.graph.core import SharedVariable, Variable
+from symcl.graph.dtypes import is_float, upcast
 from symcl.graph.ops.views import rebroadcast
-from symcl.graph.types import is_float, upcast
 from symcl.tensor.sharedvar import shared
 
 __all__ = ["adam", "adamw", "sgd"]

@@ -27,7 +27,7 @@ def pytest_addoption(parser):
 
 
 def _has_pocl():
-    from symcl.linker import driver
+    from symcl.linker.opencl import driver
 
     return any(info.is_pocl for info in driver.list_devices())
 
@@ -37,7 +37,7 @@ def _has_modules(*names):
 
 
 def _has_torchvision_and_gpu():
-    from symcl.linker import driver
+    from symcl.linker.opencl import driver
 
     return _has_modules("torchvision") and any(info.kind == "gpu" for info in driver.list_devices())
 
@@ -78,7 +78,7 @@ def _require_opencl():
 @pytest.fixture(scope="session", autouse=True)
 def _no_idle_cores():
     """Each core has a worker already, so helpers that build programs would only add their own starts."""
-    from symcl.linker import parallel_builds
+    from symcl.linker.opencl import parallel_builds
 
     if "PYTEST_XDIST_WORKER" in os.environ:
         parallel_builds._MOST_HELPERS = 1
@@ -87,18 +87,18 @@ def _no_idle_cores():
 @pytest.fixture(scope="session", autouse=True)
 def _plan_afresh():
     """A cached plan would hide what a test changes in the compiler. test_plan_cache.py turns that cache on."""
-    from symcl.linker import session
+    from symcl.linker.execution import compile_state
 
-    session._LEAST_NODES_TO_CACHE = math.inf
+    compile_state._LEAST_NODES_TO_CACHE = math.inf
 
 
 @pytest.fixture
 def empty_cache(tmp_path):
     """A cache with no programs, made the current one. It knows that the device works, to spare a second test of it."""
     from symcl.configuration import change_flags
-    from symcl.linker import health
     from symcl.linker.cache import disk_cache
     from symcl.linker.devices import get_device
+    from symcl.linker.opencl import health
 
     info = get_device().info
     with change_flags(base_compiledir=tmp_path / "cache"):

@@ -11,7 +11,7 @@ TIMEOUT = 300  # only a hang takes this long
 PRELUDE = """
 import os, sys
 import numpy as np
-from symcl.linker import driver
+from symcl.linker.opencl import driver
 from symcl.linker.devices import get_device
 
 def launch(device, tag=0, value=1):

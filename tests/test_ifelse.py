@@ -6,8 +6,8 @@ from tables import V
 
 import symcl
 import symcl.tensor as T
-from symcl.graph.branches import close_branches
 from symcl.graph.ops.control import MAX_NESTING, Conditional
+from symcl.graph.rewriting.branches import close_branches
 from symcl.graph.traversal import toposort
 from symcl.ifelse import ifelse
 from symcl.tensor.loops import scan

@@ -61,10 +61,10 @@ def test_each_package_imports_only_the_layers_below_it():
         ("graph/core.py", "import symcl"),
         ("graph/core.py", "def f():\n    from symcl import tensor"),
         ("graph/ops/views.py", "from ...opt import fusion"),
-        ("opt/fusion.py", "from symcl.codegen.kernels import emit"),
-        ("codegen/maps.py", "from symcl.configuration import config"),
+        ("opt/scheduling/fusion.py", "from symcl.codegen.kernels import emit"),
+        ("codegen/pointwise/maps.py", "from symcl.configuration import config"),
         ("cli.py", "import pyopencl.array"),
-        ("linker/plan.py", "from jinja2 import Template"),
+        ("linker/launch/plan.py", "from jinja2 import Template"),
     ],
 )
 def test_the_check_sees_each_spelling_of_a_forbidden_import(path, source):

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from symcl import __version__
-from symcl.cli import running, tuning
+from symcl.cli import doctor, running, tuning
 from symcl.configuration import FLAGS, config, parse_device
 from symcl.errors import DeviceError, SymclError
 from symcl.inspection.layout import aligned
-from symcl.linker import doctor, driver
 from symcl.linker.cache import disk_cache
-from symcl.linker.pool import format_bytes
+from symcl.linker.opencl import driver
+from symcl.linker.opencl.pool import format_bytes
 from symcl.linker.reporting import counted
 
 

@@ -6,8 +6,8 @@ from symcl.cli.running import check_script, run_as_main
 from symcl.configuration import change_flags, config
 from symcl.errors import SymclError
 from symcl.inspection.layout import aligned, duration
-from symcl.linker import driver
-from symcl.linker.winners import load_winners, problem_text, schedule_text, winners_path
+from symcl.linker.autotune.database import database_path, load_results, problem_text, schedule_text
+from symcl.linker.opencl import driver
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _list_winners() -> None:
-    found = {winners_path(info): (info, winners) for info in driver.list_devices() if (winners := load_winners(info))}
+    found = {database_path(info): (info, winners) for info in driver.list_devices() if (winners := load_results(info))}
     for path, (info, winners) in found.items():
         rows = [("PRODUCT", "DEFAULT", "TUNED", "TRIED", "SCHEDULE")]
         for winner in winners.values():
@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.script:
         check_script(arguments.script[0])
     with change_flags(tune=True, tune_budget=arguments.budget or config.tune_budget):
-        for path in map(winners_path, driver.list_devices() if arguments.clear else ()):
+        for path in map(database_path, driver.list_devices() if arguments.clear else ()):
             try:
                 path.unlink(missing_ok=True)
             except OSError as error:

@@ -4,23 +4,23 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import TypeAlias
 
-from symcl.codegen.cpu_products import cpu_product_kernels
-from symcl.codegen.kernel import Kernel
-from symcl.codegen.maps import map_kernel, routine_kernel, transform_kernel
-from symcl.codegen.mosaics import mosaic_kernels
-from symcl.codegen.products import ProductWriter
-from symcl.codegen.reductions import reduction_kernels
-from symcl.codegen.schedules import Schedule, ranked_schedules
-from symcl.codegen.sharing import share_launches
-from symcl.opt.groups import Group
-from symcl.opt.tensors import Mosaic, Product, Setting, Transform
+from symcl.codegen.emit.kernel import Kernel
+from symcl.codegen.horizontal_fusion import share_launches
+from symcl.codegen.matmul.cpu import cpu_product_kernels
+from symcl.codegen.matmul.schedules import Schedule, ranked_schedules
+from symcl.codegen.matmul.writer import MatmulWriter
+from symcl.codegen.pointwise.maps import map_kernel, routine_kernel, transform_kernel
+from symcl.codegen.reduction.kernels import reduction_kernels
+from symcl.codegen.winograd.output_transform import mosaic_kernels
+from symcl.opt.ir.tensors import Matmul, OutputTransform, Setting, Transform
+from symcl.opt.scheduling.groups import Group
 
-Chooser: TypeAlias = Callable[[ProductWriter, list[Schedule]], Schedule]
+Chooser: TypeAlias = Callable[[MatmulWriter, list[Schedule]], Schedule]
 
 
 def scheduled_kernels(group: Group, setting: Setting, schedule: Schedule) -> list[Kernel]:
     """The kernels of a product on a GPU."""
-    hooks = ProductWriter(group, setting)
+    hooks = MatmulWriter(group, setting)
     hooks.cut_depth(schedule.parts)
     hooks.fold_columns(schedule.tiling)
     return schedule.tiling.kernels(hooks)
@@ -28,13 +28,13 @@ def scheduled_kernels(group: Group, setting: Setting, schedule: Schedule) -> lis
 
 def _kernels(groups: Sequence[Group], setting: Setting, choose: Chooser | None) -> list[Kernel]:
     group = groups[0]
-    if isinstance(group.anchor, Product):
-        hooks = ProductWriter(group, setting)
+    if isinstance(group.anchor, Matmul):
+        hooks = MatmulWriter(group, setting)
         if setting.target.is_cpu:
             return cpu_product_kernels(hooks)
         ranked = ranked_schedules(hooks)
         return scheduled_kernels(group, setting, choose(hooks, ranked) if choose else ranked[0])
-    if isinstance(group.anchor, Mosaic):
+    if isinstance(group.anchor, OutputTransform):
         return mosaic_kernels(group, setting)
     if isinstance(group.anchor, Transform):
         return [transform_kernel(group, setting)]

@@ -10,7 +10,8 @@ from typing import Any, Self
 import symcl
 from symcl import compile
 from symcl.compat.flags import config
-from symcl.graph import traversal, types
+from symcl.graph import dtypes as dtype_table
+from symcl.graph import traversal
 from symcl.opt.passes import ALL
 
 
@@ -130,7 +131,7 @@ def io_toposort(inputs: Iterable[symcl.Variable], outputs: Iterable[symcl.Variab
 
 def upcast(dtype: Any, *dtypes: Any) -> str:
     """The name of the smallest dtype that holds values of all the given ones."""
-    return types.upcast(*map(types.dtype_name, (dtype, *dtypes)))
+    return dtype_table.upcast(*map(dtype_table.dtype_name, (dtype, *dtypes)))
 
 
 def use(device: str, force: bool = False, *unused: Any, **options: Any) -> None:

@@ -12,9 +12,9 @@ from symcl.compile.io import In, Out
 from symcl.compile.substitution import as_pairs, chained, checked_replacements, in_place_of, substitute
 from symcl.configuration import config
 from symcl.errors import MissingInputError, SymclWarning, UnusedInputError
+from symcl.graph.analysis.sources import mentioned
 from symcl.graph.core import Constant, SharedVariable, Variable
-from symcl.graph.origin import located
-from symcl.graph.sources import mentioned
+from symcl.graph.source_info import located
 from symcl.graph.traversal import ancestors, leaves
 from symcl.tensor.sharedvar import shared
 from symcl.tensor.values import filter_value

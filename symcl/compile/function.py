@@ -20,7 +20,7 @@ from symcl.compile.mode import Mode, get_mode
 from symcl.compile.substitution import substitute
 from symcl.configuration import CompileFlags, compile_flags, config, suggestion
 from symcl.graph.core import SharedVariable, Variable
-from symcl.graph.eager import without_test_values
+from symcl.graph.interpreter.eager import without_test_values
 from symcl.linker.array import DeviceArray
 from symcl.linker.devices import Device, get_device
 from symcl.opt.passes import excluded_passes

@@ -10,9 +10,9 @@ import numpy as np
 from symcl.compile.mode import Mode
 from symcl.configuration import CompileFlags
 from symcl.graph.core import Apply, Array, Variable
-from symcl.graph.evaluation import evaluate_node
+from symcl.graph.interpreter.evaluation import evaluate_node
 from symcl.graph.ops.elementwise import Elemwise
-from symcl.graph.origin import located
+from symcl.graph.source_info import located
 from symcl.linker.devices import Device, get_device
 from symcl.linker.interpreter import Interpreter
 from symcl.linker.link import Runner, link, optimised
@@ -24,12 +24,12 @@ class DebugMode(Mode):
     """Runs on the device, and raises AssertionError at the first kernel that disagrees with the NumPy interpreter."""
 
     def _link(self, inputs: list[Variable], outputs: list[Variable], device: Device, flags: CompileFlags) -> Runner:
-        from symcl.linker.checking import CheckedPlan  # these bring in the code generator
-        from symcl.linker.program import CompiledProgram
+        from symcl.inspection.checking import CheckedPlan  # these bring in the code generator
+        from symcl.linker.execution.program import CompiledProgram
 
         runner = link(inputs, outputs, device, self.excluded, flags)
         if isinstance(runner, CompiledProgram):
-            runner._session.make_plan = CheckedPlan
+            runner._state.make_plan = CheckedPlan
         return runner
 
 

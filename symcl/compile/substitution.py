@@ -7,10 +7,10 @@ import numpy as np
 
 from symcl.compile.aliases import SharedAlias
 from symcl.graph.core import SharedVariable, Variable
-from symcl.graph.eager import complete_test_values
+from symcl.graph.interpreter.eager import complete_test_values
 from symcl.graph.ops.elementwise import Elemwise, elementwise
 from symcl.graph.ops.views import rebroadcast
-from symcl.graph.origin import made_by
+from symcl.graph.source_info import made_by
 from symcl.graph.traversal import leaves, postorder, replace, toposort
 from symcl.graph.types import TensorType
 from symcl.tensor.values import filter_value

@@ -11,10 +11,10 @@ import numpy as np
 from symcl.configuration import config
 from symcl.distributed import _job
 from symcl.graph.core import Apply, Array, Variable
+from symcl.graph.dtypes import is_float
 from symcl.graph.ops.collectives import Collective, Combine, Layout
-from symcl.graph.origin import current_origin
+from symcl.graph.source_info import current_origin
 from symcl.graph.traversal import toposort
-from symcl.graph.types import is_float
 from symcl.saving.describing import _described
 from symcl.tensor import as_tensor_variable, cast, constant, iscalar
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from symcl.distributed import _launchers
 from symcl.graph.core import Array
-from symcl.linker import selection
+from symcl.linker.opencl import selection
 
 # Tells a rank's child processes, which inherit the launcher's variables, that they are no ranks.
 _MEMBER_VARIABLE = "SYMCL_MPI_MEMBER"

@@ -6,7 +6,8 @@ import numpy as np
 
 from symcl.configuration import config
 from symcl.graph.core import Constant, Variable
-from symcl.graph.types import DTYPES, SIGNED_DTYPES, TensorType, dtype_name, interned_type
+from symcl.graph.dtypes import DTYPES, SIGNED_DTYPES, dtype_name
+from symcl.graph.types import TensorType, interned_type
 
 
 def _literal_dtype(value: int | float) -> str:

@@ -12,9 +12,9 @@ import numpy as np
 
 from symcl.configuration import config
 from symcl.errors import NullTypeGradError
-from symcl.graph.facts import Facts
-from symcl.graph.integers import Shape
-from symcl.graph.origin import current_origin, located
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.shapes.integers import Shape
+from symcl.graph.source_info import current_origin, located
 from symcl.graph.types import TensorType
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -179,7 +179,7 @@ class Op:
         if not isinstance(node, Apply):
             raise TypeError(f"{self}.make_node must return an Apply, but returned {node!r:.80}.")
         if config.compute_test_value != "off":
-            from symcl.graph.eager import compute_test_values  # which evaluates this module's nodes
+            from symcl.graph.interpreter.eager import compute_test_values  # which evaluates this module's nodes
 
             compute_test_values(node)
         outputs = node.outputs
@@ -215,7 +215,7 @@ class Primitive(Op):
         """The type rule, which also checks the inputs."""
         raise NotImplementedError
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         """The shape rule, which also checks the input shapes."""
         raise NotImplementedError
 

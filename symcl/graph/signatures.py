@@ -5,8 +5,9 @@ from typing import Any
 
 from symcl.graph.constants import as_variable, constant
 from symcl.graph.core import Apply, Op, Variable
+from symcl.graph.dtypes import upcast
 from symcl.graph.ops.views import rebroadcast
-from symcl.graph.types import TensorType, upcast
+from symcl.graph.types import TensorType
 
 
 def typed_node(op: Op, inputs: Sequence[Any], itypes: Sequence[TensorType], otypes: Sequence[TensorType]) -> Apply:

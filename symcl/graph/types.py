@@ -4,43 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from symcl.configuration import config
+from symcl.graph.dtypes import dtype_name
 
 if TYPE_CHECKING:
     from symcl.graph.core import Constant, Variable
 
-SIGNED_DTYPES = ("int8", "int16", "int32", "int64")
-UNSIGNED_DTYPES = ("uint8", "uint16", "uint32", "uint64")
-INTEGER_DTYPES = SIGNED_DTYPES + UNSIGNED_DTYPES
-FLOAT_DTYPES = ("float16", "float32", "float64")
-DTYPES = ("bool", *INTEGER_DTYPES, *FLOAT_DTYPES)
 MAX_RANK = 32
-
-
-def dtype_name(dtype: Any) -> str:
-    """The name of a supported dtype, from anything that NumPy understands or from "floatX"."""
-    if isinstance(dtype, str) and dtype in DTYPES:
-        return dtype
-    name = config.floatX if isinstance(dtype, str) and dtype == "floatX" else np.dtype(dtype).name
-    if name not in DTYPES:
-        raise TypeError(f"symcl has no dtype {name!r}. Use one of: {', '.join(DTYPES)}.")
-    return name
-
-
-@cache
-def upcast(*dtypes: str) -> str:
-    """The smallest dtype that holds values of all the given dtypes."""
-    return np.result_type(*dtypes).name
-
-
-def is_float(dtype: str) -> bool:
-    """Whether the dtype is floating point."""
-    return dtype in FLOAT_DTYPES
 
 
 def for_summing(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

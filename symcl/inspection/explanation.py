@@ -9,7 +9,7 @@ from functools import partial
 from html import escape
 from typing import Any
 
-from symcl.codegen.kernel import Kernel, program_source
+from symcl.codegen.emit.kernel import Kernel, program_source
 from symcl.compile.function import Function
 from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.control import Loop
@@ -18,15 +18,15 @@ from symcl.inspection.formulas import Names, call_text
 from symcl.inspection.kernels import KernelFacts, kernel_facts, names_for
 from symcl.inspection.layout import html_lines, html_report, origin_text, printable
 from symcl.linker.array import DeviceArray
-from symcl.linker.plan import Plan
-from symcl.linker.pool import format_bytes
-from symcl.linker.program import CompiledProgram, Step
+from symcl.linker.execution.program import CompiledProgram, Step
+from symcl.linker.execution.stage import StageRunner
+from symcl.linker.launch.plan import Plan
+from symcl.linker.launch.watching import graph_runners
+from symcl.linker.opencl.pool import format_bytes
+from symcl.linker.planning.sizes import calculator
 from symcl.linker.reporting import counted
-from symcl.linker.sizes import calculator
-from symcl.linker.stage import StageRunner
-from symcl.linker.watching import graph_runners
-from symcl.opt.groups import Group
-from symcl.opt.tensors import Tensor
+from symcl.opt.ir.tensors import Tensor
+from symcl.opt.scheduling.groups import Group
 
 _MOST_LINES = 8  # of expressions, and of the user's source, for one kernel in the text
 

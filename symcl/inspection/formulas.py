@@ -4,16 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from symcl.graph.analysis.needs import value_inputs
 from symcl.graph.core import Apply, Constant, Op, Primitive, SharedVariable, Variable
-from symcl.graph.needs import value_inputs
+from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.ops.control import Conditional, Loop
-from symcl.graph.ops.products import Contraction, Convolution
 from symcl.graph.ops.reductions import Reduce
 from symcl.graph.ops.slicing import Slice
 from symcl.graph.ops.views import Broadcast, DimShuffle, Extent, Rebroadcast
 from symcl.graph.traversal import postorder
 from symcl.inspection.notation import bare, formula, function_name
-from symcl.opt.stages import shape_operands
+from symcl.opt.partition import shape_operands
 
 _LONGEST_REPEATED, _LONGEST_INLINE = 24, 90  # characters
 

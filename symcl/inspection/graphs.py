@@ -6,15 +6,15 @@ from typing import Any
 import networkx as nx
 
 from symcl.compile.function import Function
+from symcl.graph.analysis.needs import value_inputs
 from symcl.graph.core import Apply, Constant, SharedVariable, Variable
-from symcl.graph.needs import value_inputs
 from symcl.graph.ops.control import Control, Loop
 from symcl.graph.traversal import ancestors, postorder
 from symcl.inspection.formulas import Names, constant_text, only_broadcasts, operands, operation_name
 from symcl.inspection.kernels import kernel_facts
 from symcl.inspection.layout import origin_text
 from symcl.inspection.text import outputs_of
-from symcl.linker.program import CompiledProgram
+from symcl.linker.execution.program import CompiledProgram
 
 
 def _kernel_numbers(program: CompiledProgram) -> dict[Apply, list[int]]:

@@ -6,24 +6,24 @@ from functools import cached_property
 
 import numpy as np
 
-from symcl.codegen.kernel import Kernel, Zeros
+from symcl.codegen.emit.kernel import Kernel, Zeros
 from symcl.graph.core import Apply, Variable
-from symcl.graph.integers import Integer, product, symbols_of, total
-from symcl.graph.ops.products import Contraction, Convolution
-from symcl.graph.ops.running import Cumulative, Recurrence
+from symcl.graph.dtypes import is_float
+from symcl.graph.ops.contractions import Contraction, Convolution
+from symcl.graph.ops.prefix_scans import Cumulative, Recurrence
 from symcl.graph.ops.sorting import ArgSort, SearchSorted
-from symcl.graph.origin import Origin
+from symcl.graph.shapes.integers import Integer, product, symbols_of, total
+from symcl.graph.source_info import Origin
 from symcl.graph.traversal import postorder
-from symcl.graph.types import is_float
 from symcl.inspection.formulas import Names, operation_name, statements
-from symcl.linker.blueprint import Draft
-from symcl.linker.program import CompiledProgram
-from symcl.linker.sizes import calculator
-from symcl.linker.watching import graph_runners
-from symcl.opt.groups import Group
-from symcl.opt.stages import Stage
-from symcl.opt.tensors import Map, Source, Tensor, Transform, address_of
-from symcl.opt.values import Call, Value, reads, walk
+from symcl.linker.execution.program import CompiledProgram
+from symcl.linker.launch.watching import graph_runners
+from symcl.linker.planning.plan_spec import Draft
+from symcl.linker.planning.sizes import calculator
+from symcl.opt.ir.tensors import Map, Source, Tensor, Transform, address_of
+from symcl.opt.ir.values import Call, Value, reads, walk
+from symcl.opt.partition import Stage
+from symcl.opt.scheduling.groups import Group
 
 
 @dataclass(eq=False)

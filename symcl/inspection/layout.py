@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from html import escape
 
-from symcl.graph.origin import Origin
+from symcl.graph.source_info import Origin
 
 # Colours are translucent greys, so that light and dark themes both work. Jupyter's own rules, which set table cells
 # to the right, are more specific than these.

@@ -3,9 +3,9 @@
 from string import ascii_letters
 
 from symcl.graph.core import Apply, Op, Variable
+from symcl.graph.ops.contractions import Contraction
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Gather
-from symcl.graph.ops.products import Contraction
 from symcl.graph.ops.reductions import ArgReduce, Reduce
 from symcl.graph.ops.slicing import Slice
 from symcl.graph.ops.softmax import Softmax

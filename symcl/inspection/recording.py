@@ -8,26 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from symcl.codegen.kernel import Kernel
+from symcl.codegen.emit.kernel import Kernel
 from symcl.compile.function import function
 from symcl.compile.io import Out
 from symcl.configuration import change_flags
 from symcl.graph.core import Apply, Array
-from symcl.graph.evaluation import evaluate_node
+from symcl.graph.interpreter.evaluation import evaluate_node
 from symcl.graph.types import TensorType
+from symcl.inspection import limits
 from symcl.inspection.formulas import Names, call_text, operation_name
 from symcl.inspection.kernels import KernelFacts, kernel_facts, names_for
 from symcl.inspection.layout import origin_text
 from symcl.inspection.profile import CALL, COMPILE, Profile, Subject
-from symcl.linker import limits
-from symcl.linker.blueprint import Draft
+from symcl.linker.execution.program import CompiledProgram, Step
 from symcl.linker.interpreter import Interpreter
-from symcl.linker.opencl import OpenCLDevice
-from symcl.linker.plan import Plan
-from symcl.linker.program import CompiledProgram, Step
-from symcl.linker.watching import TimedPlan, graph_runners
-from symcl.opt.stages import Stage
-from symcl.opt.tensors import Product
+from symcl.linker.launch.plan import Plan
+from symcl.linker.launch.watching import TimedPlan, graph_runners
+from symcl.linker.opencl.device import OpenCLDevice
+from symcl.linker.planning.plan_spec import Draft
+from symcl.opt.ir.tensors import Matmul
+from symcl.opt.partition import Stage
 
 
 @cache
@@ -57,7 +57,7 @@ def _kernel_subject(facts: KernelFacts, plan: Plan) -> Subject:
     kernel, target = facts.kernel, plan.draft.setting.target
     is_double = any(tensor.dtype == "float64" for group in kernel.groups for tensor in group.stored)
     product, anchor = None, kernel.groups[0].anchor
-    if target.matrix_atom and isinstance(anchor, Product) and not is_double:
+    if target.matrix_atom and isinstance(anchor, Matmul) and not is_double:
         is_half = all(tensor.dtype == "float16" for tensor in anchor.sources)
         product = "float16" if is_half else "float32", target.matmul_precision
     measure = partial(_limits, plan.device, "float64" if is_double else "float32", product)
@@ -76,7 +76,7 @@ class _Recorder:
         if isinstance(runner, Interpreter):
             runner.step = self._evaluate
         elif isinstance(runner, CompiledProgram):
-            session, self._names = runner._session, names_for(runner)
+            session, self._names = runner._state, names_for(runner)
             self._device = session.device
             session.make_plan = session.make_plan or self._make_plan
             session.compiled = partial(self._add_since, COMPILE)

@@ -60,7 +60,7 @@ class DeviceArray:
 
         A contiguous array in the device's own `context` is copied there; any other passes through the host.
         """
-        from symcl.linker import interchange
+        from symcl.linker.opencl import interchange
 
         return interchange.from_pyopencl(array, device)
 
@@ -69,7 +69,7 @@ class DeviceArray:
 
         It uses `queue`, by default the device's own. A copy into another context passes through the host.
         """
-        from symcl.linker import interchange
+        from symcl.linker.opencl import interchange
 
         return interchange.to_pyopencl(self, queue)
 

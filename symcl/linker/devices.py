@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from symcl.configuration import config
-from symcl.linker import driver, selection
 from symcl.linker.array import DeviceArray
+from symcl.linker.opencl import driver, selection
 
 
 def storable_dtype(dtype: np.dtype) -> np.dtype:
@@ -108,7 +108,7 @@ def _resolve(spec: str, needs_float64: bool) -> Device:
 
 
 def _opened(info: driver.DeviceInfo | None) -> Device:
-    from symcl.linker.opencl import OpenCLDevice  # which derives from this module's Device
+    from symcl.linker.opencl.device import OpenCLDevice  # which derives from this module's Device
 
     if info is None:
         return _open["numpy"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from symcl.graph.core import Variable
-from symcl.graph.evaluation import Evaluator, evaluate, evaluate_node
+from symcl.graph.interpreter.evaluation import Evaluator, evaluate, evaluate_node
 from symcl.linker.array import DeviceArray
 from symcl.linker.devices import Device
 

@@ -29,6 +29,8 @@ def link(
     outputs = optimised(inputs, outputs, device, excluding)
     if isinstance(device, NumpyDevice):
         return Interpreter(inputs, outputs, device)
-    from symcl.linker.program import CompiledProgram  # brings in the code generator, which the interpreter does without
+    from symcl.linker.execution.program import (
+        CompiledProgram,  # brings in the code generator, which the interpreter does without
+    )
 
     return CompiledProgram(inputs, outputs, device, excluding, flags)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from symcl.configuration import config
-from symcl.graph.integers import Expression, Integer, symbol_of
+from symcl.graph.shapes.integers import Expression, Integer, symbol_of
 
 QUIET_SECONDS = 2.0  # work that is over sooner shows no progress
 _TICK_SECONDS = 0.25

@@ -6,22 +6,33 @@ from dataclasses import dataclass
 import numpy as np
 
 from symcl.graph.core import Apply, Array, Constant, Variable
-from symcl.graph.evaluation import evaluate, evaluate_node
-from symcl.graph.facts import Facts
-from symcl.graph.integers import Expression, Integer, Shape, Symbol, symbol_of, unknown
+from symcl.graph.dtypes import INTEGER_DTYPES
+from symcl.graph.interpreter.evaluation import evaluate, evaluate_node
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Gather, Scatter
+from symcl.graph.ops.prefix_scans import Cumulative
 from symcl.graph.ops.reductions import Reduce
-from symcl.graph.ops.running import Cumulative
 from symcl.graph.ops.slicing import SetSlice, Slice
-from symcl.graph.ops.views import Check, Concatenate, DimShuffle, Extent, MakeVector, Rebroadcast, Reshape
-from symcl.graph.scalars import FUNCTIONS
+from symcl.graph.ops.views import Concatenate, DimShuffle, Extent, MakeVector, Rebroadcast, Reshape, ShapeCheck
+from symcl.graph.scalar.table import FUNCTIONS
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.shapes.integers import Expression, Integer, Shape, Symbol, symbol_of, unknown
 from symcl.graph.traversal import leaves
-from symcl.graph.types import INTEGER_DTYPES
 
 _LARGEST_CONSTANT = 64
-_SMALL_OPS = (Check, Concatenate, Cumulative, DimShuffle, Gather, MakeVector, Rebroadcast, Reduce, Reshape, Scatter)
+_SMALL_OPS = (
+    ShapeCheck,
+    Concatenate,
+    Cumulative,
+    DimShuffle,
+    Gather,
+    MakeVector,
+    Rebroadcast,
+    Reduce,
+    Reshape,
+    Scatter,
+)
 # A plan serves one band of each changing size. Bounds let the algebra prove more, and tiles suit the sizes.
 _BAND_STARTS = (0, 1, 16, 1024, 65536, 2**22, 2**31, 2**63)
 
@@ -47,7 +58,7 @@ def banded(name: str, value: int) -> Expression:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class HostExpression:
     """How to compute a variable on the host at each call."""
 
     variable: Variable
@@ -69,12 +80,12 @@ class HostValues:
     """
 
     def __init__(self, shape: Callable[[Variable], Shape], inputs: Mapping[Variable, Array]) -> None:
-        self.facts = Facts(shape, self.integer)
+        self.shape_env = ShapeEnv(shape, self.integer)
         self.known: dict[Variable, Array] = {}
         self.integers: dict[Variable, Integer] = {}
         self.computable: set[Variable] = set(inputs)
         self.from_arguments: set[Variable] = set()  # depends on a caller's numbers, and not on shapes alone
-        self.derived: list[tuple[Symbol, Recipe]] = []
+        self.derived: list[tuple[Symbol, HostExpression]] = []
         self._inputs = inputs
 
     def set_integer(self, variable: Variable, integer: Integer) -> None:
@@ -95,7 +106,7 @@ class HostValues:
         """Work out what can be known about the node's output."""
         output = node.outputs[0]
         if isinstance(node.op, Extent):
-            self.set_integer(output, self.facts.shape(node.inputs[0])[node.op.axis])
+            self.set_integer(output, self.shape_env.shape(node.inputs[0])[node.op.axis])
         elif runs_on_host(node) and self.computable.issuperset(node.inputs):
             self.computable.add(output)
             if not self.from_arguments.isdisjoint(node.inputs):
@@ -130,13 +141,15 @@ class HostValues:
         else:
             return None
         limits = np.iinfo(output.dtype)
-        wraps = not (self.facts.at_least(result, int(limits.min)) and self.facts.at_least(int(limits.max), result))
+        wraps = not (
+            self.shape_env.at_least(result, int(limits.min)) and self.shape_env.at_least(int(limits.max), result)
+        )
         return None if wraps else result
 
-    def recipe(self, variable: Variable) -> Recipe:
+    def recipe(self, variable: Variable) -> HostExpression:
         """How to compute a `computable` variable."""
         ends = leaves([variable], {*self.known, *self.integers, *self._inputs})
-        return Recipe(
+        return HostExpression(
             variable,
             {x: self.known[x] for x in ends if x in self.known},
             {x: self.integers[x] for x in ends if x in self.integers},
@@ -148,9 +161,9 @@ class HostValues:
         if (exact := self._exact(variable)) is not None:
             return exact
         recipe = self.recipe(variable)
-        value = int(recipe.run(self.facts.value, self._inputs))
+        value = int(recipe.run(self.shape_env.value, self._inputs))
         size = banded(f"derived{len(self.derived)}", value)
-        self.facts.values[symbol_of(size)] = value
+        self.shape_env.values[symbol_of(size)] = value
         self.derived.append((symbol_of(size), recipe))
         self.integers[variable] = size
         return size

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from symcl.configuration import suggestion
 from symcl.errors import ConfigError
-from symcl.graph.branches import close_branches
 from symcl.graph.core import Apply, Constant, Variable
-from symcl.graph.divisions import check_divisions
 from symcl.graph.ops.collectives import Collective
 from symcl.graph.ops.control import Control, IfElse, Loop, Subgraph
-from symcl.graph.rewriting import Rewriter, Rule, collector_paused
-from symcl.graph.stabilise import stabilise
+from symcl.graph.rewriting.branches import close_branches
+from symcl.graph.rewriting.divisions import check_divisions
+from symcl.graph.rewriting.engine import Rewriter, Rule, collector_paused
+from symcl.graph.rewriting.stabilise import stabilise
 from symcl.graph.traversal import replace, toposort
 from symcl.opt.rewrites import arithmetic, collectives, folding, gemm, shapes, updates
 from symcl.opt.rewrites.loops import LOOP_PASSES

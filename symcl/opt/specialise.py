@@ -4,20 +4,20 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from symcl.graph.analysis.needs import value_ancestors
 from symcl.graph.core import Apply, Array, Constant, Variable
-from symcl.graph.integers import Expression, Integer, Shape, Symbol, product, unknown
-from symcl.graph.needs import value_ancestors
-from symcl.graph.ops.products import Contraction
-from symcl.graph.target import Target
-from symcl.opt.fusion import fuse
-from symcl.opt.groups import Group
-from symcl.opt.host_values import Recipe
-from symcl.opt.layout import choose_layouts
+from symcl.graph.ops.contractions import Contraction
+from symcl.graph.shapes.integers import Expression, Integer, Shape, Symbol, product, unknown
+from symcl.opt.host_values import HostExpression
+from symcl.opt.ir.tensors import Map, Setting, Source, Tensor
+from symcl.opt.ir.values import IndexCheck
 from symcl.opt.lowering import Lowering
 from symcl.opt.lowering.context import define, read
-from symcl.opt.stages import Stage, shape_operands
-from symcl.opt.tensors import Map, Setting, Source, Tensor
-from symcl.opt.values import IndexCheck
+from symcl.opt.partition import Stage, shape_operands
+from symcl.opt.scheduling.fusion import fuse
+from symcl.opt.scheduling.groups import Group
+from symcl.opt.scheduling.layout import choose_layouts
+from symcl.opt.target import Target
 
 ROW = unknown("loop_row", 0, 2**62)  # the row of its sequences and histories that a loop's body is working on
 _FEW_USES = 4  # of an input by products; more suggest a loop that is written out
@@ -50,11 +50,11 @@ class Specialisation:
 
     setting: Setting
     sources: list[Source]
-    outputs: list[tuple[Tensor | Recipe, Shape]]  # a Recipe is for what the host works out itself
+    outputs: list[tuple[Tensor | HostExpression, Shape]]  # a Recipe is for what the host works out itself
     launches: list[list[Group]]
     checks: list[IndexCheck]
     guards: list[tuple[Expression, str]]
-    derived: list[tuple[Symbol, Recipe]] = field(default_factory=list)
+    derived: list[tuple[Symbol, HostExpression]] = field(default_factory=list)
     demoted: Apply | None = None
     variables: Mapping[Variable, Tensor] = field(default_factory=dict)  # what each was lowered to
     symbols: Mapping[Symbol, int] = field(default_factory=dict)  # their values at the call that asked for the plan
@@ -65,7 +65,7 @@ def specialise(
 ) -> Specialisation:
     """Raises the error of the first node that the shapes do not fit."""
     lowering = Lowering(target, excluding, request.host_values)
-    lowering.facts.values.update(request.symbols)
+    lowering.shape_env.values.update(request.symbols)
     lowering.host.from_arguments.update(request.arguments)
     for variable, integer in request.integers.items():
         lowering.host.set_integer(variable, integer)
@@ -92,7 +92,7 @@ def specialise(
     wanted = [lowering.tensors[x] for x, flag in zip(stage.outputs, on_host, strict=True) if not flag]
     copies = [_row_major(tensor) for tensor in wanted]
     holders = iter(choose_layouts(copies, list(lowering.checks.values()), lowering.setting, distinct=rows is not None))
-    outputs: list[tuple[Tensor | Recipe, Shape]] = []
+    outputs: list[tuple[Tensor | HostExpression, Shape]] = []
     for position, (variable, flag) in enumerate(zip(stage.outputs, on_host, strict=True)):
         shape = lowering.tensors[variable].shape
         holder = host.recipe(variable) if flag else next(holders)
@@ -101,8 +101,8 @@ def specialise(
         outputs.append((holder, shape))
     results = [holder for holder, _ in outputs if isinstance(holder, Tensor)]
     launches = fuse(results, list(lowering.checks.values()), lowering.setting, changing)
-    guards = list(lowering.facts.guards)
-    found = host.derived, lowering.demoted, lowering.tensors, lowering.facts.values
+    guards = list(lowering.shape_env.guards)
+    found = host.derived, lowering.demoted, lowering.tensors, lowering.shape_env.values
     return Specialisation(lowering.setting, sources, outputs, launches, list(lowering.checks), guards, *found)
 
 

@@ -24,7 +24,7 @@ from symcl.compile.monitoring import DebugMode, MonitorMode, NanGuardMode
 from symcl.compile.ops import FromFunctionOp, Print
 from symcl.graph.core import Apply, Constant, SharedVariable, Variable
 from symcl.graph.ops.control import Control, Subgraph
-from symcl.graph.scalars import FUNCTIONS, ScalarFunction
+from symcl.graph.scalar.table import FUNCTIONS, ScalarFunction
 from symcl.graph.traversal import postorder
 from symcl.graph.types import TensorType
 from symcl.saving.names import FORMAT, OPERATIONS, SHARED, STREAMS

@@ -17,7 +17,7 @@ from symcl.compile.ops import FromFunctionOp, Print
 from symcl.configuration import KEPT_FLAGS, compile_flags
 from symcl.graph.core import Apply, Array, Op, Variable
 from symcl.graph.ops.control import Subgraph
-from symcl.graph.scalars import FUNCTIONS
+from symcl.graph.scalar.table import FUNCTIONS
 from symcl.graph.types import TensorType
 from symcl.opt.passes import ALL
 from symcl.saving.names import FORMAT, OPERATIONS, SHARED, STREAMS

@@ -4,7 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from symcl.graph.core import Apply, Constant, Op, Variable
-from symcl.graph.types import DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, SIGNED_DTYPES, UNSIGNED_DTYPES, TensorType
+from symcl.graph.dtypes import DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, SIGNED_DTYPES, UNSIGNED_DTYPES
+from symcl.graph.types import TensorType
 from symcl.tensor import extra_ops, sharedvar, xlogx
 from symcl.tensor.constructors import (
     bcol,

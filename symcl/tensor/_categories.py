@@ -8,8 +8,8 @@ from symcl.graph.constants import as_size, constant
 from symcl.graph.core import Constant, Variable
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.indexing import Gather
+from symcl.graph.ops.prefix_scans import Cumulative
 from symcl.graph.ops.reductions import PeakOrNothing, Reduce
-from symcl.graph.ops.running import Cumulative
 from symcl.graph.ops.sorting import ArgSort, SearchSorted
 from symcl.graph.ops.views import Iota, broadcast, element_count, extents, pad_left, pad_right, reshape, restore_axes
 from symcl.tensor import _sampling

@@ -7,10 +7,10 @@ import numpy as np
 from symcl.configuration import config
 from symcl.graph.constants import constant
 from symcl.graph.core import Constant, Variable
+from symcl.graph.dtypes import dtype_name, is_float, upcast
 from symcl.graph.ops.assertions import asserted
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.modifiers import GradientRule
-from symcl.graph.types import dtype_name, is_float, upcast
 from symcl.tensor import _categories
 from symcl.tensor._sampling import folded
 from symcl.tensor.conversion import as_tensor_variable, checked

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from symcl.graph.constants import constant
-from symcl.graph.random import philox
+from symcl.graph.scalar.philox import philox
 from symcl.graph.types import TensorType
 from symcl.tensor.sharedvar import TensorSharedVariable
 

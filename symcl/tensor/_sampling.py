@@ -10,12 +10,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from symcl.graph import counts, random  # noqa: F401 (they add their rows to the scalar table)
 from symcl.graph.constants import constant
 from symcl.graph.core import Constant, Variable
+from symcl.graph.dtypes import is_float, upcast
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.views import Iota, element_count, reshape
-from symcl.graph.types import is_float, upcast
+from symcl.graph.scalar import (
+    discrete_draws,  # noqa: F401 (they add their rows to the scalar table)
+    philox,  # noqa: F401 (they add their rows to the scalar table)
+)
 from symcl.tensor.known import known_value
 
 State: TypeAlias = Variable | tuple[Variable, Variable]  # the key and the number of calls so far, as uint64

@@ -8,24 +8,24 @@ import numpy as np
 
 from symcl.errors import SymclError
 from symcl.graph import constants
+from symcl.graph.analysis.sources import derived_from
 from symcl.graph.constants import as_size
 from symcl.graph.core import Apply, Array, Constant, Variable
+from symcl.graph.dtypes import is_float, upcast
 from symcl.graph.ops.elementwise import Elemwise, cast, elementwise
 from symcl.graph.ops.indexing import Gather
 from symcl.graph.ops.views import (
     Broadcast,
-    Check,
     Concatenate,
     DimShuffle,
     Extent,
     MakeVector,
     Rebroadcast,
     Reshape,
+    ShapeCheck,
     dimshuffle,
     pad_left,
 )
-from symcl.graph.sources import derived_from
-from symcl.graph.types import is_float, upcast
 from symcl.tensor.known import known_value, made_by_op, vector_elements
 
 
@@ -195,7 +195,7 @@ def same(left: Any, right: Any) -> Variable:
 def checked(x: Variable, message: str, *conditions: Variable, index_error: bool = False) -> Variable:
     """`x`, behind a check at each call that all the scalar conditions hold."""
     open_questions = [cast(condition, "int8") for condition in conditions if not known_value(condition)]
-    return Check(message, index_error)(x, *open_questions) if open_questions else x
+    return ShapeCheck(message, index_error)(x, *open_questions) if open_questions else x
 
 
 def get_vector_length(v: Any) -> int:

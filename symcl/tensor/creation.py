@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from symcl.graph.analysis.sources import derived_from
 from symcl.graph.constants import constant
 from symcl.graph.core import Variable
+from symcl.graph.dtypes import dtype_name, is_float, upcast
 from symcl.graph.ops.views import Iota, broadcast, extents, filled_like
-from symcl.graph.sources import derived_from
-from symcl.graph.types import dtype_name, is_float, upcast
 from symcl.tensor import maths
 from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked
 from symcl.tensor.known import known_value

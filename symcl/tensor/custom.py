@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.modifiers import NullType
-from symcl.graph.scalars import ScalarFunction, _floating
-from symcl.graph.special import typed_literals
+from symcl.graph.scalar.special import typed_literals
+from symcl.graph.scalar.table import ScalarFunction, _floating
 from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.maths import ElementwiseFunction
 

@@ -5,7 +5,7 @@ from typing import Any
 from symcl.graph.constants import as_size, constant
 from symcl.graph.core import Variable
 from symcl.graph.ops.indexing import Scatter
-from symcl.graph.ops.running import Cumulative
+from symcl.graph.ops.prefix_scans import Cumulative
 from symcl.graph.ops.sorting import ArgSort, SearchSorted
 from symcl.graph.ops.views import Iota, element_count, extents, filled_like, pad_left
 from symcl.tensor import creation, maths

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from symcl.graph.analysis.sources import derived_from
 from symcl.graph.constants import as_size, constant, constant_size
 from symcl.graph.core import Constant, Variable
+from symcl.graph.dtypes import is_float
 from symcl.graph.ops import indexing as primitive
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.indexing import Gather, Scatter, gather
-from symcl.graph.ops.running import Cumulative
+from symcl.graph.ops.prefix_scans import Cumulative
 from symcl.graph.ops.slicing import SetSlice, Slice, slice_operands
 from symcl.graph.ops.sorting import SearchSorted
 from symcl.graph.ops.views import (
@@ -28,8 +30,6 @@ from symcl.graph.ops.views import (
     pad_left,
     reshape,
 )
-from symcl.graph.sources import derived_from
-from symcl.graph.types import is_float
 from symcl.tensor import maths
 from symcl.tensor.conversion import as_axis, as_integer, as_tensor_variable, checked, holds_variables, same
 from symcl.tensor.known import listed_integers, made_by_op

@@ -5,21 +5,21 @@ from typing import Any
 from symcl.graph import constants
 from symcl.graph.constants import as_size
 from symcl.graph.core import Array, Constant, Variable
-from symcl.graph.evaluation import evaluate
+from symcl.graph.dtypes import INTEGER_DTYPES
+from symcl.graph.interpreter.evaluation import evaluate
 from symcl.graph.ops.elementwise import Elemwise, cast
 from symcl.graph.ops.indexing import Gather, Scatter
 from symcl.graph.ops.slicing import SetSlice, Slice
 from symcl.graph.ops.views import (
     Broadcast,
-    Check,
     Concatenate,
     DimShuffle,
     MakeVector,
     Rebroadcast,
     Reshape,
+    ShapeCheck,
 )
 from symcl.graph.traversal import postorder
-from symcl.graph.types import INTEGER_DTYPES
 
 
 def made_by_op(x: Variable, kinds: Any) -> bool:
@@ -47,7 +47,7 @@ def known_value(x: Variable) -> Array | None:
 
 
 def _vector_inputs(x: Variable) -> list[Variable]:
-    kinds = (Elemwise, Concatenate, Slice, Rebroadcast, Check, SetSlice, Scatter)
+    kinds = (Elemwise, Concatenate, Slice, Rebroadcast, ShapeCheck, SetSlice, Scatter)
     return [v for v in x.owner.inputs if v.ndim == 1] if x.owner and made_by_op(x, kinds) else []
 
 
@@ -77,7 +77,7 @@ def _elements(x: Variable, found: dict[Variable, list[Variable] | None]) -> list
             if complete and len(lengths) <= 1 and length is not None:
                 columns = [part * length if v.broadcastable[0] else part for v, part in zip(inputs, parts)]
                 return [cast(op(*operands), x.dtype) for operands in zip(*columns)]
-        elif isinstance(op, Rebroadcast | Check | SetSlice | Scatter) and (first := found[inputs[0]]) is not None:
+        elif isinstance(op, Rebroadcast | ShapeCheck | SetSlice | Scatter) and (first := found[inputs[0]]) is not None:
             length = len(first)
         elif isinstance(op, Broadcast | Reshape) and isinstance(inputs[1], Constant) and inputs[1].data >= 0:
             length = int(inputs[1].data)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from symcl.graph.analysis.sources import derived_from
 from symcl.graph.core import Variable
+from symcl.graph.dtypes import dtype_name, is_float
 from symcl.graph.ops import elementwise as primitive
 from symcl.graph.ops.elementwise import Elemwise, elementwise
 from symcl.graph.ops.views import broadcast, extents, filled_like, pad_left
-from symcl.graph.scalars import FUNCTIONS
-from symcl.graph.sources import derived_from
-from symcl.graph.types import dtype_name, is_float
+from symcl.graph.scalar.table import FUNCTIONS
 from symcl.tensor.conversion import as_tensor_variable
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from symcl.graph.core import Variable
-from symcl.graph.ops.products import Contraction
+from symcl.graph.ops.contractions import Contraction
 from symcl.graph.ops.views import dimshuffle
 from symcl.tensor.conversion import as_axis_list, as_static_int, as_tensor_variable, in_common_dtype
 from symcl.tensor.shapes import flatten, shape_padright

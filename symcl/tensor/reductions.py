@@ -3,10 +3,10 @@
 from typing import Any
 
 from symcl.graph.core import Variable
+from symcl.graph.dtypes import dtype_name, is_float, upcast
 from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.reductions import ArgReduce, Moments, Reduce
 from symcl.graph.ops.views import element_count, extents, restore_axes
-from symcl.graph.types import dtype_name, is_float, upcast
 from symcl.tensor import maths
 from symcl.tensor.conversion import as_axes, as_tensor_variable
 from symcl.tensor.known import listed_integers

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from symcl.graph.analysis.sources import derived_from
 from symcl.graph.constants import as_size, constant_size
 from symcl.graph.core import Constant, Variable
 from symcl.graph.ops import views
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.slicing import take_slices
 from symcl.graph.ops.views import Concatenate, MakeVector, element_count, extents, rebroadcast, restore_axes
-from symcl.graph.sources import derived_from
 from symcl.tensor.conversion import (
     as_axes,
     as_axis,

@@ -13,12 +13,12 @@ import numpy as np
 
 from symcl.graph.constants import as_size, constant
 from symcl.graph.core import Constant, Variable
+from symcl.graph.dtypes import dtype_name, is_float, upcast
 from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.indexing import take_along_axis
 from symcl.graph.ops.sorting import ArgSort
 from symcl.graph.ops.views import element_count, extents, pad_left, rebroadcast, reshape
-from symcl.graph.random import philox
-from symcl.graph.types import dtype_name, is_float, upcast
+from symcl.graph.scalar.philox import philox
 from symcl.tensor import _categories, _sampling
 from symcl.tensor._draw_parameters import (
     bounded,

@@ -3,10 +3,10 @@
 from typing import Any
 
 from symcl.graph.core import Variable
+from symcl.graph.dtypes import INTEGER_DTYPES, dtype_name
 from symcl.graph.ops.indexing import take_along_axis
 from symcl.graph.ops.sorting import ArgSort
 from symcl.graph.ops.views import extents, rebroadcast
-from symcl.graph.types import INTEGER_DTYPES, dtype_name
 from symcl.tensor import maths
 from symcl.tensor.conversion import as_axis, as_integer, as_tensor_variable, checked
 from symcl.tensor.known import known_value

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import symcl.graph.special  # noqa: F401 (adds the rows that are named below)
+import symcl.graph.scalar.special  # noqa: F401 (adds the rows that are named below)
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import elementwise
 from symcl.tensor.conversion import as_tensor_variable

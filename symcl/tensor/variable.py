@@ -6,9 +6,9 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from symcl.configuration import compile_flags, config
+from symcl.graph.analysis.sources import derived_from
 from symcl.graph.core import Constant, Variable
 from symcl.graph.ops.views import element_count, extents
-from symcl.graph.sources import derived_from
 from symcl.graph.types import TensorType
 from symcl.tensor import (
     conversion,

@@ -11,18 +11,18 @@ from symcl.graph.core import Apply, Array
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Gather, Scatter
+from symcl.graph.ops.prefix_scans import Cumulative
 from symcl.graph.ops.reductions import ArgReduce, Reduce
-from symcl.graph.ops.running import Cumulative
 from symcl.graph.ops.slicing import SetSlice, Slice
 from symcl.graph.ops.sorting import ArgSort, SearchSorted
-from symcl.graph.ops.views import Broadcast, Check, Concatenate, DimShuffle, Iota, MakeVector, Rebroadcast, Reshape
+from symcl.graph.ops.views import Broadcast, Concatenate, DimShuffle, Iota, MakeVector, Rebroadcast, Reshape, ShapeCheck
 
 Bounds = tuple[int, int]  # no element is less than the first or greater than the second
 Rule = Callable[..., Bounds | None]
 
 TRUE, FALSE = (1, 1), (0, 0)
 # Each element of the result is one of the first input's.
-SELECTING = Assert, Broadcast, Check, DimShuffle, Gather, Rebroadcast, Reshape, Slice
+SELECTING = Assert, Broadcast, ShapeCheck, DimShuffle, Gather, Rebroadcast, Reshape, Slice
 
 
 @cache

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 import symcl.tensor as T
+from symcl.graph.analysis.needs import value_ancestors
 from symcl.graph.core import Apply, Array
-from symcl.graph.divisions import check_divisions
-from symcl.graph.needs import value_ancestors
+from symcl.graph.dtypes import is_float
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.indexing import Gather, Scatter
 from symcl.graph.ops.views import Extent
-from symcl.graph.origin import CALL_ERRORS
+from symcl.graph.rewriting.divisions import check_divisions
+from symcl.graph.source_info import CALL_ERRORS
 from symcl.graph.traversal import replace, toposort
-from symcl.graph.types import is_float
 from symcl.torch._bounds import TRUE
 from symcl.torch._known import Formula, Graph, Known
 from symcl.torch._layouts import DTYPES, Symbolic, expanded

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from symcl.graph.analysis.needs import value_ancestors, value_inputs
 from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
-from symcl.graph.evaluation import _Schedule
-from symcl.graph.needs import value_ancestors, value_inputs
+from symcl.graph.dtypes import is_float
+from symcl.graph.interpreter.evaluation import _Schedule
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.slicing import SetSlice
 from symcl.graph.ops.views import Concatenate, Extent
 from symcl.graph.traversal import ancestors, postorder
-from symcl.graph.types import is_float
 from symcl.linker.array import DeviceArray
 from symcl.torch._bounds import SELECTING, Bounds, bounds_rule, limits, measured
 

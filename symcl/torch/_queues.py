@@ -19,7 +19,7 @@ import symcl
 from symcl.configuration import compile_flags
 from symcl.errors import DeviceError, DeviceMemoryError
 from symcl.linker.devices import default_device
-from symcl.linker.driver import list_devices
+from symcl.linker.opencl.driver import list_devices
 from symcl.torch._known import Known
 from symcl.torch._storages import Storages
 from symcl.torch._tape import Buffer, Program, Tape

@@ -13,7 +13,7 @@ from symcl.configuration import compile_flags
 from symcl.graph.core import Apply
 from symcl.graph.ops.control import Control
 from symcl.graph.traversal import toposort
-from symcl.linker.program import CompiledProgram
+from symcl.linker.execution.program import CompiledProgram
 from symcl.torch._known import Known
 from symcl.torch._layouts import Layout, Symbolic, key_of, shaped
 
@@ -222,7 +222,7 @@ class Program:
         runner = self.function and self.function._runner
         # Nothing has looked into the inner graphs of loops.
         if isinstance(runner, CompiledProgram) and not any(isinstance(x.op, Control) for x in toposort(computed)):
-            runner._session.unchecked = _NoPlans()
+            runner._state.unchecked = _NoPlans()
 
     def __call__(self, leaves: Iterable[Any]) -> list[Any]:
         values = [*leaves, *(self.function(*leaves) if self.function else ()), None]

@@ -17,7 +17,7 @@ OTHER = {"matmul_precision": "float32", "vendor_kernels": True, "winograd": Fals
 
 
 def obeyed(function):
-    session = function._runner._session
+    session = function._runner._state
     return {
         "matmul_precision": session.precision,
         "vendor_kernels": session.vendor_kernels,

@@ -15,12 +15,13 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from threading import Lock
 
-from backend.targets import device_for
+from support.targets import device_for
 
 import symcl
 from differential.graphs import KINDS, graphs_from
 from differential.judging import disagreements
-from symcl.linker import parallel_builds, sizes
+from symcl.linker.opencl import parallel_builds
+from symcl.linker.planning import sizes
 
 _MIX = "real:small=90,real:changing=5,real:large=5"
 _HANG_SECONDS = 600

@@ -9,7 +9,7 @@ import symcl
 import symcl.tensor as T
 from differential.operations import OPERATIONS, Unsuitable
 from symcl.gradient import NullTypeGradError
-from symcl.graph.evaluation import evaluate
+from symcl.graph.interpreter.evaluation import evaluate
 from symcl.graph.traversal import leaves
 
 INTEGERS = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]

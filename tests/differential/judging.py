@@ -7,7 +7,7 @@ import numpy as np
 import symcl
 from differential.graphs import is_short
 from symcl.errors import SymclWarning
-from symcl.graph.evaluation import evaluate, evaluate_node
+from symcl.graph.interpreter.evaluation import evaluate, evaluate_node
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.reductions import Moments, Reduce
 from symcl.graph.ops.softmax import Softmax

@@ -6,17 +6,17 @@ SYMCL_TEST_GRAPHS=1000 runs about that many fresh graphs, spread over the cases,
 import os
 
 import pytest
-from backend.targets import device_for
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from support.targets import device_for
 
 import symcl
 from differential.graphs import KINDS, Graph, Kind, graphs_from
 from differential.judging import disagreements, function_of, judge
 from symcl.graph.ops.elementwise import Elemwise
-from symcl.graph.scalars import FUNCTIONS
+from symcl.graph.scalar.table import FUNCTIONS
 from symcl.graph.traversal import toposort
-from symcl.linker import sizes
+from symcl.linker.planning import sizes
 from symcl.opt.lowering.context import _RULES
 from symcl.opt.passes import LATER_PASSES
 

@@ -7,16 +7,16 @@ import os
 
 import numpy as np
 import pytest
-from backend.targets import checked_in_float64, device_for, numbers
+from support.targets import checked_in_float64, device_for, numbers
 
 import symcl
 import symcl.tensor as T
-from symcl.codegen import epilogues, neighbours
-from symcl.codegen.schedules import Schedule
-from symcl.linker import memory
-from symcl.opt import fusion
-from symcl.opt.groups import Group
+from symcl.codegen.matmul.schedules import Schedule
+from symcl.codegen.reduction import coarsening, epilogues
+from symcl.linker.planning import memory
 from symcl.opt.lowering import winograd
+from symcl.opt.scheduling import fusion
+from symcl.opt.scheduling.groups import Group
 from symcl.tensor.nnet.bn import batch_normalization_train
 from symcl.tensor.signal.pool import pool_2d
 
@@ -34,9 +34,9 @@ def test_results_and_gradients(seed, monkeypatch):
     monkeypatch.setattr(winograd, "pays", lambda _, filters, output: is_winograd and filters[2:] == (3, 3))
     monkeypatch.setattr(Group, "takes_whole_rows", lambda *_: False)
     monkeypatch.setattr(epilogues, "_MANY_PARTS", pick(2, 256))
-    for module, name in ((fusion, "_LEAST_TO_FOLLOW"), (neighbours, "_LEAST_ELEMENTS"), (memory, "_LEAST_REST")):
+    for module, name in ((fusion, "_LEAST_TO_FOLLOW"), (coarsening, "_LEAST_ELEMENTS"), (memory, "_LEAST_REST")):
         monkeypatch.setattr(module, name, 1)
-    monkeypatch.setattr(neighbours, "CACHED", 100)
+    monkeypatch.setattr(coarsening, "CACHED", 100)
 
     shape = (pick(3, 4, 9), pick(3, 4, 8), pick(5, 8, 10, 13), pick(6, 7, 12))
     arrays, layers, channels = [numbers(*shape) + np.linspace(0, 3, np.prod(shape)).reshape(shape)], [], shape[1]

@@ -5,13 +5,13 @@ import time
 
 import numpy as np
 import pytest
+from support.targets import assert_close, numbers
 
 import symcl
 import symcl.tensor as T
 from symcl.distributed import _job, all_reduce, broadcast, rank, shard, size
 from symcl.graph.ops.collectives import buckets_of
-from symcl.linker.exchange import Exchange
-from tests.backend.targets import assert_close, numbers
+from symcl.linker.execution.exchange import Exchange
 
 
 def test_one_rank_runs_the_very_kernels_of_a_script_without_collectives():

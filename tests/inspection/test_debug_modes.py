@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from backend.targets import assert_close, numbers
+from support.targets import assert_close, numbers
 
 import symcl
 import symcl.tensor as T

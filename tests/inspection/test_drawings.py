@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import networkx as nx
 import pytest
-from backend.targets import numbers
+from support.targets import numbers
 
 import symcl
 import symcl.tensor as T

@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from backend.targets import numbers
+from support.targets import numbers
 
 import symcl
 import symcl.tensor as T

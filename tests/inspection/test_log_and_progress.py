@@ -5,11 +5,12 @@ import logging
 import sys
 import time
 
-from backend.targets import numbers
+from support.targets import numbers
 
 import symcl
 import symcl.tensor as T
-from symcl.linker import reporting, session
+from symcl.linker import reporting
+from symcl.linker.execution import compile_state
 
 v = T.fvector("v")
 
@@ -36,14 +37,14 @@ class Terminal(io.StringIO):
 
 
 def test_a_long_compile_shows_progress_only_on_a_terminal(monkeypatch):
-    def slow_draft(*arguments, draft=session.Draft):
+    def slow_draft(*arguments, draft=compile_state.Draft):
         deadline = time.monotonic() + 30
         while sys.stderr.isatty() and not sys.stderr.getvalue() and time.monotonic() < deadline:
             time.sleep(0.01)
         return draft(*arguments)
 
     monkeypatch.setattr(reporting, "QUIET_SECONDS", 0.01)
-    monkeypatch.setattr(session, "Draft", slow_draft)
+    monkeypatch.setattr(compile_state, "Draft", slow_draft)
     terminal, pipe = Terminal(), io.StringIO()
     for stream in (terminal, pipe):
         monkeypatch.setattr(sys, "stderr", stream)

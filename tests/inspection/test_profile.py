@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from backend.targets import assert_close, numbers
+from support.targets import assert_close, numbers
 
 import symcl
 import symcl.tensor as T

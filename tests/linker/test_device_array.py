@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from symcl.linker import driver
 from symcl.linker.array import DeviceArray
 from symcl.linker.devices import get_device
-from symcl.linker.opencl import OpenCLDevice
-from symcl.linker.transfers import PinnedTransfers
+from symcl.linker.opencl import driver
+from symcl.linker.opencl.device import OpenCLDevice
+from symcl.linker.opencl.transfers import PinnedTransfers
 
 GRID = np.arange(35 * 33, dtype="float32").reshape(35, 33)
 LAYOUTS = {

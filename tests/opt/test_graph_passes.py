@@ -8,9 +8,9 @@ import symcl.tensor as T
 from symcl.errors import ConfigError, ShapeError
 from symcl.gradient import grad, grad_clip
 from symcl.graph.core import Apply, Constant, Op
-from symcl.graph.evaluation import evaluate
+from symcl.graph.interpreter.evaluation import evaluate
 from symcl.graph.ops.views import DimShuffle
-from symcl.graph.patterns import function_name
+from symcl.graph.rewriting.patterns import function_name
 from symcl.graph.traversal import toposort
 from symcl.opt.passes import ALL, excluded_passes, simplify
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from backend.targets import atom_devices, device_for
+from support.targets import atom_devices, device_for
 
 import symcl
 import symcl.tensor as T

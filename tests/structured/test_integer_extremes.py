@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from backend.targets import device_for
+from support.targets import device_for
 
 import symcl
 import symcl.tensor as T
 from structured.patterns import extremes
-from symcl.graph.types import INTEGER_DTYPES
+from symcl.graph.dtypes import INTEGER_DTYPES
 
 # A compiler that takes overflow to be impossible shows it only in what follows the operation.
 WRAPPING = {

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
-from backend.targets import device_for, launches
+from support.targets import device_for, launches
 
 import symcl
 import symcl.tensor as T

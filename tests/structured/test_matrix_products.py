@@ -2,16 +2,16 @@
 
 import numpy as np
 import pytest
-from backend.targets import atom_devices, device_for, launches
+from support.targets import atom_devices, device_for, launches
 
 import symcl
 import symcl.tensor as T
 from structured.patterns import BOUND, PAIRS, array, assert_sums
-from symcl.codegen import products
-from symcl.codegen.copied_products import Copying
-from symcl.codegen.fragment_products import FragmentTiling
-from symcl.codegen.gpu_products import TILINGS
-from symcl.codegen.schedules import Schedule
+from symcl.codegen.matmul import writer
+from symcl.codegen.matmul.async_copy import Copying
+from symcl.codegen.matmul.portable import TILINGS
+from symcl.codegen.matmul.register_staged import FragmentTiling
+from symcl.codegen.matmul.schedules import Schedule
 
 full = pytest.mark.full
 
@@ -20,7 +20,7 @@ def check(rows, depth, columns, device, choose=None, transposed=False, dtype="fl
     a, b = T.matrix(dtype=dtype), T.matrix(dtype=dtype)
     right = (b.T if transposed else b).astype("float32")
     function = symcl.function([a, b], [a.astype("float32") @ right], device=device)
-    function._runner._session.choose = choose
+    function._runner._state.choose = choose
     for first, second in pairs:
         arrays = (
             array(first, (rows, depth), dtype),
@@ -41,7 +41,7 @@ def test_portable_tilings(tiling):
 
 @full
 def test_a_depth_in_parts():
-    assert launches(check(6, 30_000, 8, device_for("gpu"))) == ["product", "reduction"]
+    assert launches(check(6, 30_000, 8, device_for("gpu"))) == ["matmul_portable", "reduction"]
 
 
 def smallest(kind):
@@ -56,7 +56,7 @@ def smallest(kind):
 def test_float32_on_matrix_instructions(monkeypatch):
     for device in atom_devices():
         if device.target.matrix_atom == "stand_in":  # too slow for a sum that needs blocks, so they are made short
-            monkeypatch.setattr(products, "BLOCK_TERMS", 2)
+            monkeypatch.setattr(writer, "BLOCK_TERMS", 2)
         else:
             check(3, 160_000, 4, device, smallest(FragmentTiling))
         check(40, 170, 20, device, smallest(FragmentTiling))
@@ -66,7 +66,7 @@ def test_widened_float16_stays_on_matrix_instructions_and_is_not_narrowed():
     pairs = [("holes", "ones"), ("nan", "normal"), ("infinities", "holes"), ("sparse", "normal"), ("constant", "ones")]
     for device in atom_devices():
         function = check(16, 256, 24, device, smallest(Copying), True, "float16", pairs)
-        assert launches(function) == ["copied_product"]
+        assert launches(function) == ["matmul_async_copy"]
         large = np.full((16, 256), 300, "float16")
         np.testing.assert_array_equal(function(large, np.tile(large, (2, 1))[:24])[0], 300 * 300 * 256)
 
@@ -83,7 +83,7 @@ def test_widened_float16_stays_on_matrix_instructions_and_is_not_narrowed():
     ],
 )
 def test_cpu_products(target, rows, depth, columns, transposed):
-    assert "cpu_product" in launches(check(rows, depth, columns, device_for(target), transposed=transposed))
+    assert "matmul_cpu" in launches(check(rows, depth, columns, device_for(target), transposed=transposed))
 
 
 @full

@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from backend.targets import device_for
 from distributions import (
     FLOATS,
     INTEGERS,
@@ -18,13 +17,14 @@ from distributions import (
     sizes,
 )
 from scipy import special, stats
+from support.targets import device_for
 from torch_reference import evaluate
 
 import symcl
 import symcl.tensor as T
-from symcl.graph.counts import step_width
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import elementwise
+from symcl.graph.scalar.discrete_draws import step_width
 from symcl.graph.traversal import toposort
 from symcl.tensor import _sampling
 from symcl.tensor.shared_randomstreams import MRG_RandomStreams as MRG

@@ -21,7 +21,8 @@ import symcl
 import symcl.torch
 from symcl.configuration import compile_flags
 from symcl.errors import DeviceError, SymclWarning
-from symcl.linker import devices, driver, selection
+from symcl.linker import devices
+from symcl.linker.opencl import driver, selection
 from symcl.torch import _queues
 
 
@@ -380,7 +381,8 @@ import os
 import torch
 torch.ones((), requires_grad=True).exp().backward()
 import symcl.torch
-from symcl.linker import devices, driver
+from symcl.linker import devices
+from symcl.linker.opencl import driver
 index = [info.name for info in driver.list_devices()].index(os.environ["FIRST_DEVICE"]) + 1
 x = torch.tensor([1.0, 2.0], device=f"ocl:{index}", requires_grad=True)
 (x * x).sum().backward()

@@ -21,9 +21,9 @@ from torch_numpy import on_numpy  # noqa: F401
 import symcl
 import symcl.torch
 from symcl.errors import DeviceMemoryError
-from symcl.graph.evaluation import evaluate
+from symcl.graph.interpreter.evaluation import evaluate
 from symcl.graph.ops.elementwise import elementwise
-from symcl.linker.opencl import OpenCLDevice
+from symcl.linker.opencl.device import OpenCLDevice
 from symcl.torch import _bounds, _known, _queues, _tape
 
 
@@ -296,7 +296,7 @@ def test_bounds_hold_every_value(dtype):
     for name in [*_bounds._LOGICAL_RULES, "cast_bool", "cast_int8", "cast_uint8"]:
         if dtype == "bool" and name in ("sub", "neg"):
             continue
-        arity = symcl.graph.scalars.FUNCTIONS[name].arity
+        arity = symcl.graph.scalar.table.FUNCTIONS[name].arity
         inputs = [_tape.placeholder(dtype, [50]) for _ in range(arity)]
         output = elementwise(name, *inputs)
         rule = _bounds.bounds_rule(output.owner, [(50,)] * arity)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from symcl.graph.core import Apply, Primitive, Variable
-from symcl.graph.facts import Facts
-from symcl.graph.integers import Shape
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.shapes.integers import Shape
 from symcl.graph.types import TensorType
 
 
@@ -17,5 +17,5 @@ class AlongAxis(Primitive):
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [inputs[0].type]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        return [facts.shape(node.inputs[0])]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        return [shape_env.shape(node.inputs[0])]

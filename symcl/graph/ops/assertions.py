@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from symcl.graph.core import Apply, Array, Primitive, Variable
-from symcl.graph.facts import Facts
-from symcl.graph.integers import Shape
 from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.reductions import Reduce
-from symcl.graph.origin import CALL_ERRORS
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.shapes.integers import Shape
+from symcl.graph.source_info import CALL_ERRORS
 from symcl.graph.types import TensorType
 
 _ERRORS = {error.__name__: error for error in CALL_ERRORS}
@@ -33,8 +33,8 @@ class Assert(Primitive):
         assert self.error in _ERRORS and holds.type == TensorType("bool", ())
         return [x.type]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        return [facts.shape(node.inputs[0])]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        return [shape_env.shape(node.inputs[0])]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         if values[0].size and not values[1]:

@@ -141,7 +141,7 @@ class Loop(Control):
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         """For each input, the outputs whose values depend on it."""
-        from symcl.graph.loop_gradients import connection_pattern  # it differentiates the body
+        from symcl.graph.autodiff.scan import connection_pattern  # it differentiates the body
 
         return connection_pattern(self)
 
@@ -149,7 +149,7 @@ class Loop(Control):
         self, node: Apply, given: Sequence[Variable | None], wanted: Sequence[bool]
     ) -> list[Variable | None]:
         """The gradients of the wanted inputs from those of the outputs, where None means zero."""
-        from symcl.graph.loop_gradients import loop_gradients
+        from symcl.graph.autodiff.scan import loop_gradients
 
         return loop_gradients(node, given, wanted)
 

@@ -8,22 +8,23 @@ from typing import Any
 from symcl.errors import ShapeError
 from symcl.graph.constants import as_variable
 from symcl.graph.core import Apply, Array, Primitive, Variable
-from symcl.graph.facts import Facts
-from symcl.graph.integers import Integer, Shape
+from symcl.graph.dtypes import is_float
 from symcl.graph.ops.views import pad_left
-from symcl.graph.scalars import FUNCTIONS, ScalarFunction
-from symcl.graph.types import TensorType, is_float
+from symcl.graph.scalar.table import FUNCTIONS, ScalarFunction
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.shapes.integers import Integer, Shape
+from symcl.graph.types import TensorType
 
 
-def broadcast_shape(variables: Sequence[Variable], facts: Facts, what: str) -> Shape:
+def broadcast_shape(variables: Sequence[Variable], shape_env: ShapeEnv, what: str) -> Shape:
     """The common shape of variables of equal rank, of which only the marked axes broadcast."""
     shape: list[Integer] = []
     for axis in range(variables[0].ndim):
-        lengths = [facts.shape(x)[axis] for x in variables if not x.broadcastable[axis]] or [1]
-        if not all(facts.equal(lengths[0], length) for length in lengths[1:]):
-            shapes = " and ".join(str(facts.shown(x)) for x in variables)
+        lengths = [shape_env.shape(x)[axis] for x in variables if not x.broadcastable[axis]] or [1]
+        if not all(shape_env.equal(lengths[0], length) for length in lengths[1:]):
+            shapes = " and ".join(str(shape_env.shown(x)) for x in variables)
             remedy = f" An axis of extent 1 broadcasts only if it is marked so: use addbroadcast(x, {axis})."
-            hint = remedy if 1 in map(facts.value, lengths) else ""
+            hint = remedy if 1 in map(shape_env.value, lengths) else ""
             raise ShapeError(f"The operands of {what} have shapes {shapes}, which differ on axis {axis}.{hint}")
         shape.append(next((length for length in lengths if isinstance(length, int)), lengths[0]))
     return tuple(shape)
@@ -52,8 +53,8 @@ class Elemwise(Primitive):
         dtype = self.scalar_op.signature(*(x.dtype for x in inputs))[1]
         return [_result_type(dtype, *(x.broadcastable for x in inputs))]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        return [broadcast_shape(node.inputs, facts, self.scalar_op.name)]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        return [broadcast_shape(node.inputs, shape_env, self.scalar_op.name)]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         operands = zip(values, self.operand_dtypes(node), strict=True)
@@ -69,7 +70,7 @@ class Elemwise(Primitive):
         return self.scalar_op.derivative(gradient, node.outputs[0], *operands)
 
     def gradients(self, node: Apply, *given: Variable) -> list[Variable | None]:
-        from symcl.graph.masking import Term, elementwise_terms  # it builds on this module
+        from symcl.graph.autodiff.switch import Term, elementwise_terms  # it builds on this module
 
         terms = elementwise_terms(node, Term(given[0]), [True] * len(node.inputs))
         return [term.gradient() if isinstance(term, Term) else term for term in terms]

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 
 from symcl.graph.core import Apply, Array, Primitive, Variable
-from symcl.graph.facts import Facts
-from symcl.graph.integers import Integer, Shape
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.slicing import check_written_shape, sum_to_shape
 from symcl.graph.ops.views import (
@@ -23,6 +21,8 @@ from symcl.graph.ops.views import (
     rebroadcast,
     reshape,
 )
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.shapes.integers import Integer, Shape
 from symcl.graph.types import TensorType, for_summing
 
 
@@ -46,21 +46,21 @@ class _Indexed(Primitive):
         """The index inputs, which come last."""
         return node.inputs[-len(self.axes) :]
 
-    def region(self, node: Apply, facts: Facts) -> Shape:
+    def region(self, node: Apply, shape_env: ShapeEnv) -> Shape:
         """The shape of the selected elements."""
         indices = self.indices(node)
         shape: list[Integer] = []
-        for lengths in zip(*map(facts.shape, indices), strict=True):
+        for lengths in zip(*map(shape_env.shape, indices), strict=True):
             common = lengths[0]
             for length in lengths[1:]:
-                if facts.equal(common, length) or facts.equal(length, 1):
+                if shape_env.equal(common, length) or shape_env.equal(length, 1):
                     continue
-                if not facts.equal(common, 1):
-                    shapes = " and ".join(str(facts.shown(index)) for index in indices)
+                if not shape_env.equal(common, 1):
+                    shapes = " and ".join(str(shape_env.shown(index)) for index in indices)
                     raise IndexError(f"Index arrays must broadcast against each other, but have shapes {shapes}.")
                 common = length
             shape.append(common)
-        return (*shape, *(n for axis, n in enumerate(facts.shape(node.inputs[0])) if axis not in self.axes))
+        return (*shape, *(n for axis, n in enumerate(shape_env.shape(node.inputs[0])) if axis not in self.axes))
 
     def _key(self, x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
         key = tuple(np.broadcast_arrays(*indices))
@@ -83,8 +83,8 @@ class Gather(_Indexed):
         pattern = [all(flags) for flags in zip(*(index.broadcastable for index in indices), strict=True)]
         return [TensorType(x.dtype, pattern + [f for axis, f in enumerate(x.broadcastable) if axis not in self.axes])]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        return [self.region(node, facts)]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        return [self.region(node, shape_env)]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         return [self._indexed_first(values[0])[self._key(values[0], values[1:])]]
@@ -108,9 +108,9 @@ class Scatter(_Indexed):
         assert (values.ndim, values.dtype) == (index.ndim + x.ndim - len(self.axes), x.dtype)
         return [x.type]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        check_written_shape(node.inputs[1], self.region(node, facts), facts)
-        return [facts.shape(node.inputs[0])]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        check_written_shape(node.inputs[1], self.region(node, shape_env), shape_env)
+        return [shape_env.shape(node.inputs[0])]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         result = (for_summing(values[0]) if self.add else values[0]).copy()

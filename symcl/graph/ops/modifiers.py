@@ -5,10 +5,10 @@ from typing import Any
 
 from symcl.graph.constants import constant
 from symcl.graph.core import Apply, Array, Primitive, Variable
-from symcl.graph.facts import Facts
-from symcl.graph.integers import Shape
 from symcl.graph.ops.elementwise import elementwise
-from symcl.graph.origin import located
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.shapes.integers import Shape
+from symcl.graph.source_info import located
 from symcl.graph.types import TensorType
 
 
@@ -63,8 +63,8 @@ class GradientRule(Primitive):
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [inputs[0].type]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        return [facts.shape(node.inputs[0])]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        return [shape_env.shape(node.inputs[0])]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         return values

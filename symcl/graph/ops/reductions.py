@@ -9,13 +9,14 @@ import numpy as np
 from symcl.errors import ShapeError
 from symcl.graph.constants import as_size
 from symcl.graph.core import Apply, Array, Primitive, Variable
-from symcl.graph.facts import Facts
-from symcl.graph.integers import Shape
+from symcl.graph.dtypes import upcast
 from symcl.graph.ops.elementwise import cast, elementwise
-from symcl.graph.ops.running import product_of_others
+from symcl.graph.ops.prefix_scans import product_of_others
 from symcl.graph.ops.views import Iota, broadcast, element_count, extents, reshape, restore_axes
 from symcl.graph.ops.windows import Windows
-from symcl.graph.types import TensorType, pairwise_sum, upcast
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.shapes.integers import Shape
+from symcl.graph.types import TensorType, pairwise_sum
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,15 @@ class _AlongAxes(Primitive):
     def _reduced_type(self, x: Variable, dtype: str) -> TensorType:
         return TensorType(dtype, [flag for axis, flag in enumerate(x.broadcastable) if axis not in self.axes])
 
-    def _refuse_empty(self, node: Apply, facts: Facts, what: str) -> None:
+    def _refuse_empty(self, node: Apply, shape_env: ShapeEnv, what: str) -> None:
         x = node.inputs[0]
-        if not all(facts.at_least(facts.shape(x)[axis], 1) for axis in self.axes):
+        if not all(shape_env.at_least(shape_env.shape(x)[axis], 1) for axis in self.axes):
             raise ShapeError(
-                f"The {what} over axes {self.axes} of shape {facts.shown(x)} has no elements to choose from."
+                f"The {what} over axes {self.axes} of shape {shape_env.shown(x)} has no elements to choose from."
             )
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        shape = tuple(extent for axis, extent in enumerate(facts.shape(node.inputs[0])) if axis not in self.axes)
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        shape = tuple(extent for axis, extent in enumerate(shape_env.shape(node.inputs[0])) if axis not in self.axes)
         return [shape] * len(node.outputs)
 
 
@@ -53,10 +54,10 @@ class Reduce(_AlongAxes):
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [self._reduced_type(inputs[0], self.dtype)]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         if self.kind in ("max", "min"):
-            self._refuse_empty(node, facts, self.kind)
-        return super().output_shapes(node, facts)
+            self._refuse_empty(node, shape_env, self.kind)
+        return super().output_shapes(node, shape_env)
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         x = values[0].astype(self.accumulator)
@@ -86,7 +87,7 @@ class Reduce(_AlongAxes):
 class PeakOrNothing(Reduce):
     """A "max" `Reduce` of floats that gives -inf over no elements, as the shift of a stable log-sum-exp must."""
 
-    def _refuse_empty(self, node: Apply, facts: Facts, what: str) -> None:
+    def _refuse_empty(self, node: Apply, shape_env: ShapeEnv, what: str) -> None:
         pass
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
@@ -139,9 +140,9 @@ class ArgReduce(_AlongAxes):
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [self._reduced_type(inputs[0], self.dtype)]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        self._refuse_empty(node, facts, f"arg{self.kind}")
-        return super().output_shapes(node, facts)
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        self._refuse_empty(node, shape_env, f"arg{self.kind}")
+        return super().output_shapes(node, shape_env)
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         count = int(np.prod([values[0].shape[axis] for axis in self.axes]))

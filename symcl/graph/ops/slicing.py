@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from symcl.errors import ShapeError
 from symcl.graph.constants import as_size
 from symcl.graph.core import Apply, Array, Primitive, Variable
-from symcl.graph.facts import Facts
-from symcl.graph.integers import Integer, Shape, ceiling_divide
 from symcl.graph.ops.views import filled_like
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.shapes.integers import Integer, Shape, ceiling_divide
 from symcl.graph.types import TensorType, pairwise_sum
 
 
@@ -39,14 +39,18 @@ class _Sliced(Primitive):
             flag and not (start or stop) for flag, (start, stop, _) in zip(x.broadcastable, self.given, strict=True)
         ]
 
-    def ranges(self, node: Apply, facts: Facts) -> list[Range]:
+    def ranges(self, node: Apply, shape_env: ShapeEnv) -> list[Range]:
         """Python's slice rules, applied to each axis."""
-        bounds = self._bounds(self.shape_operands(node), facts.integer)
-        return [_resolve(facts, n, *parts) for n, parts in zip(facts.shape(node.inputs[0]), bounds, strict=True)]
+        bounds = self._bounds(self.shape_operands(node), shape_env.integer)
+        return [
+            _resolve(shape_env, n, *parts) for n, parts in zip(shape_env.shape(node.inputs[0]), bounds, strict=True)
+        ]
 
 
-def _resolve(facts: Facts, extent: Integer, start: Integer | None, stop: Integer | None, by: Integer | None) -> Range:
-    step = 1 if by is None else facts.fix(by)
+def _resolve(
+    shape_env: ShapeEnv, extent: Integer, start: Integer | None, stop: Integer | None, by: Integer | None
+) -> Range:
+    step = 1 if by is None else shape_env.fix(by)
     if step == 0:
         raise ValueError("The step of a slice cannot be zero.")
     lowest, highest = (0, extent) if step > 0 else (-1, extent - 1)
@@ -54,13 +58,13 @@ def _resolve(facts: Facts, extent: Integer, start: Integer | None, stop: Integer
     def clamp(position: Integer | None, default: Integer) -> Integer:
         if position is None:
             return default
-        if facts.at_least(position, 0):
-            return facts.minimum(position, highest)
-        return facts.maximum(position + extent, lowest)
+        if shape_env.at_least(position, 0):
+            return shape_env.minimum(position, highest)
+        return shape_env.maximum(position + extent, lowest)
 
     first, last = clamp(start, lowest if step > 0 else highest), clamp(stop, highest if step > 0 else lowest)
     span = last - first if step > 0 else first - last
-    return Range(first, step, ceiling_divide(span, abs(step)) if facts.at_least(span, 1) else 0)
+    return Range(first, step, ceiling_divide(span, abs(step)) if shape_env.at_least(span, 1) else 0)
 
 
 @dataclass(frozen=True)
@@ -72,8 +76,8 @@ class Slice(_Sliced):
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [inputs[0].type.clone(broadcastable=self._pattern(inputs[0]))]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        return [tuple(taken.length for taken in self.ranges(node, facts))]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        return [tuple(taken.length for taken in self.ranges(node, shape_env))]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         return [values[0][self._key(values[1:])]]
@@ -83,12 +87,12 @@ class Slice(_Sliced):
         return [SetSlice(self.given, add=False)(filled_like(x, 0), given[0], *bounds)]
 
 
-def check_written_shape(value: Variable, region: Shape, facts: Facts) -> None:
+def check_written_shape(value: Variable, region: Shape, shape_env: ShapeEnv) -> None:
     """Values written into a region must have its shape, apart from their broadcastable axes."""
-    for axis, (extent, length) in enumerate(zip(facts.shape(value), region, strict=True)):
-        if not value.broadcastable[axis] and not facts.equal(extent, length) and not facts.equal(extent, 1):
-            wanted = tuple(map(facts.value, region))
-            raise ShapeError(f"Cannot write values of shape {facts.shown(value)} into a region of shape {wanted}.")
+    for axis, (extent, length) in enumerate(zip(shape_env.shape(value), region, strict=True)):
+        if not value.broadcastable[axis] and not shape_env.equal(extent, length) and not shape_env.equal(extent, 1):
+            wanted = tuple(map(shape_env.value, region))
+            raise ShapeError(f"Cannot write values of shape {shape_env.shown(value)} into a region of shape {wanted}.")
 
 
 def sum_to_shape(gradient: Variable, x: Variable) -> Variable:
@@ -105,8 +109,8 @@ class SumToShape(Primitive):
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [inputs[1].type.clone(dtype=inputs[0].dtype)]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        return [facts.shape(node.inputs[1])]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        return [shape_env.shape(node.inputs[1])]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         axes = tuple(axis for axis, extent in enumerate(shapes[0]) if extent != values[0].shape[axis])
@@ -128,9 +132,9 @@ class SetSlice(_Sliced):
         assert (inputs[0].ndim, inputs[0].dtype) == (inputs[1].ndim, inputs[1].dtype)
         return [inputs[0].type]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        check_written_shape(node.inputs[1], tuple(taken.length for taken in self.ranges(node, facts)), facts)
-        return [facts.shape(node.inputs[0])]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        check_written_shape(node.inputs[1], tuple(taken.length for taken in self.ranges(node, shape_env)), shape_env)
+        return [shape_env.shape(node.inputs[0])]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         result, key = values[0].copy(), self._key(values[2:])

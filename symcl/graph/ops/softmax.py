@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from symcl.graph.core import Apply, Array, Variable
+from symcl.graph.dtypes import upcast
 from symcl.graph.ops.along_axis import AlongAxis
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.reductions import plain_sum
-from symcl.graph.types import pairwise_sum, upcast
+from symcl.graph.types import pairwise_sum
 
 
 @dataclass(frozen=True)

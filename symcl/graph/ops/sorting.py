@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from symcl.graph.core import Apply, Array, Primitive, Variable
-from symcl.graph.facts import Facts
-from symcl.graph.integers import Shape
 from symcl.graph.ops.along_axis import AlongAxis
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.shapes.integers import Shape
 from symcl.graph.types import TensorType
 
 
@@ -32,8 +32,8 @@ class SearchSorted(Primitive):
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [inputs[1].type.clone(dtype="int64")]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        return [facts.shape(node.inputs[1])]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        return [shape_env.shape(node.inputs[1])]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         return [np.searchsorted(values[0], values[1], "left" if self.side == "left" else "right")]

@@ -10,8 +10,8 @@ import numpy as np
 from symcl.errors import ShapeError
 from symcl.graph.constants import as_size, constant, constant_size
 from symcl.graph.core import Apply, Array, Primitive, Variable
-from symcl.graph.facts import Facts
-from symcl.graph.integers import Integer, Shape, exact_quotient, product, total
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.shapes.integers import Integer, Shape, exact_quotient, product, total
 from symcl.graph.types import TensorType
 
 
@@ -24,7 +24,7 @@ class Extent(Primitive):
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType("int64", ())]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         return [()]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
@@ -52,7 +52,7 @@ class MakeVector(Primitive):
         assert all(x.type == TensorType(self.dtype, ()) for x in inputs)
         return [TensorType(self.dtype, [False])]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         return [(len(node.inputs),)]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
@@ -83,8 +83,8 @@ class DimShuffle(Primitive):
                 raise ValueError(f"dimshuffle{self.new_order} drops axis {axis}. Mark it with addbroadcast first.")
         return [x.type.clone(broadcastable=[isinstance(a, str) or x.broadcastable[a] for a in self.new_order])]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        shape = facts.shape(node.inputs[0])
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        shape = shape_env.shape(node.inputs[0])
         return [tuple(1 if isinstance(axis, str) else shape[axis] for axis in self.new_order)]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
@@ -128,14 +128,14 @@ class Rebroadcast(Primitive):
             raise ValueError(f"Expected a pattern with {inputs[0].ndim} entries, but got {self.pattern}.")
         return [inputs[0].type.clone(broadcastable=self.pattern)]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         x = node.inputs[0]
-        for axis, extent in enumerate(facts.shape(x)):
-            if self.pattern[axis] and not facts.equal(extent, 1):
+        for axis, extent in enumerate(shape_env.shape(x)):
+            if self.pattern[axis] and not shape_env.equal(extent, 1):
                 raise ShapeError(
-                    f"Axis {axis} is marked broadcastable, so it must have extent 1: got {facts.shown(x)}."
+                    f"Axis {axis} is marked broadcastable, so it must have extent 1: got {shape_env.shown(x)}."
                 )
-        return [tuple(1 if flag else extent for flag, extent in zip(self.pattern, facts.shape(x), strict=True))]
+        return [tuple(1 if flag else extent for flag, extent in zip(self.pattern, shape_env.shape(x), strict=True))]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         return values
@@ -158,18 +158,18 @@ class Reshape(Primitive):
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [inputs[0].type.clone(broadcastable=[constant_size(extent) == 1 for extent in inputs[1:]])]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        x, shape = node.inputs[0], [facts.integer(extent) for extent in node.inputs[1:]]
-        size = product(facts.shape(x))
-        complaint = f"Cannot reshape an array of shape {facts.shown(x)} to {tuple(map(facts.value, shape))}."
-        free = [axis for axis, extent in enumerate(shape) if not facts.at_least(extent, 0)]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        x, shape = node.inputs[0], [shape_env.integer(extent) for extent in node.inputs[1:]]
+        size = product(shape_env.shape(x))
+        complaint = f"Cannot reshape an array of shape {shape_env.shown(x)} to {tuple(map(shape_env.value, shape))}."
+        free = [axis for axis, extent in enumerate(shape) if not shape_env.at_least(extent, 0)]
         if free:
             others = product(extent for axis, extent in enumerate(shape) if axis != free[0])
-            if len(free) > 1 or not facts.equal(shape[free[0]], -1) or not facts.at_least(others, 1):
+            if len(free) > 1 or not shape_env.equal(shape[free[0]], -1) or not shape_env.at_least(others, 1):
                 raise ShapeError(f"{complaint} At most one extent may be -1, and then the others must be positive.")
             quotient = exact_quotient(size, others)
             shape[free[0]] = size // others if quotient is None else quotient
-        facts.match(product(shape), size, lambda: f"{complaint} The number of elements must stay the same.")
+        shape_env.match(product(shape), size, lambda: f"{complaint} The number of elements must stay the same.")
         return [tuple(shape)]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
@@ -195,14 +195,14 @@ class Broadcast(Primitive):
             raise TypeError(f"Cannot fill {len(inputs) - 1} axes with a value that has {inputs[0].ndim}.")
         return [inputs[0].type.clone(broadcastable=[constant_size(extent) == 1 for extent in inputs[1:]])]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        x, shape = node.inputs[0], tuple(facts.integer(extent) for extent in node.inputs[1:])
-        for axis, (old, new) in enumerate(zip(facts.shape(x), shape, strict=True)):
-            if not facts.at_least(new, 0):
-                raise ShapeError(f"Extents cannot be negative, but got the shape {tuple(map(facts.value, shape))}.")
-            if not x.broadcastable[axis] and not facts.equal(old, new):
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        x, shape = node.inputs[0], tuple(shape_env.integer(extent) for extent in node.inputs[1:])
+        for axis, (old, new) in enumerate(zip(shape_env.shape(x), shape, strict=True)):
+            if not shape_env.at_least(new, 0):
+                raise ShapeError(f"Extents cannot be negative, but got the shape {tuple(map(shape_env.value, shape))}.")
+            if not x.broadcastable[axis] and not shape_env.equal(old, new):
                 raise ShapeError(
-                    f"Cannot broadcast shape {facts.shown(x)} to {tuple(map(facts.value, shape))}: axis {axis} "
+                    f"Cannot broadcast shape {shape_env.shown(x)} to {tuple(map(shape_env.value, shape))}: axis {axis} "
                     "differs. An axis of extent 1 broadcasts only if it is marked so, as by addbroadcast."
                 )
         return [shape]
@@ -235,8 +235,8 @@ class Iota(Primitive):
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType("int64", [False])]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        return [(facts.maximum(facts.integer(node.inputs[0]), 0),)]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        return [(shape_env.maximum(shape_env.integer(node.inputs[0]), 0),)]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         return [np.arange(shapes[0][0])]
@@ -255,17 +255,17 @@ class Concatenate(Primitive):
         pattern[self.axis] = pattern[self.axis] and len(inputs) == 1
         return [inputs[0].type.clone(broadcastable=pattern)]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         def complaint() -> str:
-            shapes = ", ".join(str(facts.shown(x)) for x in node.inputs)
+            shapes = ", ".join(str(shape_env.shown(x)) for x in node.inputs)
             return f"Arrays joined along axis {self.axis} must agree on all other axes, but have shapes {shapes}."
 
-        shape: list[Integer] = list(facts.shape(node.inputs[0]))
+        shape: list[Integer] = list(shape_env.shape(node.inputs[0]))
         for x in node.inputs[1:]:
-            for axis, extent in enumerate(facts.shape(x)):
+            for axis, extent in enumerate(shape_env.shape(x)):
                 if axis != self.axis:
-                    shape[axis] = facts.match(shape[axis], extent, complaint)
-        shape[self.axis] = total(facts.shape(x)[self.axis] for x in node.inputs)
+                    shape[axis] = shape_env.match(shape[axis], extent, complaint)
+        shape[self.axis] = total(shape_env.shape(x)[self.axis] for x in node.inputs)
         return [tuple(shape)]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
@@ -281,7 +281,7 @@ class Concatenate(Primitive):
 
 
 @dataclass(frozen=True)
-class Check(Primitive):
+class ShapeCheck(Primitive):
     """Passes its first input on, provided that each further input, an integer scalar, is not zero."""
 
     message: str
@@ -291,11 +291,11 @@ class Check(Primitive):
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [inputs[0].type]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        if any(facts.equal(facts.integer(condition), 0) for condition in node.inputs[1:]):
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        if any(shape_env.equal(shape_env.integer(condition), 0) for condition in node.inputs[1:]):
             error = IndexError if self.index_error else ShapeError
-            raise error(f"{self.message} The array has shape {facts.shown(node.inputs[0])}.")
-        return [facts.shape(node.inputs[0])]
+            raise error(f"{self.message} The array has shape {shape_env.shown(node.inputs[0])}.")
+        return [shape_env.shape(node.inputs[0])]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         return values[:1]

@@ -9,10 +9,10 @@ import numpy as np
 from symcl.errors import ShapeError
 from symcl.graph.constants import as_size, constant_size
 from symcl.graph.core import Apply, Array, Primitive, Variable
-from symcl.graph.facts import Facts
-from symcl.graph.integers import Integer, Shape
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.views import Iota, extents, pad_right
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.shapes.integers import Integer, Shape
 from symcl.graph.types import TensorType, for_summing
 
 
@@ -32,15 +32,15 @@ class _Sliding(Primitive):
     rank: int
     first_shape_operand = 1
 
-    def slidings(self, node: Apply, facts: Facts) -> list[Sliding]:
+    def slidings(self, node: Apply, shape_env: ShapeEnv) -> list[Sliding]:
         """The geometry of each axis."""
-        values = [facts.integer(x) for x in node.inputs[1 : 1 + 4 * self.rank]]
+        values = [shape_env.integer(x) for x in node.inputs[1 : 1 + 4 * self.rank]]
         found = []
         for size, stride, before, windows in zip(*[iter(values)] * 4, strict=True):
-            if not (facts.at_least(size, 1) and facts.at_least(stride, 1)):
-                shown = f"size {facts.value(size)} and stride {facts.value(stride)}"
+            if not (shape_env.at_least(size, 1) and shape_env.at_least(stride, 1)):
+                shown = f"size {shape_env.value(size)} and stride {shape_env.value(stride)}"
                 raise ShapeError(f"A window needs a positive size and stride, but got {shown}.")
-            found.append(Sliding(size, facts.fix(stride), before, facts.maximum(windows, 0)))
+            found.append(Sliding(size, shape_env.fix(stride), before, shape_env.maximum(windows, 0)))
         return found
 
     def _places(self, values: list[Array], shape: tuple[int, ...]) -> Iterator[tuple[Array, Array]]:
@@ -71,9 +71,9 @@ class Windows(_Sliding):
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [inputs[0].type.clone(broadcastable=inputs[0].broadcastable[: -self.rank] + (False,) * 2 * self.rank)]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        slidings = self.slidings(node, facts)
-        leading = facts.shape(node.inputs[0])[: -self.rank]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        slidings = self.slidings(node, shape_env)
+        leading = shape_env.shape(node.inputs[0])[: -self.rank]
         return [(*leading, *(s.windows for s in slidings), *(s.size for s in slidings))]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
@@ -105,9 +105,9 @@ class OverlapAdd(_Sliding):
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [inputs[0].type.clone(broadcastable=inputs[0].broadcastable[: -2 * self.rank] + (False,) * self.rank)]
 
-    def output_shapes(self, node: Apply, facts: Facts) -> list[Shape]:
-        leading = facts.shape(node.inputs[0])[: -2 * self.rank]
-        return [(*leading, *(facts.integer(x) for x in node.inputs[-self.rank :]))]
+    def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
+        leading = shape_env.shape(node.inputs[0])[: -2 * self.rank]
+        return [(*leading, *(shape_env.integer(x) for x in node.inputs[-self.rank :]))]
 
     def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
         shape, x = shapes[0], for_summing(values[0])

@@ -4,16 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
-from symcl.graph.integers import Integer, Shape, bounds, flatten, substitute, unflatten
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.indexing import Gather, Scatter
-from symcl.graph.origin import blame
-from symcl.graph.target import Target
+from symcl.graph.shapes.integers import Integer, Shape, bounds, flatten, substitute, unflatten
+from symcl.graph.source_info import blame
 from symcl.graph.traversal import postorder
-from symcl.opt.expansion import bind, moved
 from symcl.opt.host_values import HostValues
-from symcl.opt.tensors import Map, Setting, Source, Tensor, axes_of
-from symcl.opt.values import (
+from symcl.opt.ir.expansion import bind, moved
+from symcl.opt.ir.tensors import Map, Setting, Source, Tensor, axes_of
+from symcl.opt.ir.values import (
     ALWAYS,
     MOST_DIVISION_DEPTH,
     Choose,
@@ -26,6 +25,7 @@ from symcl.opt.values import (
     division_depth,
     literal,
 )
+from symcl.opt.target import Target
 
 Rule = Callable[["Lowering", Any, Apply, Shape], Tensor | Sequence[Tensor]]
 _RULES: dict[type, Rule] = {}
@@ -55,7 +55,11 @@ def read(tensor: Tensor, position: Sequence[Integer]) -> Value:
     """One element. Views are seen through, so no formula ever reads one."""
     if 0 in tensor.shape:
         return literal(0, tensor.dtype)
-    if isinstance(tensor, Map) and not (tensor.pinned or tensor.wanted_order or tensor.order) and is_view(tensor.body):
+    if (
+        isinstance(tensor, Map)
+        and not (tensor.materialised or tensor.wanted_order or tensor.order)
+        and is_view(tensor.body)
+    ):
         return moved(tensor.body, bind(tensor.axes, position))
     place = tuple(0 if extent == 1 else i for i, extent in zip(position, tensor.shape, strict=True))
     return Read(tensor.dtype, tensor, place, ALWAYS, ())
@@ -95,7 +99,7 @@ def widened(dtype: str) -> str:
 
 def stored(tensor: Tensor) -> Tensor:
     """A row-major copy in memory, for templates that index it themselves. Layout drops a needless one."""
-    return define(tensor.shape, lambda *i: read(tensor, i), order=tuple(range(len(tensor.shape))), pinned=True)
+    return define(tensor.shape, lambda *i: read(tensor, i), order=tuple(range(len(tensor.shape))), materialised=True)
 
 
 class Lowering:
@@ -106,7 +110,7 @@ class Lowering:
         self.setting = Setting(target, self.estimate, excluding)
         self.tensors: dict[Variable, Tensor] = {}
         self.host = HostValues(lambda variable: self.tensors[variable].shape, host_inputs)
-        self.facts = self.host.facts
+        self.shape_env = self.host.shape_env
         self.checks: dict[IndexCheck, Tensor] = {}  # each is run in full, even if few of its results are used
         self.demoted: Apply | None = None  # the first node computed in float32 for want of float64
         self.shared: dict[Any, Tensor] = {}  # copies and checks that several nodes can use
@@ -117,9 +121,9 @@ class Lowering:
         """A typical value of a size over the calls that the plan will serve."""
         if isinstance(size, int):
             return size
-        values = self.facts.values
+        values = self.shape_env.values
         typical = {symbol: max(values[symbol], symbol.low * _TYPICAL_GROWTH) for symbol in size.symbols}
-        now = self.facts.value(size)
+        now = self.shape_env.value(size)
         try:
             grown = substitute(size, typical)
         except ZeroDivisionError:
@@ -152,9 +156,9 @@ class Lowering:
                 self.tensors[x] = self.constant(x.data)
                 self.host.add_constant(x)
         with blame(node.origin):
-            shape = node.op.output_shapes(node, self.facts)[0]
+            shape = node.op.output_shapes(node, self.shape_env)[0]
             # Emptiness is settled here, so that every later step may take extents to be positive.
-            shape = tuple((n if bounds(n)[1] > 1 else 1) if self.facts.at_least(n, 1) else 0 for n in shape)
+            shape = tuple((n if bounds(n)[1] > 1 else 1) if self.shape_env.at_least(n, 1) else 0 for n in shape)
             if needs_values or not isinstance(node.op, Assert):
                 self.host.visit(node)
             results = self._lower(node, shape) if needs_values else self._zeros(node, shape)

@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from symcl.graph.core import Apply
-from symcl.graph.integers import Integer, Shape, ceiling_divide, flatten, product
-from symcl.graph.ops.products import Convolution
+from symcl.graph.ops.contractions import Convolution
+from symcl.graph.shapes.integers import Integer, Shape, ceiling_divide, flatten, product
+from symcl.opt.ir.tensors import Tensor
+from symcl.opt.ir.values import Value, choose, literal, within
 from symcl.opt.lowering import winograd
 from symcl.opt.lowering.context import Lowering, define, lowers, read, reshaped
-from symcl.opt.lowering.products import (
+from symcl.opt.lowering.matmul import (
     Problem,
     arranged,
     contract,
@@ -22,8 +24,6 @@ from symcl.opt.lowering.products import (
     product_operands,
     wants_depth_innermost,
 )
-from symcl.opt.tensors import Tensor
-from symcl.opt.values import Value, choose, literal, within
 
 _REUSE_THAT_PAYS_FOR_A_COPY = 512  # of a gradient, so that matrix instructions can take it as it is
 _MOST_SUMS = 9  # that one work-item keeps for each of its lanes
@@ -71,9 +71,9 @@ class _Padded:
     ) -> None:
         order = (0, *range(2, len(x.shape)), 1) if channels_last else tuple(range(len(x.shape)))
         self._shift: Sequence[Integer] | None = None
-        facts = lowering.facts
-        before = [facts.maximum(-first, 0) for first in low] if lowering.target.is_cpu else []
-        after = [facts.maximum(last + 1 - n, 0) for last, n, _ in zip(high, x.shape[2:], before, strict=False)]
+        shape_env = lowering.shape_env
+        before = [shape_env.maximum(-first, 0) for first in low] if lowering.target.is_cpu else []
+        after = [shape_env.maximum(last + 1 - n, 0) for last, n, _ in zip(high, x.shape[2:], before, strict=False)]
         self._x = x
         if not any(margin != 0 for margin in before + after):
             self._x = arranged(lowering, x, order)
@@ -85,7 +85,7 @@ class _Padded:
                 shape,
                 lambda n, c, *i: self(n, c, [j - b for j, b in zip(i, before, strict=True)]),
                 order=order,
-                pinned=True,
+                materialised=True,
             )
         self._x, self._shift = lowering.shared[key], before
 
@@ -205,12 +205,12 @@ def _phase_sets(lowering: Lowering, geometry: _Geometry, axis: int) -> list[_Pha
     extent, size = geometry.image[2 + axis], geometry.filters[2 + axis]
     if stride == 1 or dilation > 1:
         return [_Phases(1, dilation, stride, 0, 1, size, before, extent)]
-    taps, longer = divmod(lowering.facts.fix(size), stride)
+    taps, longer = divmod(lowering.shape_env.fix(size), stride)
     sets = []
     for first, count, count_taps in ((0, longer, taps + 1), (longer, stride - longer, taps)):
         start = ceiling_divide(before - (first + count - 1), stride)
         blocks = (extent - 1 + before - first) // stride + 1 - start
-        if count and count_taps and lowering.facts.at_least(blocks, 1):
+        if count and count_taps and lowering.shape_env.at_least(blocks, 1):
             sets.append(_Phases(stride, 1, 1, first, count, count_taps, start, blocks))
     return sets
 
@@ -288,17 +288,17 @@ def _with_four_channels(lowering: Lowering, x: Tensor) -> Tensor:
             (x.shape[0], 4, *x.shape[2:]),
             lambda n, c, *i: choose([2 - c], read(x, (n, c, *i))),
             order=(0, *range(2, len(x.shape)), 1),
-            pinned=True,
+            materialised=True,
         )
     return lowering.shared[key]
 
 
 @lowers(Convolution)
 def _convolution(lowering: Lowering, op: Convolution, node: Apply, shape: Shape) -> Tensor:
-    shapes, (a, b) = op.all_shapes(node, lowering.facts), product_operands(lowering, node)
+    shapes, (a, b) = op.all_shapes(node, lowering.shape_env), product_operands(lowering, node)
     if 0 in a.shape + b.shape:
         return define(shape, lambda *i: literal(0, a.dtype))
-    before = tuple(pair[0] for pair in op.padding(node, lowering.facts))
+    before = tuple(pair[0] for pair in op.padding(node, lowering.shape_env))
     is_depthwise = op.groups > 1 and shapes["filters"][1] == 1
     tiled = not is_depthwise and "convolution" not in lowering.setting.excluding
     geometry = _Geometry(op, shapes["image"], shapes["filters"], shapes["output"], before, tiled, a.dtype)

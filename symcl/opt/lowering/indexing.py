@@ -3,25 +3,12 @@
 from collections.abc import Sequence
 
 from symcl.graph.core import Apply
-from symcl.graph.integers import Integer, Shape, extreme, flatten, product, symbols_of
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.indexing import Gather, Scatter, out_of_range
 from symcl.graph.ops.sorting import ArgSort, SearchSorted
-from symcl.opt.lowering.context import (
-    Lowering,
-    converted,
-    define,
-    lowers,
-    read,
-    read_broadcast,
-    reshaped,
-    stored,
-    transposed,
-    widened,
-)
-from symcl.opt.lowering.views import neutral, with_unit_axes, written
-from symcl.opt.tensors import Map, Routine, Source, Tensor, axes_of
-from symcl.opt.values import (
+from symcl.graph.shapes.integers import Integer, Shape, extreme, flatten, product, symbols_of
+from symcl.opt.ir.tensors import LibraryCall, Map, Source, Tensor, axes_of
+from symcl.opt.ir.values import (
     ALWAYS,
     Checked,
     Convert,
@@ -36,6 +23,19 @@ from symcl.opt.values import (
     integer_of,
     literal,
 )
+from symcl.opt.lowering.context import (
+    Lowering,
+    converted,
+    define,
+    lowers,
+    read,
+    read_broadcast,
+    reshaped,
+    stored,
+    transposed,
+    widened,
+)
+from symcl.opt.lowering.views import neutral, with_unit_axes, written
 
 _FIRST_RUN = 32  # sorted by counting, before the merges
 
@@ -63,26 +63,26 @@ def _checked(lowering: Lowering, node: Apply, index: Tensor, axis: int, extent: 
     if key not in lowering.shared:
         check = IndexCheck(len(lowering.checks), axis, extent, node, _source_of(lowering, key[1], extent))
         body = Checked(_position_dtype(extent), key[1], check)
-        lowering.checks[check] = lowering.shared[key] = Map(index.shape, body.dtype, body, pinned=True, node=node)
+        lowering.checks[check] = lowering.shared[key] = Map(index.shape, body.dtype, body, materialised=True, node=node)
     return lowering.shared[key]
 
 
 def _positions(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Shape) -> list[Tensor]:
     """Each index as positions from the start: a formula that the host proved in range, or checked by a kernel."""
-    x, facts = lowering.tensors[node.inputs[0]], lowering.facts
+    x, shape_env = lowering.tensors[node.inputs[0]], lowering.shape_env
     results: list[Tensor] = []
     for axis, variable in zip(op.axes, op.indices(node), strict=True):
         index, extent = with_unit_axes(lowering, lowering.tensors[variable], region[: variable.ndim]), x.shape[axis]
         formula = lowering.host.integers.get(variable, integer_of(read(index, index.axes)))
         if formula is not None:
             low, high = extreme(formula, False), extreme(formula, True)
-            if facts.at_least(low, -extent) and facts.at_least(extent - 1, high):
-                if facts.at_least(low, 0) or not facts.at_least(high, 0):
-                    start = 0 if facts.at_least(low, 0) else extent
+            if shape_env.at_least(low, -extent) and shape_env.at_least(extent - 1, high):
+                if shape_env.at_least(low, 0) or not shape_env.at_least(high, 0):
+                    start = 0 if shape_env.at_least(low, 0) else extent
                     results.append(Map(index.shape, "int64", index_value(formula + start)))
                     continue
             elif low == high:
-                raise IndexError(out_of_range(axis, facts.value(extent), facts.value(low)))
+                raise IndexError(out_of_range(axis, shape_env.value(extent), shape_env.value(low)))
         if extent == 0:
             raise IndexError(out_of_range(axis, 0))
         results.append(_checked(lowering, node, index, axis, extent))
@@ -91,18 +91,18 @@ def _positions(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Sh
 
 @lowers(Assert)
 def _assert(lowering: Lowering, op: Assert, node: Apply, shape: Shape) -> Tensor:
-    (x, holds), facts = lowering.operands(node), lowering.facts
+    (x, holds), shape_env = lowering.operands(node), lowering.shape_env
     if node.inputs[1] not in lowering.host.computable:
         # A failure is the index 1 into an axis of extent 1, so the status word and its readers serve both.
         _checked(lowering, node, define((), lambda: convert(call("invert", read(holds, ())), "int32")), 0, 1)
-    elif facts.equal(facts.integer(node.inputs[1]), 0):
+    elif shape_env.equal(shape_env.integer(node.inputs[1]), 0):
         raise op.failure()
     return x
 
 
 def _nothing(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Shape) -> Tensor | None:
     """An empty tensor if the region is empty. Whatever indices there are must still be in range."""
-    region = tuple(extent if lowering.facts.at_least(extent, 1) else 0 for extent in region)
+    region = tuple(extent if lowering.shape_env.at_least(extent, 1) else 0 for extent in region)
     if 0 not in region:
         return None
     if 0 not in region[: node.inputs[-1].ndim]:
@@ -146,7 +146,7 @@ def _gather(lowering: Lowering, op: Gather, node: Apply, shape: Shape) -> Tensor
 @lowers(Scatter)
 def _scatter(lowering: Lowering, op: Scatter, node: Apply, shape: Shape) -> Tensor:
     x, values = lowering.operands(node)[:2]
-    region, rank = op.region(node, lowering.facts), node.inputs[2].ndim
+    region, rank = op.region(node, lowering.shape_env), node.inputs[2].ndim
     if _nothing(lowering, op, node, region):
         return x
     values = with_unit_axes(lowering, values, region)
@@ -199,7 +199,7 @@ def _sorted_scatter(
     rows = reshaped(define(region, lambda *i: read_broadcast(values, i)), (writes, inner))
     if add:
         inputs = {"starts": starts, "order": order, "values": stored(converted(rows, widened(x.dtype)))}
-        sums = Routine((targets, inner), widened(x.dtype), "segment_sum", inputs, {"inner": inner}, targets * inner)
+        sums = LibraryCall((targets, inner), widened(x.dtype), "segment_sum", inputs, {"inner": inner}, targets * inner)
 
     def body(*i: Integer) -> Value:
         target = flatten([i[axis] for axis in positions], extents)
@@ -217,7 +217,7 @@ def _search(sequence: Tensor, values: Tensor, side: str) -> Tensor:
     inputs = {name: stored(converted(x, widened(x.dtype))) for name, x in (("keys", sequence), ("values", values))}
     length = sequence.shape[0]
     dtype = _position_dtype(length)
-    return Routine(values.shape, dtype, "search", inputs, {"length": length}, values.size, {"side": side})
+    return LibraryCall(values.shape, dtype, "search", inputs, {"length": length}, values.size, {"side": side})
 
 
 @lowers(SearchSorted)
@@ -229,13 +229,13 @@ def _search_sorted(lowering: Lowering, op: SearchSorted, node: Apply, shape: Sha
 def _sorting_order(lowering: Lowering, keys: Tensor, length: Integer) -> Tensor:
     """A stable merge sort of each line along the last axis of stored keys."""
     limit = length if isinstance(length, int) else 1023
-    while not lowering.facts.at_least(limit, length):
+    while not lowering.shape_env.at_least(limit, length):
         limit = limit * 64 + 63  # spare merges only copy, and let one plan serve many lengths
     dtype, run = _position_dtype(length), _FIRST_RUN
-    order = Routine(keys.shape, dtype, "sort_runs", {"keys": keys}, {"length": length, "run": run}, keys.size)
+    order = LibraryCall(keys.shape, dtype, "sort_runs", {"keys": keys}, {"length": length, "run": run}, keys.size)
     while run < limit:
         inputs = {"keys": keys, "order": order}
-        order = Routine(keys.shape, dtype, "merge_runs", inputs, {"length": length, "run": run}, keys.size)
+        order = LibraryCall(keys.shape, dtype, "merge_runs", inputs, {"length": length, "run": run}, keys.size)
         run *= 2
     return order
 

@@ -1,11 +1,11 @@
 """Rules for prefix sums, prefix products and linear recurrences."""
 
 from symcl.graph.core import Apply
-from symcl.graph.integers import Integer, Shape, ceiling_divide, product
-from symcl.graph.ops.running import Cumulative, Recurrence
-from symcl.graph.types import is_float
+from symcl.graph.dtypes import is_float
+from symcl.graph.ops.prefix_scans import Cumulative, Recurrence
+from symcl.graph.shapes.integers import Integer, Shape, ceiling_divide, product
+from symcl.opt.ir.tensors import LibraryCall, Tensor
 from symcl.opt.lowering.context import Lowering, converted, lowers, reshaped, stored, widened
-from symcl.opt.tensors import Routine, Tensor
 
 _RUN = 64  # elements that one work-item of a long scan takes
 
@@ -28,7 +28,7 @@ def _walk(
     options: dict[str, str | int] = {"function": function, "only_totals": only_totals}
     options |= {"input_words": input_words, "result_words": result_words}
     sizes = {"length": length, "inner": inner, "run": run, "runs": runs}
-    return Routine(shape, x.dtype, "running", inputs, sizes, outer * runs * inner, options)
+    return LibraryCall(shape, x.dtype, "running", inputs, sizes, outer * runs * inner, options)
 
 
 def _scan(lowering: Lowering, x: Tensor, function: str, result_words: int = 1) -> Tensor:

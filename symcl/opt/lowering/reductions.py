@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 
 from symcl.graph.core import Apply, Variable
-from symcl.graph.integers import Integer, Shape, ceiling_divide, product
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.reductions import ArgReduce, Moments, Reduce
 from symcl.graph.ops.slicing import SumToShape
 from symcl.graph.ops.softmax import Softmax
 from symcl.graph.ops.windows import OverlapAdd, Windows
+from symcl.graph.shapes.integers import Integer, Shape, ceiling_divide, product
+from symcl.opt.ir.reducers import Extremum, Fold, MeanAndVariance, PairSum, Reducer
+from symcl.opt.ir.tensors import Reduction, Tensor, axes_of, reduction_axes
+from symcl.opt.ir.values import Value, call, choose, convert, fits, within
 from symcl.opt.lowering.context import Lowering, converted, define, lowers, read, reshaped, widened
-from symcl.opt.reducers import Extremum, Fold, MeanAndVariance, PairSum, Reducer
-from symcl.opt.tensors import Reduction, Tensor, axes_of, depth_axes
-from symcl.opt.values import Value, call, choose, convert, fits, within
 
 _FUNCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 _LONGEST_UNROLLED = 32
@@ -32,7 +32,7 @@ def reduction(
         return define(shape, lambda *i: empty)
     count = product(depth)
     unrolled = isinstance(count, int) and count <= (_LONGEST_UNROLLED if is_window else 1)
-    value = convert(body(axes_of(shape), depth_axes(depth)), reducer.dtype)
+    value = convert(body(axes_of(shape), reduction_axes(depth)), reducer.dtype)
     return Reduction(shape, empty.dtype, depth, value, reducer, result, unrolled)
 
 
@@ -79,7 +79,7 @@ def _moments(lowering: Lowering, op: Moments, node: Apply, shape: Shape) -> list
 @lowers(SumToShape)
 def _sum_to_shape(lowering: Lowering, op: SumToShape, node: Apply, shape: Shape) -> Tensor:
     x = lowering.operands(node)[0]
-    axes = [axis for axis, extent in enumerate(shape) if not lowering.facts.equal(extent, x.shape[axis])]
+    axes = [axis for axis, extent in enumerate(shape) if not lowering.shape_env.equal(extent, x.shape[axis])]
     return reshaped(_reduce_axes(x, axes, Fold(widened(x.dtype), "add")), shape) if axes else x
 
 
@@ -107,7 +107,7 @@ def _softmax(lowering: Lowering, op: Softmax, node: Apply, shape: Shape) -> Tens
 @lowers(OverlapAdd)
 def _overlap_add(lowering: Lowering, op: OverlapAdd, node: Apply, shape: Shape) -> Tensor:
     """Each position gathers from the windows that show it, so nothing is added to memory concurrently."""
-    (x,), slidings, rank = lowering.operands(node), op.slidings(node, lowering.facts), op.rank
+    (x,), slidings, rank = lowering.operands(node), op.slidings(node, lowering.shape_env), op.rank
 
     def body(outer: Sequence[Integer], steps_back: Sequence[Integer]) -> Value:
         windows, places, inside = [], [], []

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 
 from symcl.graph.core import Apply, Primitive
-from symcl.graph.integers import Integer, Shape, total
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.modifiers import GradientRule
 from symcl.graph.ops.slicing import SetSlice, Slice
 from symcl.graph.ops.views import (
     Broadcast,
-    Check,
     Concatenate,
     DimShuffle,
     Extent,
@@ -17,11 +15,13 @@ from symcl.graph.ops.views import (
     MakeVector,
     Rebroadcast,
     Reshape,
+    ShapeCheck,
 )
 from symcl.graph.ops.windows import Windows
+from symcl.graph.shapes.integers import Integer, Shape, total
+from symcl.opt.ir.tensors import Tensor
+from symcl.opt.ir.values import Value, apply, call, choose, convert, index_value, literal, within
 from symcl.opt.lowering.context import Lowering, define, lowers, read, read_broadcast, reshaped, widened
-from symcl.opt.tensors import Tensor
-from symcl.opt.values import Value, apply, call, choose, convert, index_value, literal, within
 
 _MOST_PIECES = 8  # joined by one formula; more are joined in rounds, which keeps kernels within the argument limit
 
@@ -51,7 +51,7 @@ def _iota(lowering: Lowering, op: Iota, node: Apply, shape: Shape) -> Tensor:
     return define(shape, index_value)
 
 
-@lowers(Check, GradientRule)
+@lowers(ShapeCheck, GradientRule)
 def _identity(lowering: Lowering, op: Primitive, node: Apply, shape: Shape) -> Tensor:
     return lowering.tensors[node.inputs[0]]
 
@@ -76,7 +76,7 @@ def _reshape(lowering: Lowering, op: Reshape, node: Apply, shape: Shape) -> Tens
 
 @lowers(Slice)
 def _slice(lowering: Lowering, op: Slice, node: Apply, shape: Shape) -> Tensor:
-    (x,), ranges = lowering.operands(node), op.ranges(node, lowering.facts)
+    (x,), ranges = lowering.operands(node), op.ranges(node, lowering.shape_env)
     return define(shape, lambda *i: read(x, [r.start + j * r.step for j, r in zip(i, ranges, strict=True)]))
 
 
@@ -94,13 +94,13 @@ def neutral(old: Value) -> Value:
 
 def with_unit_axes(lowering: Lowering, tensor: Tensor, region: Shape) -> Tensor:
     """The tensor with a plain 1 for each changing extent that broadcasts to the region at this call."""
-    shape = [n if lowering.facts.equal(n, length) else 1 for n, length in zip(tensor.shape, region, strict=True)]
+    shape = [n if lowering.shape_env.equal(n, length) else 1 for n, length in zip(tensor.shape, region, strict=True)]
     return tensor if tuple(shape) == tensor.shape else define(shape, lambda *i: read(tensor, i))
 
 
 @lowers(SetSlice)
 def _set_slice(lowering: Lowering, op: SetSlice, node: Apply, shape: Shape) -> Tensor:
-    (x, values), ranges = lowering.operands(node), op.ranges(node, lowering.facts)
+    (x, values), ranges = lowering.operands(node), op.ranges(node, lowering.shape_env)
     if any(taken.length == 0 for taken in ranges):
         return x
     values = with_unit_axes(lowering, values, tuple(taken.length for taken in ranges))
@@ -135,7 +135,7 @@ def _concatenated(pieces: list[Tensor], axis: int, shape: Shape) -> Tensor:
     while len(pieces) > _MOST_PIECES:
         pieces = [_joined(pieces[i : i + _MOST_PIECES], axis, shape) for i in range(0, len(pieces), _MOST_PIECES)]
         for piece in pieces:
-            piece.pinned = True
+            piece.materialised = True
     return _joined(pieces, axis, shape)
 
 
@@ -151,7 +151,7 @@ def _make_vector(lowering: Lowering, op: MakeVector, node: Apply, shape: Shape) 
 
 @lowers(Windows)
 def _windows(lowering: Lowering, op: Windows, node: Apply, shape: Shape) -> Tensor:
-    (x,), slidings, rank = lowering.operands(node), op.slidings(node, lowering.facts), op.rank
+    (x,), slidings, rank = lowering.operands(node), op.slidings(node, lowering.shape_env), op.rank
 
     def body(*i: Integer) -> Value:
         parts = zip(i[-2 * rank : -rank], i[-rank:], slidings, strict=True)

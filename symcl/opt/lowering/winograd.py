@@ -11,11 +11,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from symcl.graph.integers import Integer, Shape, ceiling_divide, product
+from symcl.graph.shapes.integers import Integer, Shape, ceiling_divide, product
+from symcl.opt.ir.tensors import OutputTransform, Tensor, Transform, axes_of
+from symcl.opt.ir.values import Value, call, choose, within
 from symcl.opt.lowering.context import Lowering, read
-from symcl.opt.lowering.products import Problem, arranged, contract
-from symcl.opt.tensors import Mosaic, Tensor, Transform, axes_of
-from symcl.opt.values import Value, call, choose, within
+from symcl.opt.lowering.matmul import Problem, arranged, contract
 
 Matrix: TypeAlias = list[list[float]]
 _TILE, _SPAN = 4, 6
@@ -113,7 +113,9 @@ def convolved(lowering: Lowering, x: Tensor, w: Tensor, output: Shape, before: S
     values = _transformed(_transposed(output_matrix), space, lambda a, b, n, f, *at: read(products, (a, b, n, *at, f)))
     sample, feature, down, across = axes_of(space)
     positions: list[Shape] = [(sample, feature, down * _TILE + a, across * _TILE + b) for a, b in values]
-    return Mosaic(output, "float32", space, list(zip(positions, values.values(), strict=True)), order=_CHANNELS_LAST)
+    return OutputTransform(
+        output, "float32", space, list(zip(positions, values.values(), strict=True)), order=_CHANNELS_LAST
+    )
 
 
 def filter_gradient(lowering: Lowering, x: Tensor, gradient: Tensor, before: Sequence[Integer]) -> Tensor:

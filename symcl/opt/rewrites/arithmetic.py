@@ -7,12 +7,13 @@ Dropping `+ 0` may leave a zero with the other sign.
 import numpy as np
 
 from symcl.graph.core import Apply, Constant, Variable
+from symcl.graph.dtypes import DTYPES, is_float
 from symcl.graph.ops.elementwise import Elemwise, cast, elementwise
 from symcl.graph.ops.modifiers import GradientRule
 from symcl.graph.ops.views import Broadcast
-from symcl.graph.patterns import function_name, operand_of, stretched, uniform_value
-from symcl.graph.rewriting import Rewriter, rule_for
-from symcl.graph.types import DTYPES, TensorType, is_float
+from symcl.graph.rewriting.engine import Rewriter, rule_for
+from symcl.graph.rewriting.patterns import function_name, operand_of, stretched, uniform_value
+from symcl.graph.types import TensorType
 
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "true_div": 1}
 

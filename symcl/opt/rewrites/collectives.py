@@ -2,7 +2,7 @@
 
 from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.collectives import Collective
-from symcl.graph.rewriting import Rewriter, rule_for
+from symcl.graph.rewriting.engine import Rewriter, rule_for
 
 
 @rule_for(Collective)

@@ -3,11 +3,11 @@
 import math
 
 from symcl.graph.core import Apply, Constant, Primitive, Variable
-from symcl.graph.evaluation import evaluate_node
-from symcl.graph.facts import Facts
+from symcl.graph.interpreter.evaluation import evaluate_node
 from symcl.graph.ops.views import Broadcast, Iota
-from symcl.graph.origin import CALL_ERRORS
-from symcl.graph.rewriting import Rewriter, rule_for
+from symcl.graph.rewriting.engine import Rewriter, rule_for
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.source_info import CALL_ERRORS
 from symcl.graph.types import TensorType
 
 _SMALL = 256  # elements; a larger result is stored only if an input was at least as large
@@ -25,9 +25,9 @@ def fold_constants(node: Apply, graph: Rewriter) -> list[Variable] | None:
         return None  # kernels make these from their indices, with no memory to read
     values = [variable.data for variable in node.inputs]
     room = max([_SMALL, *(value.size for value in values)])
-    facts = Facts(lambda variable: variable.data.shape, lambda variable: int(variable.data))
+    shape_env = ShapeEnv(lambda variable: variable.data.shape, lambda variable: int(variable.data))
     try:
-        if any(math.prod(map(facts.value, shape)) > room for shape in op.output_shapes(node, facts)):
+        if any(math.prod(map(shape_env.value, shape)) > room for shape in op.output_shapes(node, shape_env)):
             return None
         results = evaluate_node(node, values)
     except CALL_ERRORS:

@@ -2,13 +2,13 @@
 
 from symcl.graph.constants import as_size
 from symcl.graph.core import Apply, Variable
+from symcl.graph.dtypes import is_float
+from symcl.graph.ops.contractions import Contraction
 from symcl.graph.ops.elementwise import cast
-from symcl.graph.ops.products import Contraction
 from symcl.graph.ops.reductions import Reduce
 from symcl.graph.ops.views import Broadcast, DimShuffle, broadcast, dimshuffle, extents
-from symcl.graph.patterns import function_name
-from symcl.graph.rewriting import Rewriter, rule_for
-from symcl.graph.types import is_float
+from symcl.graph.rewriting.engine import Rewriter, rule_for
+from symcl.graph.rewriting.patterns import function_name
 
 
 def _varying_axes(x: Variable) -> list[int]:

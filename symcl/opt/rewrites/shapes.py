@@ -5,14 +5,14 @@ from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Scatter
+from symcl.graph.ops.prefix_scans import Cumulative
 from symcl.graph.ops.reductions import Moments, Reduce
-from symcl.graph.ops.running import Cumulative
 from symcl.graph.ops.slicing import SetSlice, Slice
 from symcl.graph.ops.softmax import Softmax
 from symcl.graph.ops.sorting import ArgSort
-from symcl.graph.ops.views import Broadcast, Check, DimShuffle, Extent, Rebroadcast, Reshape, dimshuffle
-from symcl.graph.patterns import REACH
-from symcl.graph.rewriting import Rewriter, rule_for
+from symcl.graph.ops.views import Broadcast, DimShuffle, Extent, Rebroadcast, Reshape, ShapeCheck, dimshuffle
+from symcl.graph.rewriting.engine import Rewriter, rule_for
+from symcl.graph.rewriting.patterns import REACH
 
 
 @rule_for(DimShuffle)
@@ -123,7 +123,7 @@ def drop_idle_resize(node: Apply, graph: Rewriter) -> Variable | None:
     return x if x.ndim == len(shape) and all(_has_extent(x, *pair) for pair in enumerate(shape)) else None
 
 
-@rule_for(Assert, Check)
+@rule_for(Assert, ShapeCheck)
 def drop_passed_check(node: Apply, graph: Rewriter) -> Variable | None:
     """A check whose conditions are all constants that hold."""
     x, *conditions = node.inputs

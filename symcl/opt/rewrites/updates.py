@@ -4,13 +4,13 @@ import dataclasses
 import math
 
 from symcl.graph.core import Apply, Variable
+from symcl.graph.dtypes import is_float
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.indexing import Scatter
 from symcl.graph.ops.slicing import SetSlice
 from symcl.graph.ops.views import dimshuffle
-from symcl.graph.patterns import function_name, stretched, uniform_value
-from symcl.graph.rewriting import Rewriter, rule_for
-from symcl.graph.types import is_float
+from symcl.graph.rewriting.engine import Rewriter, rule_for
+from symcl.graph.rewriting.patterns import function_name, stretched, uniform_value
 
 
 def _written_into_zeros(x: Variable, graph: Rewriter) -> Apply | None:

@@ -8,9 +8,9 @@ import numpy as np
 
 from symcl.graph.constants import constant
 from symcl.graph.core import Constant, Variable
+from symcl.graph.dtypes import is_float, upcast
 from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.views import extents
-from symcl.graph.types import is_float, upcast
 from symcl.tensor.conversion import as_tensor_variable, checked, same
 
 Size: TypeAlias = int | Variable

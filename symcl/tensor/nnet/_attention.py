@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from symcl.graph.core import Variable
+from symcl.graph.dtypes import is_float
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.views import Iota, extents, pad_left, pad_right
-from symcl.graph.types import is_float
 from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.nnet._arguments import as_floats, setting, widened
 from symcl.tensor.nnet.activations import softmax

@@ -5,8 +5,8 @@ from typing import Any
 
 from symcl.graph.constants import as_size
 from symcl.graph.core import Variable
+from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.ops.elementwise import elementwise
-from symcl.graph.ops.products import Contraction, Convolution
 from symcl.graph.ops.slicing import take_slices, write_slices
 from symcl.graph.ops.views import broadcast, extents, rebroadcast, reshape
 from symcl.graph.ops.windows import OverlapAdd, Windows

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from symcl.graph.core import Variable
-from symcl.graph.evaluation import evaluate
+from symcl.graph.interpreter.evaluation import evaluate
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.softmax import Softmax
 from symcl.graph.ops.views import pad_left
-from symcl.graph.rectifiers import RECTIFIERS
+from symcl.graph.scalar.rectifiers import RECTIFIERS
 from symcl.tensor.conversion import as_axis, as_tensor_variable
 from symcl.tensor.maths import ElementwiseFunction
 from symcl.tensor.nnet._arguments import as_floats, setting

@@ -3,9 +3,9 @@
 from typing import Any
 
 from symcl.graph.core import Variable
+from symcl.graph.ops.contractions import Contraction
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.indexing import gather
-from symcl.graph.ops.products import Contraction
 from symcl.graph.ops.reductions import plain_sum
 from symcl.graph.ops.views import Iota, extents, pad_right, reshape
 from symcl.tensor.conversion import as_tensor_variable

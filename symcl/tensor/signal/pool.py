@@ -7,11 +7,11 @@ import numpy as np
 
 from symcl.graph.constants import as_size
 from symcl.graph.core import Variable
+from symcl.graph.dtypes import SIGNED_DTYPES, is_float, upcast
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.reductions import FirstMaximum, Reduce, plain_sum
 from symcl.graph.ops.views import Iota, extents, pad_right, restore_axes
 from symcl.graph.ops.windows import OverlapAdd, Windows
-from symcl.graph.types import SIGNED_DTYPES, is_float, upcast
 from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.nnet._arguments import Size, as_floats, sizes
 

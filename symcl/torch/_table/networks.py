@@ -6,7 +6,7 @@ from typing import Any
 
 import symcl.tensor as T
 from symcl.graph.constants import as_size
-from symcl.graph.ops.products import Convolution
+from symcl.graph.ops.contractions import Convolution
 from symcl.tensor import nnet
 from symcl.torch._layouts import Symbolic, reshaped, shape_of, shaped
 from symcl.torch._table.rules import Call, along, per_axis, positions, rule, typed, wide, widened

@@ -5,8 +5,8 @@ from functools import partial
 
 from symcl.graph.core import Variable
 from symcl.opt.rewrites.loops.hoisting import hoist_invariants, hoist_sequence_work
+from symcl.opt.rewrites.loops.matmuls import join_products
 from symcl.opt.rewrites.loops.merging import merge_loops
-from symcl.opt.rewrites.loops.products import join_products
 from symcl.opt.rewrites.loops.pruning import drop_unused, keep_last_rows, shift_histories
 from symcl.opt.rewrites.loops.reuse import reuse_forward_values
 from symcl.opt.rewrites.loops.rotation import rotate_products

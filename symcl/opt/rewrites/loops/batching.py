@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 
 from symcl.graph.core import Apply, Op, Variable
 from symcl.graph.ops.assertions import Assert, all_true
+from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.ops.control import stacked_type
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Gather
-from symcl.graph.ops.products import Contraction, Convolution
+from symcl.graph.ops.prefix_scans import Cumulative
 from symcl.graph.ops.reductions import ArgReduce, Moments, Reduce
-from symcl.graph.ops.running import Cumulative
 from symcl.graph.ops.slicing import SetSlice, Slice
 from symcl.graph.ops.softmax import Softmax
 from symcl.graph.ops.sorting import ArgSort
@@ -30,7 +30,7 @@ from symcl.graph.ops.views import (
     rebroadcast,
     reshape,
 )
-from symcl.graph.origin import made_by
+from symcl.graph.source_info import made_by
 from symcl.graph.traversal import postorder
 from symcl.opt.rewrites.loops.steps import StepFacts
 
@@ -40,17 +40,17 @@ _WHOLE_AXIS = (False, False, False)
 class Batcher:
     """Knows the `batchable` variables, and gives each as an outer array with one row for each step."""
 
-    def __init__(self, facts: StepFacts) -> None:
-        self.facts, self.steps = facts, facts.loop.steps
-        self.batchable = set(facts.loop.sequences)
+    def __init__(self, shape_env: StepFacts) -> None:
+        self.shape_env, self.steps = shape_env, shape_env.loop.steps
+        self.batchable = set(shape_env.loop.sequences)
         self._rows: dict[Variable, Variable] = {}
-        for node in facts.nodes:
+        for node in shape_env.nodes:
             if self._accepts(node):
-                self.batchable.update(x for x in node.outputs if x not in facts.inputs)
+                self.batchable.update(x for x in node.outputs if x not in shape_env.inputs)
 
     def is_available(self, x: Variable) -> bool:
         """Whether the values of `x` at all steps can be had outside the loop."""
-        return x in self.batchable or self.facts.is_movable(x)
+        return x in self.batchable or self.shape_env.is_movable(x)
 
     def _accepts(self, node: Apply) -> bool:
         op, output, varies = node.op, node.outputs[0], [x in self.batchable for x in node.inputs]
@@ -58,26 +58,26 @@ class Batcher:
             return False
         if isinstance(op, Convolution) and (op.result == "filters" or varies[op.result == "output"]):
             return False
-        if isinstance(op, Contraction) and all(varies) and self.facts.loop.settings.is_gradient:
+        if isinstance(op, Contraction) and all(varies) and self.shape_env.loop.settings.is_gradient:
             return False  # most likely a weight's gradient, of which only the sum over the steps should be stored
-        return self.facts.has_known_shape(output)
+        return self.shape_env.has_known_shape(output)
 
     def rows(self, x: Variable) -> Variable:
         """The values of an available variable at all steps."""
-        facts = self.facts
+        shape_env = self.shape_env
         if x not in self.batchable:
-            value = facts.outside(x)
+            value = shape_env.outside(x)
             return rebroadcast(broadcast(value, [self.steps, *extents(value)]), stacked_type(x).broadcastable)
 
         def unfinished(y: Variable) -> list[Variable]:
-            node = facts.producer(y)
+            node = shape_env.producer(y)
             return [] if node is None or y in self._rows else [z for z in node.inputs if z in self.batchable]
 
         for y in postorder([x], unfinished):
             if y in self._rows:
                 continue
-            if (node := facts.producer(y)) is None:
-                self._keep(y, facts.loop.rows(facts.loop.sequences[y]))
+            if (node := shape_env.producer(y)) is None:
+                self._keep(y, shape_env.loop.rows(shape_env.loop.sequences[y]))
                 continue
             with made_by(node.origin):
                 rule = _rule(node.op)
@@ -92,7 +92,7 @@ class Batcher:
 
     def operand(self, x: Variable) -> Variable:
         """The rows of a varying variable, or the one value of an invariant."""
-        return self.rows(x) if x in self.batchable else self.facts.outside(x)
+        return self.rows(x) if x in self.batchable else self.shape_env.outside(x)
 
     def contraction(self, node: Apply, summed: bool = False) -> Variable:
         """A contraction at all steps, or its sum over them if both operands vary."""
@@ -124,12 +124,12 @@ def _rebroadcast(batcher: Batcher, op: Rebroadcast, node: Apply) -> Variable:
 
 def _resize(batcher: Batcher, op: Broadcast | Reshape, node: Apply) -> Any:
     # The resolved extents, because -1 is ambiguous when there are no rows.
-    return op(batcher.rows(node.inputs[0]), batcher.steps, *extents(batcher.facts.outside(node.outputs[0])))
+    return op(batcher.rows(node.inputs[0]), batcher.steps, *extents(batcher.shape_env.outside(node.outputs[0])))
 
 
 def _sliced(batcher: Batcher, op: Slice | SetSlice, node: Apply) -> Any:
     arrays = map(batcher.rows, node.inputs[: op.first_shape_operand])
-    bounds = map(batcher.facts.outside, op.shape_operands(node))
+    bounds = map(batcher.shape_env.outside, op.shape_operands(node))
     return dataclasses.replace(op, given=(_WHOLE_AXIS, *op.given))(*arrays, *bounds)
 
 
@@ -145,7 +145,7 @@ def _gather(batcher: Batcher, op: Gather, node: Apply) -> Any:
     array, *indices = node.inputs
     rows = [batcher.rows(index) for index in indices]
     if array not in batcher.batchable:
-        return op(batcher.facts.outside(array), *rows)
+        return op(batcher.shape_env.outside(array), *rows)
     step = pad_right(Iota()(batcher.steps), rows[0].ndim)
     return Gather((0, *(axis + 1 for axis in op.axes)))(batcher.rows(array), step, *rows)
 
@@ -155,8 +155,10 @@ def _assert(batcher: Batcher, op: Assert, node: Apply) -> Variable:
 
 
 def _convolution(batcher: Batcher, op: Convolution, node: Apply) -> Variable:
-    inputs = [batcher.merged_with_batch(x) if x in batcher.batchable else batcher.facts.outside(x) for x in node.inputs]
-    return reshape(op(*inputs), [batcher.steps, *extents(batcher.facts.outside(node.outputs[0]))])
+    inputs = [
+        batcher.merged_with_batch(x) if x in batcher.batchable else batcher.shape_env.outside(x) for x in node.inputs
+    ]
+    return reshape(op(*inputs), [batcher.steps, *extents(batcher.shape_env.outside(node.outputs[0]))])
 
 
 _Rule: TypeAlias = Callable[[Batcher, Any, Apply], Any]

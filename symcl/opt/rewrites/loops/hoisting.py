@@ -1,10 +1,11 @@
 """Moves work that needs no state to before the loop."""
 
 from symcl.graph.core import Apply, Variable
-from symcl.graph.loop_parts import LoopParts
+from symcl.graph.dtypes import is_float
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.indexing import Gather
+from symcl.graph.ops.loop_parts import LoopParts
 from symcl.graph.ops.slicing import SetSlice, Slice
 from symcl.graph.ops.views import (
     Broadcast,
@@ -16,7 +17,6 @@ from symcl.graph.ops.views import (
     Rebroadcast,
     Reshape,
 )
-from symcl.graph.types import is_float
 from symcl.opt.rewrites.loops.batching import Batcher
 from symcl.opt.rewrites.loops.steps import StepFacts
 from symcl.opt.rewrites.loops.sweeping import Readers
@@ -36,9 +36,9 @@ def _is_work(node: Apply) -> bool:
 
 def hoist_invariants(loop: LoopParts, readers: Readers) -> list[Variable] | None:
     """Compute once what is the same at each step."""
-    facts, new = StepFacts(loop), loop.copy()
-    chosen = {x for node in facts.nodes if _is_work(node) for x in node.outputs if facts.is_movable(x)}
-    new.fixed |= {x: facts.outside(x) for x in facts.last_of(chosen, loop.outputs)}
+    shape_env, new = StepFacts(loop), loop.copy()
+    chosen = {x for node in shape_env.nodes if _is_work(node) for x in node.outputs if shape_env.is_movable(x)}
+    new.fixed |= {x: shape_env.outside(x) for x in shape_env.last_of(chosen, loop.outputs)}
     return new.results() if len(new.fixed) > len(loop.fixed) else None
 
 
@@ -49,11 +49,11 @@ def hoist_sequence_work(loop: LoopParts, readers: Readers) -> list[Variable] | N
     """
     if loop.condition is not None:
         return None  # the loop may stop long before the last row
-    facts, new = StepFacts(loop), loop.copy()
-    batcher = Batcher(facts)
+    shape_env, new = StepFacts(loop), loop.copy()
+    batcher = Batcher(shape_env)
     whole = {x: batcher.rows(x) for x in loop.collected if batcher.is_available(x)}
     new.collected = [x for x in loop.collected if x not in whole]
-    launches = {x for node in facts.nodes if not isinstance(node.op, _FUSIBLE) for x in node.outputs}
+    launches = {x for node in shape_env.nodes if not isinstance(node.op, _FUSIBLE) for x in node.outputs}
     hoisted = StepFacts(new).last_of(launches & batcher.batchable, new.outputs)
     if not whole and not hoisted:
         return None

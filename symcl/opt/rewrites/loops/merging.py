@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable
 
+from symcl.graph.analysis.numbering import Numbering
 from symcl.graph.core import Apply, Constant, Variable
-from symcl.graph.loop_parts import LoopParts, State
-from symcl.graph.numbering import Numbering
 from symcl.graph.ops.control import Loop
-from symcl.graph.origin import made_by
-from symcl.graph.rewriting import Rewriter
+from symcl.graph.ops.loop_parts import LoopParts, State
+from symcl.graph.rewriting.engine import Rewriter
+from symcl.graph.source_info import made_by
 from symcl.graph.traversal import toposort
 from symcl.opt.rewrites.loops.sweeping import Readers, is_plain_loop, repeat, sweep
 

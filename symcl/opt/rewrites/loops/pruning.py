@@ -2,9 +2,9 @@
 
 from symcl.graph.constants import constant, constant_size
 from symcl.graph.core import Apply, Variable
-from symcl.graph.loop_parts import LoopParts, State
 from symcl.graph.ops.control import stacked_type
 from symcl.graph.ops.indexing import Gather
+from symcl.graph.ops.loop_parts import LoopParts, State
 from symcl.graph.ops.slicing import take_slices
 from symcl.graph.ops.views import Concatenate, Extent, broadcast, extents, filled_like, pad_left, rebroadcast
 from symcl.graph.traversal import leaves
@@ -14,21 +14,21 @@ from symcl.opt.rewrites.loops.sweeping import Readers
 
 def drop_unused(loop: LoopParts, readers: Readers) -> list[Variable | None] | None:
     """Remove the histories that nothing reads, then the states and inputs that nothing needs."""
-    facts, new = StepFacts(loop), loop.copy()
+    shape_env, new = StepFacts(loop), loop.copy()
     of_finals, of_histories = loop.settings.split_outputs(readers)
     new.collected = [x for x, reading in zip(loop.collected, of_histories, strict=True) if reading]
     alive = {x for x, reading in zip(loop.states, of_finals, strict=True) if reading}
     roots = new.collected + ([] if loop.condition is None else [loop.condition])
-    while added := facts.needed_for(roots + [loop.states[x].following for x in alive]) & loop.states.keys() - alive:
+    while added := shape_env.needed_for(roots + [loop.states[x].following for x in alive]) & loop.states.keys() - alive:
         alive |= added
     for x, state in loop.states.items():
         if x not in alive or state.following is x:
             new.freeze(x)
     # A row that is read only for its shape would keep a whole history alive.
-    measured = [x for x in loop.sequences if x not in facts.needed]
+    measured = [x for x in loop.sequences if x not in shape_env.needed]
     for x in measured:
         del new.sequences[x]
-        new.fixed[x] = facts.outside(x)
+        new.fixed[x] = shape_env.outside(x)
     unread = {*loop.sequences, *loop.fixed} - set(leaves(loop.outputs))
     keeps_outputs = len(new.states) + len(set(new.collected)) == len(loop.states) + len(loop.collected)
     if keeps_outputs and not unread and not measured:
@@ -50,7 +50,7 @@ def keep_last_rows(loop: LoopParts, readers: Readers) -> list[Variable] | None:
 
     A view that repeats the last value takes its place, so that reading from a loop of no steps is still an error.
     """
-    facts, new = StepFacts(loop), loop.copy()
+    shape_env, new = StepFacts(loop), loop.copy()
     carriers = {state.following: x for x, state in loop.states.items()}
     reading: dict[Variable, list[Apply | None]] = {}
     for x, nodes in zip(loop.collected, loop.settings.split_outputs(readers)[1], strict=True):
@@ -63,17 +63,17 @@ def keep_last_rows(loop: LoopParts, readers: Readers) -> list[Variable] | None:
         ]
         if not nodes or not all(map(_reads_last_row, values)) or (values and loop.settings.backwards):
             continue
-        if x in carriers or facts.has_known_shape(x):
+        if x in carriers or shape_env.has_known_shape(x):
             dropped.append(x)
             if values and x not in carriers:
                 carriers[x] = x.type()
-                new.states[carriers[x]] = State(filled_like(facts.outside(x), 0), x)
+                new.states[carriers[x]] = State(filled_like(shape_env.outside(x), 0), x)
     if not dropped:
         return None
     new.collected = [x for x in loop.collected if x not in dropped]
     finals, histories = new.build()
     for x in dropped:
-        like = loop.states[carriers[x]].initial if carriers.get(x) in loop.states else facts.outside(x)
+        like = loop.states[carriers[x]].initial if carriers.get(x) in loop.states else shape_env.outside(x)
         last = finals[carriers[x]] if any(map(_reads_last_row, reading[x])) else constant(0, x.dtype)
         histories[x] = rebroadcast(broadcast(last, [loop.steps, *extents(like)]), stacked_type(x).broadcastable)
     return [finals[x] for x in loop.states] + [histories[x] for x in loop.collected]

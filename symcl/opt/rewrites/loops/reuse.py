@@ -1,10 +1,10 @@
 """Lets a gradient loop read the products that the forward loop computed, instead of computing them again."""
 
+from symcl.graph.analysis.numbering import Numbering
 from symcl.graph.core import Apply, Variable
-from symcl.graph.loop_parts import LoopParts
-from symcl.graph.numbering import Numbering
-from symcl.graph.ops.products import Contraction, Convolution
-from symcl.graph.patterns import function_name
+from symcl.graph.ops.contractions import Contraction, Convolution
+from symcl.graph.ops.loop_parts import LoopParts
+from symcl.graph.rewriting.patterns import function_name
 from symcl.opt.rewrites.loops.merging import input_labels
 from symcl.opt.rewrites.loops.steps import StepFacts
 from symcl.opt.rewrites.loops.sweeping import Readers, is_plain_loop, sweep
@@ -27,7 +27,7 @@ def _read_from_forward_loop(loop: LoopParts, readers: Readers) -> list[Variable]
 
 def _recorded_values(loop: LoopParts, source: Apply) -> dict[Variable, Variable]:
     """The variables of `loop` that are better read from `source`, and their histories."""
-    forward, facts = LoopParts.of(source), StepFacts(loop)
+    forward, shape_env = LoopParts.of(source), StepFacts(loop)
     numbering = Numbering()
     theirs = numbering.of(forward.outputs, input_labels(forward) | {x: x for x in forward.states})
     recorded = dict(zip(forward.settings.split_outputs(source.outputs)[1], forward.collected, strict=True))
@@ -37,16 +37,16 @@ def _recorded_values(loop: LoopParts, source: Apply) -> dict[Variable, Variable]
     computed = StepFacts(forward)
     storable = computed.needed & computed.varying - computed.ragged
     steady = {number: x for x, number in theirs.items() if x in storable}
-    twins = {x: steady[number] for x, number in ours.items() if number in steady and facts.producer(x)}
+    twins = {x: steady[number] for x, number in ours.items() if number in steady and shape_env.producer(x)}
 
     worthwhile = {x for x in twins if twins[x] in forward.collected}
     for x in twins:
         if x.owner and isinstance(x.owner.op, Contraction | Convolution):
             # A sum of products and biases is one array to store instead of several.
-            while len(facts.readers[x]) == 1 and _is_sum(facts.readers[x][0], x, twins):
-                x = facts.readers[x][0].outputs[0]
+            while len(shape_env.readers[x]) == 1 and _is_sum(shape_env.readers[x][0], x, twins):
+                x = shape_env.readers[x][0].outputs[0]
             worthwhile.add(x)
-    chosen = facts.last_of(worthwhile, loop.outputs)
+    chosen = shape_env.last_of(worthwhile, loop.outputs)
     if not chosen:
         return {}
     forward.collected = [twins[x] for x in chosen]

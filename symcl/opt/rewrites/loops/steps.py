@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from symcl.graph.analysis.needs import value_ancestors, value_inputs
 from symcl.graph.constants import as_size, constant
 from symcl.graph.core import Apply, Primitive, Variable
-from symcl.graph.loop_parts import LoopParts
-from symcl.graph.needs import value_ancestors, value_inputs
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.indexing import Gather, Scatter
+from symcl.graph.ops.loop_parts import LoopParts
 from symcl.graph.ops.reductions import ArgReduce, Reduce
 from symcl.graph.ops.slicing import write_slices
-from symcl.graph.ops.views import Check, broadcast, extents, rebroadcast
-from symcl.graph.origin import made_by
+from symcl.graph.ops.views import ShapeCheck, broadcast, extents, rebroadcast
+from symcl.graph.source_info import made_by
 from symcl.graph.traversal import postorder, toposort
 
 
@@ -23,7 +23,7 @@ class StepFacts:
     - `varying`: the value may differ between steps. The others are invariant.
     - `ragged`: the shape may differ too.
     - `stateful`: the value depends on a state.
-    - `pinned`: computing it might raise an error, so it must not be done for a loop of no steps.
+    - `materialised`: computing it might raise an error, so it must not be done for a loop of no steps.
     """
 
     def __init__(self, loop: LoopParts) -> None:
@@ -31,7 +31,7 @@ class StepFacts:
         self.nodes = toposort(loop.outputs, self.inputs)
         self.varying, self.stateful = {*loop.sequences, *loop.states}, set(loop.states)
         self.ragged: set[Variable] = set()
-        self.pinned: set[Variable] = set()
+        self.materialised: set[Variable] = set()
         for node in self.nodes:
             self._classify(node, [x for x in node.outputs if x not in self.inputs])
 
@@ -55,14 +55,14 @@ class StepFacts:
         for group in (self.varying, self.stateful):
             if not group.isdisjoint(value_inputs(node)):
                 group.update(outputs)
-        refuses = isinstance(op, ArgReduce | Check) or (isinstance(op, Reduce) and op.kind in ("max", "min"))
+        refuses = isinstance(op, ArgReduce | ShapeCheck) or (isinstance(op, Reduce) and op.kind in ("max", "min"))
         is_invariant = self.varying.isdisjoint(outputs)
         if (
             not isinstance(op, Primitive)
             or (is_invariant and (refuses or isinstance(op, Scatter)))
-            or not self.pinned.isdisjoint(node.inputs)
+            or not self.materialised.isdisjoint(node.inputs)
         ):
-            self.pinned.update(outputs)
+            self.materialised.update(outputs)
 
     def producer(self, x: Variable) -> Apply | None:
         """The node in the body that computes `x`."""
@@ -83,11 +83,11 @@ class StepFacts:
 
     def is_movable(self, x: Variable) -> bool:
         """Whether `x` is invariant and may be computed before the loop."""
-        return x not in self.varying and x not in self.pinned
+        return x not in self.varying and x not in self.materialised
 
     def has_known_shape(self, x: Variable) -> bool:
         """Whether the shape of `x` can be found before the loop."""
-        return x not in self.ragged and x not in self.pinned
+        return x not in self.ragged and x not in self.materialised
 
     def outside(self, x: Variable) -> Variable:
         """The outer variable with the value of a movable `x`. For a varying one, only its shape means anything."""

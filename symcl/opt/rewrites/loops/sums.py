@@ -2,50 +2,50 @@
 
 import dataclasses
 
+from symcl.graph.autodiff.ifelse import is_zero
 from symcl.graph.core import Apply, Variable
-from symcl.graph.gating import is_zero
-from symcl.graph.loop_parts import LoopParts
+from symcl.graph.dtypes import is_float
+from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.ops.elementwise import Elemwise, elementwise
 from symcl.graph.ops.indexing import Scatter
-from symcl.graph.ops.products import Contraction, Convolution
+from symcl.graph.ops.loop_parts import LoopParts
 from symcl.graph.ops.reductions import Reduce, plain_sum
 from symcl.graph.ops.slicing import SetSlice, Slice, SumToShape
 from symcl.graph.ops.views import Broadcast, Concatenate, DimShuffle, Rebroadcast, Reshape, rebroadcast
-from symcl.graph.origin import made_by
-from symcl.graph.patterns import function_name
+from symcl.graph.rewriting.patterns import function_name
+from symcl.graph.source_info import made_by
 from symcl.graph.traversal import postorder
-from symcl.graph.types import is_float
 from symcl.opt.rewrites.loops.batching import Batcher
 from symcl.opt.rewrites.loops.steps import StepFacts
 from symcl.opt.rewrites.loops.sweeping import Readers
 
 
-def is_total(facts: StepFacts, state: Variable) -> bool:
+def is_total(shape_env: StepFacts, state: Variable) -> bool:
     """Whether each step only adds to the state, and nothing else in the loop reads it."""
-    x, outputs = state, facts.loop.outputs
-    while x not in outputs and len(facts.readers[x]) == 1:
-        node = facts.readers[x][0]
+    x, outputs = state, shape_env.loop.outputs
+    while x not in outputs and len(shape_env.readers[x]) == 1:
+        node = shape_env.readers[x][0]
         name, is_first = function_name(node), node.inputs[0] is x
         adds = name == "sub" or (isinstance(node.op, SetSlice | Scatter) and node.op.add)
         keeps = is_first and (adds or isinstance(node.op, Broadcast))
         if not (name == "add" or keeps) or node.outputs[0].type != state.type:
             return False
         x = node.outputs[0]
-    is_next = x is facts.loop.states[state].following and x is not state
-    return is_next and is_float(x.dtype) and not facts.readers[x] and outputs.count(x) == 1
+    is_next = x is shape_env.loop.states[state].following and x is not state
+    return is_next and is_float(x.dtype) and not shape_env.readers[x] and outputs.count(x) == 1
 
 
 class Total:
     """The final value of a state that `is_total`. The sum over the steps moves inside linear operations."""
 
     def __init__(self, batcher: Batcher, state: Variable) -> None:
-        self.batcher, self.facts, self.state = batcher, batcher.facts, state
-        self._terms = postorder([self.facts.loop.states[state].following], self._linear_operands)
+        self.batcher, self.shape_env, self.state = batcher, batcher.shape_env, state
+        self._terms = postorder([self.shape_env.loop.states[state].following], self._linear_operands)
 
     def _linear_operands(self, x: Variable) -> list[Variable]:
         """The operands whose sums give that of `x`, if it is best found so."""
-        node = self.facts.producer(x)
-        if node is None or x not in self.facts.varying or x in self.facts.ragged:
+        node = self.shape_env.producer(x)
+        if node is None or x not in self.shape_env.varying or x in self.shape_env.ragged:
             return []
         op, name = node.op, function_name(node)
         if x in self.batcher.batchable and not isinstance(op, Broadcast | Concatenate | DimShuffle | SetSlice):
@@ -53,7 +53,7 @@ class Total:
         if name in ("add", "sub", "neg", "cast_float32", "cast_float64") or isinstance(op, Concatenate):
             operands = node.inputs
         elif name == "mul":
-            varying = [y for y in node.inputs if y in self.facts.varying]
+            varying = [y for y in node.inputs if y in self.shape_env.varying]
             operands = varying if len(varying) == 1 else []
         elif isinstance(op, Broadcast | DimShuffle | Rebroadcast | Reshape | Slice | SumToShape):
             operands = node.inputs[:1]
@@ -70,17 +70,17 @@ class Total:
         if node is None or not self.batcher.batchable.issuperset(node.inputs[:2]):
             return False
         if isinstance(node.op, Convolution):
-            return node.op.result == "filters" and all(map(self.facts.is_movable, node.inputs[2:]))
+            return node.op.result == "filters" and all(map(self.shape_env.is_movable, node.inputs[2:]))
         return isinstance(node.op, Contraction)
 
     def is_possible(self) -> bool:
         """Whether the final value can be computed without the loop."""
         for x in self._terms:
-            node, operands = self.facts.producer(x), self._linear_operands(x)
+            node, operands = self.shape_env.producer(x), self._linear_operands(x)
             if node is not None and operands:
                 others = [y for y in node.inputs if y not in operands]
-                usable = self.batcher.is_available if isinstance(node.op, Scatter) else self.facts.is_movable
-                if not all(map(self.facts.has_known_shape if isinstance(node.op, SumToShape) else usable, others)):
+                usable = self.batcher.is_available if isinstance(node.op, Scatter) else self.shape_env.is_movable
+                if not all(map(self.shape_env.has_known_shape if isinstance(node.op, SumToShape) else usable, others)):
                     return False
             elif not (x is self.state or self.batcher.is_available(x) or self._is_product(node)):
                 return False
@@ -90,7 +90,7 @@ class Total:
         """The state's value after the last step."""
         sums: dict[Variable, Variable] = {}
         for x in self._terms:
-            node = self.facts.producer(x)
+            node = self.shape_env.producer(x)
             with made_by(node.origin if node else self.state.origin):
                 total = self._from_sums(node, sums) if node and self._linear_operands(x) else self._summed(x, node)
                 sums[x] = rebroadcast(total, x.broadcastable)
@@ -98,7 +98,7 @@ class Total:
 
     def _from_sums(self, node: Apply, sums: dict[Variable, Variable]) -> Variable:
         operands = self._linear_operands(node.outputs[0])
-        other = self.batcher.rows if isinstance(node.op, Scatter) else self.facts.outside
+        other = self.batcher.rows if isinstance(node.op, Scatter) else self.shape_env.outside
         inputs = [sums[y] if y in operands else other(y) for y in node.inputs]
         if isinstance(node.op, Scatter):
             inputs[1:] = map(self.batcher.rows, node.inputs[1:])
@@ -108,13 +108,13 @@ class Total:
         return result
 
     def _summed(self, x: Variable, node: Apply | None) -> Variable:
-        if x is self.state or (x not in self.facts.varying and is_zero(x)):
-            return self.facts.outside(x)
+        if x is self.state or (x not in self.shape_env.varying and is_zero(x)):
+            return self.shape_env.outside(x)
         if node is not None and self._is_product(node):
             if isinstance(node.op, Contraction):
                 return self.batcher.contraction(node, summed=True)
             arrays = map(self.batcher.merged_with_batch, node.inputs[:2])
-            return node.with_inputs([*arrays, *map(self.facts.outside, node.inputs[2:])]).outputs[0]
+            return node.with_inputs([*arrays, *map(self.shape_env.outside, node.inputs[2:])]).outputs[0]
         if node is not None and isinstance(node.op, Reduce) and node.op.kind == "sum" and is_float(x.dtype):
             wider = dataclasses.replace(node.op, axes=(0, *(axis + 1 for axis in node.op.axes)))
             return wider.make_node(self.batcher.rows(node.inputs[0])).outputs[0]
@@ -125,12 +125,12 @@ def sum_after_loop(loop: LoopParts, readers: Readers) -> list[Variable] | None:
     """Take out of the loop each total whose terms need no other state."""
     if loop.condition is not None:
         return None
-    facts, new = StepFacts(loop), loop.copy()
-    batcher = Batcher(facts)
+    shape_env, new = StepFacts(loop), loop.copy()
+    batcher = Batcher(shape_env)
     totals = {}
     for x, state in loop.states.items():
         # Without a sequence among its terms, the sum would be no faster, and would round differently.
-        if not is_total(facts, x) or facts.needed_for([state.following]).isdisjoint(loop.sequences):
+        if not is_total(shape_env, x) or shape_env.needed_for([state.following]).isdisjoint(loop.sequences):
             continue
         if (total := Total(batcher, x)).is_possible():
             totals[x] = total.final_value()

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from symcl.graph.core import Apply, Variable
-from symcl.graph.loop_parts import LoopParts
 from symcl.graph.ops.control import Loop
-from symcl.graph.origin import made_by
+from symcl.graph.ops.loop_parts import LoopParts
+from symcl.graph.source_info import made_by
 from symcl.graph.traversal import toposort
 
 # For each output of a loop, the nodes that read it. None stands for being an output of the graph.

@@ -1,0 +1,1 @@
+"""What all kernels are made of: statements, expressions, parameters and helper functions."""

@@ -1,0 +1,1 @@
+"""Library kernels: fixed algorithms over whole arrays, with which nothing fuses."""

@@ -1,0 +1,1 @@
+"""Matmul kernels. Through index maps they also serve the three passes of a convolution."""

@@ -1,0 +1,1 @@
+"""Matrix instructions: a record for each, and its macros."""

@@ -1,0 +1,1 @@
+"""Reduction kernels, and reductions fused into the epilogues of other kernels."""

@@ -1,0 +1,109 @@
+"""A reducer's state in a kernel's variables, and in the buffers between the two stages of a reduction in parts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from symcl.codegen.emit.block import Block, Code
+from symcl.graph.shapes.integers import Integer, index
+from symcl.opt.ir.reducers import Reducer, State
+from symcl.opt.ir.tensors import Tensor, axes_of, reduction_axes
+from symcl.opt.ir.values import ALWAYS, Read, Register, Value, choose
+from symcl.opt.scheduling.groups import Group, Member, accumulators
+
+
+def registers(reducer: Reducer, prefix: str) -> State:
+    """Values that stand for a state."""
+    return tuple(Register(value.dtype, f"{prefix}{number}") for number, value in enumerate(reducer.start()))
+
+
+def held_in(block: Block, reducer: Reducer, state: Sequence[Code]) -> State:
+    """Values that the block finds in these variables."""
+    values = registers(reducer, block.writer.fresh())
+    block.codes.update(zip(values, state, strict=True))
+    return values
+
+
+def combined(block: Block, reducer: Reducer, first: Sequence[Code], second: Sequence[Code]) -> list[Code]:
+    """The state of two together."""
+    return list(map(block.evaluate, reducer.combine(held_in(block, reducer, first), held_in(block, reducer, second))))
+
+
+def update(
+    block: Block, reducer: Reducer, state: Sequence[Code], value: Value, position: Integer, counts: Sequence[Integer]
+) -> None:
+    """Take one value into the variables of `state`, where the conditions `counts` hold."""
+    old = held_in(block, reducer, state)
+    new = [choose(counts, a, b) for a, b in zip(reducer.update(old, value, position), old, strict=True)]
+    for variable, code in list(zip(state, map(block.evaluate, new), strict=True)):
+        block.assign(variable, code)
+
+
+@dataclass(frozen=True)
+class _Stage(Reducer):
+    """One half of a reduction in parts: the first gives its state as the results, the second starts from those."""
+
+    whole: Reducer
+    partials: State = ()
+
+    @property
+    def counters(self) -> int:
+        return 0 if self.partials else self.whole.counters  # parts differ in size, and lanes may take different ones
+
+    @property
+    def drifts(self) -> bool:
+        return self.whole.drifts
+
+    def start(self) -> State:
+        return self.whole.start()
+
+    def combine(self, first: State, second: State) -> State:
+        return self.whole.combine(first, second)
+
+    def combine_all(self, states: Sequence[State]) -> State:
+        return self.whole.combine_all(states)
+
+    def update(self, state: State, value: Value, position: Integer) -> State:
+        return self.combine(state, self.partials) if self.partials else self.whole.update(state, value, position)
+
+    def finish(self, state: State) -> tuple[Value, ...]:
+        return self.whole.finish(state) if self.partials else state
+
+
+def partial_results(
+    group: Group, parts: Integer, dtype: str, order: Sequence[int], parts_innermost: bool = False
+) -> tuple[Tensor, Integer, Read]:
+    """A buffer with a result for each part: itself, where the first kernel writes, and what the second reads."""
+    others = [axis + 1 for axis in order]
+    partial = Tensor((parts, *group.shape), dtype, order=(*others, 0) if parts_innermost else (0, *others))
+    position = axes_of(group.shape)
+    read = Read(dtype, partial, (*reduction_axes((parts,)), *position), ALWAYS, ())
+    return partial, partial.address((index("part", parts), *position)), read
+
+
+def in_two_stages(
+    group: Group, order: list[Integer], parts: Integer, parts_innermost: bool = False
+) -> tuple[Group, Group]:
+    """A group that stores the state of the part numbered `part`, and one that combines those and does the rest."""
+    position = axes_of(group.shape)
+    layout = sorted(range(len(position)), key=lambda axis: order.index(position[axis]) if position[axis] != 0 else -1)
+    first = [member for member in group.members if not member.reducer and _is_early(member, group)]
+    finishing = {}
+    for (reducer, body), members in accumulators(group.members).items():
+        buffers = [partial_results(group, parts, value.dtype, layout, parts_innermost) for value in reducer.start()]
+        first += [Member(t, place, body, _Stage(reducer.dtype, reducer), n) for n, (t, place, _) in enumerate(buffers)]
+        second = _Stage(reducer.dtype, reducer, tuple(read for *_, read in buffers))
+        finishing.update({member: replace(member, body=buffers[0][2], reducer=second) for member in members})
+    stored = {m.tensor for m in first if m.reducer or (m.tensor in group.stored and group.varies_with_depth(m))}
+    late = [finishing.get(member, member) for member in group.members if not group.varies_with_depth(member)]
+    return Group(group.shape, group.depth, first, stored=stored), Group(
+        group.shape, (parts,), late, stored=group.stored
+    )
+
+
+def _is_early(member: Member, group: Group) -> bool:
+    """Whether the member needs no reduction's result."""
+    late = set()
+    for other in group.members:
+        if other.reducer or any(read.tensor in late for read in other.reads):
+            late.add(other.tensor)
+    return member.tensor not in late

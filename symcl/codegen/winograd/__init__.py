@@ -1,0 +1,1 @@
+"""Kernels for the transforms of Winograd convolutions."""

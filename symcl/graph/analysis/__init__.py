@@ -1,0 +1,1 @@
+"""Analyses: questions about a graph that leave it unchanged."""

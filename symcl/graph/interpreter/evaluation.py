@@ -1,0 +1,168 @@
+"""Runs graphs with NumPy: the reference meaning, also used to fold constants."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from symcl.graph.analysis.needs import value_inputs
+from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
+from symcl.graph.ops.control import Conditional, Loop, Subgraph, changed_shape, check_steps
+from symcl.graph.shapes.environment import ShapeEnv
+from symcl.graph.source_info import CALL_ERRORS, blame, located
+from symcl.graph.traversal import toposort
+
+Evaluator: TypeAlias = Callable[[Apply, list[Array]], list[Array]]
+
+
+def evaluate_node(node: Apply, values: list[Array], inner: Evaluator | None = None) -> list[Array]:
+    """The values of a node's outputs. The inputs are not written to, but the results may be views of them.
+
+    `inner` runs the nodes of a loop's body or of a branch.
+    """
+    op, inner = node.op, inner or evaluate_node
+    if isinstance(op, Loop):
+        with blame(node.origin):
+            return _run_loop(op, values, inner)
+    if isinstance(op, Conditional):
+        return _run_subgraph(op.if_true if values[0] else op.if_false, values[1:], inner)
+    if not isinstance(op, Primitive):
+        return _perform(node, values)
+    with blame(node.origin), np.errstate(all="ignore"):
+        results = op.compute(node, values, _output_shapes(op, node, values))
+        return [np.asarray(r).astype(out.dtype, copy=False) for r, out in zip(results, node.outputs, strict=True)]
+
+
+def _output_shapes(op: Primitive, node: Apply, values: list[Array]) -> list[tuple[int, ...]]:
+    known = dict(zip(node.inputs, values, strict=True))
+    shape_env = ShapeEnv(lambda variable: known[variable].shape, lambda variable: int(known[variable]))
+    return [tuple(map(shape_env.value, shape)) for shape in op.output_shapes(node, shape_env)]
+
+
+def _stand_in(shape: tuple[int, ...], dtype: object) -> Array:
+    """An array that takes no memory, for a value of which only the shape matters."""
+    return np.broadcast_to(np.zeros((), str(dtype)), shape)
+
+
+def _perform(node: Apply, values: list[Array]) -> list[Array]:
+    """Run a user's operation on copies, which it may overwrite, and check what it gives back."""
+    storage: list[list[Array | None]] = [[None] for _ in node.outputs]
+    node.op.perform(node, [np.array(value) for value in values], storage)
+    results = []
+    for (result,), output in zip(storage, node.outputs, strict=True):
+        value = np.array(result)
+        fits = value.ndim == output.ndim and np.can_cast(value.dtype, output.dtype, "same_kind")
+        if not fits or any(flag and n != 1 for flag, n in zip(output.broadcastable, value.shape, strict=True)):
+            came = "nothing" if result is None else f"{value.dtype} of shape {value.shape}"
+            complaint = f"{node.op}.perform must store a {output.type} as output {output.index}, but stored {came}."
+            raise TypeError(located(complaint, node.origin))
+        results.append(value.astype(output.dtype, copy=False))
+    return results
+
+
+class _Schedule:
+    """The nodes to run for some outputs. Those that only an `Extent` reads get shapes, but no values."""
+
+    def __init__(self, outputs: Sequence[Variable], inputs: Collection[Variable], shapes_only: bool = False) -> None:
+        self.outputs, self.nodes = outputs, toposort(outputs, inputs)
+        self.last_reader: dict[Variable, Apply | None] = {x: node for node in self.nodes for x in node.inputs}
+        self.last_reader.update(dict.fromkeys(outputs))
+        self.skipped: set[Apply] = set()
+        needed = set() if shapes_only else set(outputs)
+        for node in reversed(self.nodes):
+            if isinstance(node.op, Primitive) and needed.isdisjoint(node.outputs):
+                self.skipped.add(node)
+                needed.update(node.op.shape_operands(node))
+            else:
+                needed.update(value_inputs(node))
+
+    def run(self, known: dict[Variable, Array], step: Evaluator = evaluate_node) -> list[Array]:
+        """The outputs' values. `known` holds those of the inputs, and is used up."""
+
+        def value(variable: Variable) -> Array:
+            return variable.data if isinstance(variable, Constant) and variable not in known else known[variable]
+
+        for node in self.nodes:
+            values = [value(variable) for variable in node.inputs]
+            if isinstance(node.op, Primitive) and node in self.skipped:
+                with blame(node.origin):
+                    shapes = _output_shapes(node.op, node, values)
+                results = [_stand_in(shape, x.dtype) for shape, x in zip(shapes, node.outputs, strict=True)]
+            else:
+                results = step(node, values)
+            for output, result in zip(node.outputs, results, strict=True):
+                known.setdefault(output, result)
+            for variable in node.inputs:
+                if self.last_reader[variable] is node:
+                    known.pop(variable, None)
+        return [value(variable) for variable in self.outputs]
+
+
+def evaluate(
+    outputs: Sequence[Variable], values: dict[Variable, Array], step: Evaluator = evaluate_node
+) -> list[Array]:
+    """The outputs' values, given those of the inputs and shared variables. `step` runs each outer node."""
+    return _Schedule(outputs, values).run(dict(values), step)
+
+
+_schedules: WeakKeyDictionary[Subgraph, _Schedule] = WeakKeyDictionary()
+
+
+def _run_subgraph(graph: Subgraph, values: Sequence[Array], step: Evaluator) -> list[Array]:
+    if graph not in _schedules:
+        _schedules[graph] = _Schedule(graph.outputs, graph.inputs)
+    return _schedules[graph].run(dict(zip(graph.inputs, values, strict=True)), step)
+
+
+def _run_loop(op: Loop, values: list[Array], step: Evaluator) -> list[Array]:
+    steps, (sequences, states, fixed) = int(values[0]), op.split_inputs(values[1:])
+    check_steps(steps, [len(sequence) for sequence in sequences])
+    if not steps:
+        return states + empty_histories(op, values)
+    rows = reversed(range(steps)) if op.backwards else range(steps)
+
+    def run_body(row: int, states: list[Array]) -> list[Array]:
+        return _run_subgraph(op.body, [sequence[row, ...] for sequence in sequences] + states + fixed, step)
+
+    return take_steps(op, rows, states, run_body, bool, np.stack)
+
+
+def take_steps(
+    op: Loop,
+    rows: Iterable[int],
+    states: list[Any],
+    run_body: Callable[[int, list[Any]], list[Any]],
+    is_true: Callable[[Any], bool],
+    stack: Callable[[list[Any]], Any],
+) -> list[Any]:
+    """The outputs of a loop that the host leads, on arrays of any kind. `run_body` gets a row and the states."""
+    history: list[list[Any]] = []
+    for row in rows:
+        results = run_body(row, states)
+        for before, after in zip(states + (history[0] if history else []), results, strict=False):
+            if before.shape != after.shape:
+                raise changed_shape(before.shape, after.shape)
+        states, collected = op.split_outputs(results)
+        if collected:
+            history.append(collected)
+        if op.until and is_true(results[-1]):
+            break
+    return states + [stack(list(each[::-1] if op.backwards else each)) for each in zip(*history, strict=True)]
+
+
+def empty_histories(op: Loop, values: list[Array]) -> list[Array]:
+    """What a loop of no steps collects: no rows, of the shapes that a step would give if its sequences held zeros."""
+    sequences, states, fixed = op.split_inputs(values[1:])
+    inputs = [_stand_in(x.shape[1:], x.dtype) for x in sequences] + states + fixed
+    known, histories = dict(zip(op.body.inputs, inputs, strict=True)), []
+    for output in op.split_outputs(op.body.outputs)[1]:
+        shape = tuple(map(int, output.broadcastable))
+        schedule = _Schedule([output], known, shapes_only=True)
+        # A step that never runs can neither print nor fail. Its shape is then not known.
+        if not any(node.op.has_effects for node in schedule.nodes):
+            with suppress(*CALL_ERRORS):
+                shape = schedule.run(dict(known))[0].shape
+        histories.append(np.empty((0, *shape), output.dtype))
+    return histories

@@ -1,0 +1,222 @@
+"""Stable forms of logarithms."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+
+from symcl.graph.constants import constant
+from symcl.graph.core import Apply, Variable
+from symcl.graph.ops.elementwise import cast, elementwise
+from symcl.graph.ops.modifiers import GradientRule
+from symcl.graph.ops.reductions import PeakOrNothing, Reduce
+from symcl.graph.ops.softmax import Softmax
+from symcl.graph.ops.views import pad_left, restore_axes
+from symcl.graph.rewriting.patterns import REACH, Producer, function_name, stretched, uniform_value
+from symcl.graph.rewriting.spellings import are_same, exponent_of, negated, offset_of, signed, source_of
+from symcl.graph.scalar import special  # noqa: F401 (it adds its rows to the scalar table)
+
+_FACTOR_DEPTH = 3  # how many levels of a product are searched
+
+
+def _log_near_one(whole: Variable, excess: Variable) -> Variable:
+    """log(whole), given an `excess` that is `whole - 1` without its cancellation."""
+    is_near = elementwise("lt", elementwise("abs", excess), constant(0.5, excess.dtype))
+    far = elementwise("log", elementwise("switch", is_near, 1, whole))
+    return elementwise("add", far, elementwise("log1p", elementwise("switch", is_near, excess, 0)))
+
+
+def _log_of_one_minus_exp(x: Variable) -> Variable:
+    return _log_near_one(-elementwise("expm1", x), -elementwise("exp", x))
+
+
+def _log_of_erf(x: Variable) -> Variable:
+    return _log_near_one(elementwise("erf", x), -elementwise("erfc", x))
+
+
+# log(1 + sign * function(x))
+_ONE_PLUS: dict[tuple[int, str], Callable[[Variable], Variable]] = {
+    (1, "exp"): lambda x: elementwise("softplus", x),
+    (-1, "exp"): _log_of_one_minus_exp,
+    (-1, "sigmoid"): lambda x: -elementwise("softplus", x),
+    (1, "erf"): lambda x: elementwise("log_erfc", -x),
+    (-1, "erf"): lambda x: elementwise("log_erfc", x),
+    (-1, "erfc"): _log_of_erf,
+}
+# log(sign * function(x))
+_ALONE: dict[tuple[int, str], Callable[[Variable], Variable]] = {
+    (1, "expm1"): lambda x: x + _log_of_one_minus_exp(-x),
+    (-1, "expm1"): _log_of_one_minus_exp,
+    (1, "erf"): _log_of_erf,
+    (1, "erfc"): lambda x: elementwise("log_erfc", x),
+}
+
+
+def _looked_up(
+    forms: dict[tuple[int, str], Callable[[Variable], Variable]], sign: int, x: Variable, producer: Producer
+) -> Variable | None:
+    source = source_of(x, producer)
+    form = forms.get((sign, function_name(source.node)))
+    inner = form and source.operand(function_name(source.node))
+    return None if form is None or inner is None else source.moved(form(inner))
+
+
+def _is_shifted(exponent: Variable, producer: Producer) -> bool:
+    """Whether a maximum has been subtracted already, by the user or by `_finite_shift`."""
+    node = producer(exponent)
+    if node is None or function_name(node) != "sub":
+        return False
+    shift = source_of(node.inputs[1], producer).node
+    if shift is not None and function_name(shift) == "switch" and function_name(producer(shift.inputs[0])) == "isinf":
+        return True
+    if shift is not None and isinstance(shift.op, Reduce) and shift.op.kind == "max":
+        return are_same(shift.inputs[0], node.inputs[0], producer)
+    return False
+
+
+def _finite_shift(peak: Variable) -> Variable:
+    """The result does not depend on the shift, so no gradient need pass through it."""
+    peak = GradientRule("zero")(peak)
+    return elementwise("switch", elementwise("isinf", peak), 0, peak)
+
+
+def _log_of_summed_exp(node: Apply, producer: Producer) -> Variable | None:
+    """log(exp(x).sum(axes))."""
+    if not isinstance(node.op, Reduce) or node.op.kind != "sum":
+        return None
+    x = exponent_of(node.inputs[0], producer)
+    if x is None or _is_shifted(x, producer):
+        return None
+    shift = _finite_shift(PeakOrNothing(node.op.axes, "max", x.dtype, x.dtype)(x))
+    total = node.op(elementwise("exp", elementwise("sub", x, restore_axes(shift, node.op.axes))))
+    return elementwise("add", shift, elementwise("log", total))
+
+
+def _log_of_added_exps(node: Apply, producer: Producer) -> Variable | None:
+    """log(exp(a) + exp(b) + ...)."""
+    pending = list(node.inputs)
+    exponents: list[Variable] = []
+    while pending and len(pending) + len(exponents) <= REACH:
+        term = pending.pop()
+        inner = producer(term)
+        if inner is not None and function_name(inner) == "add":
+            pending.extend(inner.inputs)
+        elif (x := exponent_of(term, producer)) is not None:
+            exponents.append(x)
+        else:
+            return None
+    if pending or all(_is_shifted(x, producer) for x in exponents):
+        return None
+    if len(exponents) == 2:
+        a, b = exponents
+        high, low = elementwise("switch", a >= b, a, b), elementwise("switch", a >= b, b, a)
+        return high + elementwise("softplus", low - elementwise("switch", elementwise("isinf", high), 0, high))
+    shift = _finite_shift(reduce(lambda a, b: elementwise("maximum", a, b), exponents))
+    terms = [elementwise("exp", elementwise("sub", x, shift)) for x in exponents]
+    return elementwise("add", shift, elementwise("log", reduce(lambda a, b: elementwise("add", a, b), terms)))
+
+
+def _log_of_mean_exp(node: Apply, producer: Producer) -> Variable | None:
+    """log(exp(x).sum(axes) / n)."""
+    source = source_of(node.inputs[0], producer)
+    total = None if source.node is None else _log_of_summed_exp(source.node, producer)
+    if total is None:
+        return None
+    return elementwise("sub", source.moved(total), elementwise("log", cast(node.inputs[1], node.outputs[0].dtype)))
+
+
+def _without_one(node: Apply, producer: Producer) -> Variable | None:
+    """x + y + ..., if the node is a sum of 1 and several terms that are not constants."""
+    total, ones = node.outputs[0], 0
+    terms: list[tuple[int, Variable]] = []
+    pending = [(1, total)]
+    while pending and len(pending) + len(terms) + ones <= REACH:
+        sign, x = pending.pop()
+        inner = node if x is total else producer(x)
+        if inner is not None and function_name(inner) in ("add", "sub") and x.dtype == total.dtype:
+            pending += [(sign if function_name(inner) == "add" else -sign, inner.inputs[1]), (sign, inner.inputs[0])]
+        elif (value := uniform_value(x, producer)) is None:
+            terms.append((sign, x))
+        elif value == sign:
+            ones += 1
+        else:
+            return None
+    if pending or ones != 1 or len(terms) < 2:
+        return None
+    return reduce(operator.add, (cast(x, total.dtype) if sign > 0 else -cast(x, total.dtype) for sign, x in terms))
+
+
+def _log_of_factor(x: Variable, dtype: str, producer: Producer, depth: int) -> Variable | None:
+    """A stable form of log(x), if `x` cannot be negative."""
+    if (value := uniform_value(x, producer)) is not None:
+        return stretched(pad_left(constant(math.log(value), dtype), x.ndim), x) if 0 < value < math.inf else None
+    source = source_of(x, producer)
+    if source.node is None:
+        return None
+    name, offset = function_name(source.node), offset_of(source.node, producer)
+    if offset and offset.one_sign > 0:
+        found = _looked_up(_ONE_PLUS, offset.sign, offset.x, producer)
+        is_bounded = function_name(source_of(offset.x, producer).node) in ("sigmoid", "erf") or offset.sign > 0
+        result = stretched(found, offset.one) if found is not None and is_bounded else None
+    elif name == "exp":
+        result = source.operand(name)
+    elif name in ("sigmoid", "erfc") or isinstance(source.node.op, Softmax):
+        result = _log_of(source.node, producer)
+    else:
+        result = _log_of_product(source.node, producer, depth - 1)
+    return None if result is None else cast(source.moved(result), dtype)
+
+
+def _log_of_product(node: Apply, producer: Producer, depth: int) -> Variable | None:
+    """log(a * b) and log(a / b), where both have stable logarithms or are positive constants."""
+    name, dtype = function_name(node), node.outputs[0].dtype
+    if name not in ("mul", "true_div") or not depth or all(uniform_value(x, producer) for x in node.inputs):
+        return None
+    a, b = (_log_of_factor(x, dtype, producer, depth) for x in node.inputs)
+    return None if a is None or b is None else elementwise("add" if name == "mul" else "sub", a, b)
+
+
+def _log_of(node: Apply, producer: Producer) -> Variable | None:
+    """A stable form of the logarithm of the node's output."""
+    name, dtype = function_name(node), node.outputs[0].dtype
+    if name == "sigmoid":
+        return elementwise("neg", elementwise("softplus", negated(cast(node.inputs[0], dtype), producer)))
+    if isinstance(node.op, Softmax) and not node.op.logarithm:
+        return Softmax(node.op.axis, logarithm=True)(node.inputs[0])
+    if (1, name) in _ALONE:
+        return _ALONE[1, name](cast(node.inputs[0], dtype))
+    if name == "neg" or (name == "sub" and _is_zero(node.inputs[0], producer)):
+        return _looked_up(_ALONE, *signed(-1, node.inputs[-1], producer), producer)
+    if name in ("mul", "true_div"):
+        result = _log_of_mean_exp(node, producer) if name == "true_div" else None
+        return _log_of_product(node, producer, _FACTOR_DEPTH) if result is None else result
+    if name not in ("add", "sub"):
+        return _log_of_summed_exp(node, producer)
+    if (offset := offset_of(node, producer)) and offset.one_sign > 0:
+        result = _looked_up(_ONE_PLUS, offset.sign, offset.x, producer)
+        if result is None:
+            x = cast(offset.x, dtype)
+            result = elementwise("log1p", x if offset.sign > 0 else elementwise("neg", x))
+        return stretched(result, offset.one)
+    if (excess := _without_one(node, producer)) is not None:
+        return _log_near_one(node.outputs[0], excess)
+    return _log_of_added_exps(node, producer) if name == "add" else None
+
+
+def _is_zero(x: Variable, producer: Producer) -> bool:
+    return all(x.broadcastable) and uniform_value(x, producer) == 0
+
+
+def logarithm(node: Apply, producer: Producer) -> Variable | None:
+    """A stable form of a node that is `log`, `log2` or `log10`."""
+    source = source_of(node.inputs[0], producer)
+    result = None if source.node is None else _log_of(source.node, producer)
+    if result is None:
+        return None
+    result, base = source.moved(result), function_name(node).removeprefix("log")
+    return elementwise("mul", result, constant(1 / math.log(int(base)), result.dtype)) if base else result
+
+
+def log1p(node: Apply, producer: Producer) -> Variable | None:
+    """A stable form of a node that is `log1p`."""
+    return _looked_up(_ONE_PLUS, *signed(1, node.inputs[0], producer), producer)

@@ -1,0 +1,1 @@
+"""The table of scalar functions, from which elementwise operations take their rules."""

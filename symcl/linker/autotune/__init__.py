@@ -1,0 +1,1 @@
+"""The autotuner: its search, benchmarks and database."""

@@ -1,0 +1,94 @@
+"""Runs one product, without its epilogue, on random data under different schedules."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from symcl.codegen.matmul.schedules import Schedule
+from symcl.graph.core import Array
+from symcl.graph.shapes.integers import Integer, product, value_of
+from symcl.linker.launch.watching import TimedPlan
+from symcl.linker.opencl.device import OpenCLDevice
+from symcl.linker.planning.plan_spec import Draft
+from symcl.opt.ir.tensors import Matmul
+from symcl.opt.scheduling.groups import Group
+from symcl.opt.specialise import Specialisation
+
+_DISTINCT_NUMBERS = 1_000_003  # a prime, so that no stride of a larger array meets the same numbers again
+_TIMING_SECONDS, _MOST_RUNS = 0.02, 30
+
+
+def without_epilogue(group: Group) -> Group:
+    """The product of a group, stored as it is."""
+    assert group.anchor is not None
+    return Group(group.shape, (), group.members[:1], group.anchor, {group.anchor})
+
+
+def _random(size: int, dtype: str, seed: int) -> Array:
+    numbers = np.random.default_rng(seed).standard_normal(min(size, _DISTINCT_NUMBERS))
+    if dtype == "uint16":  # the bits of bfloat16
+        numbers = numbers.astype("float32").view("uint32") >> 16
+    return np.resize((numbers if "float" in dtype else np.abs(numbers)).astype(dtype), size)
+
+
+class Benchmark:
+    """A product's operands on the device, in the sizes of the call that is being compiled."""
+
+    def __init__(self, group: Group, specialisation: Specialisation, device: OpenCLDevice) -> None:
+        assert isinstance(group.anchor, Matmul)
+        self._product, self._device, self._symbols = group.anchor, device, specialisation.symbols
+        outputs: list[Any] = [(group.anchor, group.shape)]
+        self._alone = Specialisation(specialisation.setting, [], outputs, [[without_epilogue(group)]], [], [])
+        self._operands = {
+            tensor: device.upload(_random(self._value(tensor.size), tensor.dtype, seed))
+            for seed, tensor in enumerate(group.anchor.sources)
+        }
+        self._result = device.upload(np.zeros(self._value(group.anchor.size), group.anchor.dtype))
+        self._events: list[Any] = []
+
+    def _value(self, integer: Integer) -> int:
+        return value_of(integer, self._symbols)
+
+    def plan(self, schedule: Schedule) -> TimedPlan:
+        """The schedule's kernels, built and ready to launch. Raises DeviceError if the driver refuses them."""
+        draft = Draft(self._alone, self._device, lambda hooks, ranked: schedule)
+        plan, events = TimedPlan.of(draft, self._device), self._events
+        plan.record = lambda plan, kernel, event: events.append(event)
+        plan.bind({symbol.name: value for symbol, value in self._symbols.items()}, {})
+        plan.set_row(0)
+        for tensor, array in self._operands.items():
+            plan.set_buffer(draft.slots[tensor], array._data)
+        return plan
+
+    def _run(self, plan: TimedPlan) -> float:
+        self._events.clear()
+        plan.set_buffer(plan.output(0).slot, self._result._data)
+        plan.launch()
+        for event in self._events:
+            self._device.wait(event)
+        return (self._events[-1].profile.end - self._events[0].profile.start) * 1e-9
+
+    def seconds(self, plan: TimedPlan) -> float:
+        """The shortest of several runs."""
+        times, start = [self._run(plan)], time.perf_counter()
+        while len(times) < 3 or (len(times) < _MOST_RUNS and time.perf_counter() - start < _TIMING_SECONDS):
+            times.append(self._run(plan))
+        return min(times)
+
+    def result(self, plan: TimedPlan) -> Array:
+        """What the plan computes, with NaN wherever it writes nothing."""
+        self._result = self._device.upload(np.full(self._result.shape, np.nan, self._result.dtype))
+        self._run(plan)
+        return self._result.get()
+
+    def agrees(self, result: Array, reference: Array) -> bool:
+        """Whether each element differs by no more than another order of summing explains."""
+        target, depth = self._alone.setting.target, self._value(product(self._product.depth))
+        tolerance = float(np.finfo(reference.dtype).eps) * (32 + 4 * math.sqrt(depth))
+        is_half = any(tensor.dtype == "float16" for tensor in self._operands)
+        if target.matrix_atom and reference.dtype == "float32" and (is_half or target.matmul_precision != "float32"):
+            tolerance = max(tolerance, 0.03)  # some schedules round the operands, and others do not
+        scale = math.sqrt(float(np.mean(np.square(reference), dtype="float64")))
+        return bool(np.abs(result - reference).max() <= tolerance * scale)

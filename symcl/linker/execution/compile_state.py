@@ -1,0 +1,95 @@
+"""What the stages of one function share: how their plans are made, and the index checks that are still unread."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from symcl.codegen.generate import Chooser
+from symcl.errors import SymclWarning
+from symcl.graph.core import Variable
+from symcl.graph.ops.contractions import Contraction, Convolution
+from symcl.graph.rewriting.engine import collector_paused
+from symcl.graph.source_info import located
+from symcl.linker.array import DeviceArray
+from symcl.linker.autotune.atom_check import working_atom
+from symcl.linker.autotune.database import load_results
+from symcl.linker.autotune.search import Tuner
+from symcl.linker.launch.plan import Plan
+from symcl.linker.opencl.device import OpenCLDevice
+from symcl.linker.planning.plan_cache import CachedPlan
+from symcl.linker.planning.plan_spec import Draft
+from symcl.opt.partition import Stage
+from symcl.opt.specialise import Request, Rows, specialise
+from symcl.opt.target import Target
+
+_LEAST_NODES_TO_CACHE = 100  # a smaller stage is planned in a moment
+
+
+@dataclass
+class CompileState:
+    """The flags are those of the time when the function was made."""
+
+    device: OpenCLDevice
+    excluding: frozenset[str]
+    precision: str
+    vendor_kernels: bool
+    tuner: Tuner
+    choose: Chooser | None = None  # overrules the tuner
+    make_plan: Callable[[Stage, Draft, OpenCLDevice], Plan] | None = None  # for watched plans
+    compiled: Callable[[float], None] | None = None  # is told when the making of each finished plan began
+    unchecked: dict[Plan, None] = field(default_factory=dict)  # plans whose index checks have run and not been read
+    warned: bool = False
+
+    def _target(self, has_products: bool) -> Target:
+        """The device's limits, with the matrix instructions that a stage's products may use."""
+        target = self.device.target
+        if not (self.vendor_kernels and has_products):
+            return replace(target, matrix_atom="")
+        atom = target.matrix_atom or working_atom(self.device, self.precision)
+        return replace(target, matrix_atom=atom, matmul_precision=self.precision)
+
+    def new_plan(self, stage: Stage, request: Request, excluding: frozenset[str], rows: Rows | None) -> Plan:
+        """A plan that accepts the request. Raises the error of the first node that its shapes do not fit."""
+        device, has_products = self.device, any(isinstance(node.op, Contraction | Convolution) for node in stage.nodes)
+        target = self._target(has_products)
+        winners = load_results(device.info) if has_products and not target.is_cpu else {}
+
+        def draw() -> Draft:
+            with collector_paused():
+                specialisation = specialise(stage, request, target, excluding, rows)
+            return Draft(specialisation, device, self.choose or self.tuner.chooser(specialisation, winners))
+
+        if self.make_plan:
+            plan = self.make_plan(stage, draw(), device)
+        elif self.choose or self.tuner.has_budget or len(stage.nodes) < _LEAST_NODES_TO_CACHE:
+            plan = Plan.of(draw(), device)
+        else:
+            schedules = {key: winner.schedule for key, winner in winners.items()}
+            cached = CachedPlan(stage, request, device.info, (target, sorted(excluding), rows, schedules))
+            if spec := cached.load():
+                plan = Plan(spec, device, draw)
+            else:
+                plan = Plan.of(draw(), device)
+                cached.store(plan.spec)
+        if (node := plan.spec.demoted) and not self.warned:
+            self.warned = True
+            message = f"{device} has no float64, so float64 that comes from promotion is computed in float32."
+            warnings.warn(located(message, node.origin), SymclWarning, stacklevel=2)
+        return plan
+
+    def raise_failed_checks(self) -> None:
+        """Call this before anything that the device computed is used on the host."""
+        while self.unchecked:
+            plan = next(iter(self.unchecked))
+            plan.raise_failed_check()
+            del self.unchecked[plan]
+
+    def read(self, value: Any, variable: Variable) -> np.ndarray[Any, Any]:
+        """A value on the host, in the graph's dtype."""
+        if type(value) is DeviceArray:
+            self.raise_failed_checks()
+            value = value.get()
+        return value.astype(variable.dtype, copy=False)

@@ -1,0 +1,134 @@
+"""Finds or makes the plan for each call of a stage."""
+
+import logging
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from symcl.graph.core import Variable
+from symcl.graph.dtypes import INTEGER_DTYPES
+from symcl.graph.shapes.integers import Expression, Integer, symbol_of, unknown
+from symcl.linker.array import DeviceArray
+from symcl.linker.execution.compile_state import CompileState
+from symcl.linker.launch.plan import Plan
+from symcl.linker.planning.sizes import SizeHistory, match
+from symcl.linker.reporting import counted, progress, recompile_reason
+from symcl.opt.partition import Stage
+from symcl.opt.specialise import Request, Rows
+
+_logger = logging.getLogger("symcl.plan")
+_MOST_PLANS = 16
+
+
+@dataclass
+class _Entry:
+    plan: Plan
+    by_value: tuple[bool, ...]
+    pattern: list[Integer]
+
+
+class StageRunner:
+    """`arguments` are the inputs that the function's caller gives. Their integers never cause a new plan."""
+
+    def __init__(self, stage: Stage, session: CompileState, arguments: Collection[Variable], rows: Rows | None = None):
+        self.stage, self._state, self._rows = stage, session, rows
+        self._arguments = [x for x in stage.inputs if x in arguments]
+        self._scalars = [(n, x) for n, x in enumerate(stage.inputs) if x.ndim == 0]
+        self._needed = [(n, x) for n, x in enumerate(stage.inputs) if x in stage.needed_on_host]
+        self._free = [(n, x) for n, x in self._scalars if _is_integer(x) and x in arguments]
+        self._sized = [(n, x) for n, x in self._needed if _is_integer(x) and x not in arguments]
+        self._other = [(n, x) for n, x in self._needed if not _is_integer(x)]
+        self.excluding = session.excluding
+        self._history = SizeHistory()
+        self._entries: list[_Entry] = []  # the last one used comes first
+        self._signature: Any = None
+
+    @property
+    def plan(self) -> Plan | None:
+        """The plan of the latest call."""
+        return self._entries[0].plan if self._entries else None
+
+    def __call__(self, values: list[Any]) -> list[Any]:
+        return self.prepare(values, [x._shape if type(x) is DeviceArray else x.shape for x in values]).run(values)
+
+    def prepare(self, values: list[Any], shapes: list[tuple[int, ...]]) -> Plan:
+        """The plan for these inputs, bound to their sizes."""
+        for position, variable in self._needed:
+            values[position] = self._state.read(values[position], variable)
+        by_value = tuple([type(values[n]) is not DeviceArray and not values[n].ndim for n, _ in self._scalars])
+        sized = [int(values[n]) for n, _ in self._sized]
+        free = [0 if type(values[n]) is DeviceArray else int(values[n]) for n, _ in self._free]
+        signature = (shapes, by_value, sized, free, [values[n].tobytes() for n, _ in self._other])
+        if signature != self._signature:
+            self._signature = None
+            self._select(values, shapes, by_value, [extent for shape in shapes for extent in shape] + sized, free)
+            self._signature = signature
+        plan = self._entries[0].plan
+        if plan.checks and not plan.has_valid_indices(values):
+            self._state.unchecked[plan] = None
+        return plan
+
+    def _select(
+        self, values: list[Any], shapes: Sequence[Any], by_value: tuple[bool, ...], sizes: list[int], free: list[int]
+    ) -> None:
+        host_values = {variable: values[position] for position, variable in self._other}
+        for entry in self._entries:
+            symbols = match(entry.pattern, sizes + free) if entry.by_value == by_value else None
+            if symbols is not None and entry.plan.accepts(symbols, host_values):
+                self._entries.remove(entry)
+                break
+        else:
+            pattern = self._history.pattern(sizes) + [_any_integer(f"argument{n}", v) for n, v in enumerate(free)]
+            start = time.perf_counter()
+            reason = self._reason(shapes, pattern, sizes + free)
+            _logger.info("Compiling %s: %s", counted(len(self.stage.nodes), "node"), reason)
+            with progress(f"compiling for {self._state.device}", is_long=len(self.stage.nodes) > 100):
+                entry = _Entry(self._new_plan(pattern, sizes + free, shapes, by_value, host_values), by_value, pattern)
+            seconds = time.perf_counter() - start
+            _logger.info("Made a plan of %s in %.2f s", counted(len(entry.plan.spec.launches), "kernel"), seconds)
+            if self._state.compiled:
+                self._state.compiled(start)
+            symbols = match(pattern, sizes + free)
+            accepted = symbols is not None and entry.plan.accepts(symbols, host_values)
+            assert accepted and symbols is not None, "a plan must accept the call that it was made for"
+        if self._entries:
+            self._entries[0].plan.release()  # only one plan of a stage holds scratch memory
+        self._entries = [entry, *self._entries[: _MOST_PLANS - 1]]
+        entry.plan.bind(symbols, host_values)
+
+    def _reason(self, shapes: Sequence[Any], pattern: list[Integer], sizes: list[int]) -> str:
+        if not self._entries:
+            return "this is the first call"
+        names = [f"axis {axis} of {x}" for x, shape in zip(self.stage.inputs, shapes) for axis in range(len(shape))]
+        names += [str(x) for _, x in self._sized + self._free]
+        return recompile_reason(names, self._entries[0].pattern, pattern, sizes)
+
+    def _new_plan(
+        self, pattern: list[Integer], sizes: list[int], shapes: Sequence[Any], by_value: tuple[bool, ...], host: Any
+    ) -> Plan:
+        remaining = iter(pattern)
+        passed = {variable for (_, variable), flag in zip(self._scalars, by_value, strict=True) if flag}
+        request = Request(
+            [tuple(islice(remaining, len(shape))) for shape in shapes],
+            {
+                symbol_of(wanted): size
+                for wanted, size in zip(pattern, sizes, strict=True)
+                if isinstance(wanted, Expression)
+            },
+            {x: integer for (_, x), integer in zip(self._sized + self._free, remaining, strict=True) if x in passed},
+            {x: value.copy() for x, value in host.items()},  # the plan may keep them, and the caller change its own
+            passed,
+            self._arguments,
+        )
+        return self._state.new_plan(self.stage, request, self.excluding, self._rows)
+
+
+def _is_integer(variable: Variable) -> bool:
+    return variable.ndim == 0 and variable.dtype in INTEGER_DTYPES
+
+
+def _any_integer(name: str, value: int) -> Integer:
+    """A symbol for all integers of the value's sign."""
+    return unknown(name, 0, 2**64) if value >= 0 else unknown(name, -(2**63), -1)

@@ -1,0 +1,1 @@
+"""Launching: a plan spec bound to a device's kernels and buffers."""

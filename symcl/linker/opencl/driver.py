@@ -1,0 +1,285 @@
+"""Starts the OpenCL drivers, in an environment that avoids their known faults, and lists their devices."""
+
+import atexit
+import contextlib
+import ctypes
+import functools
+import hashlib
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from symcl.errors import DeviceError, SymclWarning
+from symcl.linker.opencl.workarounds import pocl_scratch, pocl_wheel
+from symcl.opt.target import Target
+
+NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
+_LEAST_ADDRESS_SPACE = 2**30
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A device as the driver lists it. Holding one opens nothing."""
+
+    name: str  # openclP:D, which selects a device but may change when a driver is installed
+    model: str
+    platform: str
+    kind: str  # gpu, accelerator, cpu or simulator
+    memory: int
+    shares_host_memory: bool
+    identity: str  # equal for two devices only if they can run each other's binaries
+    target: Target
+    handle: Any  # the pyopencl.Device
+    mended_library: Path | None  # what another process must load first, to have the same driver
+    miscompiles: bool  # it is known to, so it is never used
+
+    @property
+    def is_pocl(self) -> bool:
+        """Whether the driver is PoCL, which links each kernel with the system's linker."""
+        return self.platform == "Portable Computing Language"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.model}, {self.platform})"
+
+
+_lock = threading.RLock()
+_started = False
+_forked = False
+_listing: dict[str, DeviceInfo] | None = None
+_environment: dict[str, str] = {}
+# Callables that wait for a device's queue. Each also keeps its device alive.
+finish_at_exit: list[Callable[[], None]] = []
+
+
+def check_process() -> None:
+    """Refuse to use a driver whose threads stayed behind in the parent process, where any wait would hang."""
+    if _forked:
+        raise DeviceError(
+            "OpenCL cannot be used in this process, because it was forked after its parent had started the driver. "
+            "Use multiprocessing.get_context('spawn') or 'forkserver', or fork before the first use of a device."
+        )
+
+
+def _after_fork() -> None:
+    global _forked, _lock
+    _forked, _lock = _started, threading.RLock()
+    if _forked:
+        # Releasing the parent's queues and pending transfers would wait for threads that are gone, so leak them.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(finish_at_exit))
+
+
+@atexit.register
+def _shut_down() -> None:
+    if _forked:
+        return
+    # A driver that is unloaded while it still compiles or runs a kernel can crash.
+    for finish in finish_at_exit:
+        with contextlib.suppress(DeviceError):
+            finish()
+    pocl_scratch.remove()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+@contextlib.contextmanager
+def _temporary_environment(values: dict[str, str]) -> Iterator[None]:
+    previous = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in previous.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def _postpone_invokers(invoker: Any) -> None:
+    """Make pyopencl write a kernel's Python calling code on first use, which for our kernels never comes."""
+    generate = invoker.generate_enqueue_and_set_args
+
+    def postponed(*args: Any, **options: Any) -> tuple[Any, Any]:
+        if len(args) < 4 or args[3] is not None:  # typed invokers are asked for in order to be called
+            return generate(*args, **options)
+        made: list[Any] = []
+
+        def call(index: int, *call_args: Any, **call_options: Any) -> Any:
+            if not made:
+                made.extend(generate(*args, **options))
+            return made[index](*call_args, **call_options)
+
+        return functools.partial(call, 0), functools.partial(call, 1)
+
+    invoker.generate_enqueue_and_set_args = postponed
+
+
+@functools.cache
+def pyopencl() -> Any:
+    """The pyopencl module, with its own disk caches off: they fail on a read-only HOME and when corrupt."""
+    try:
+        with _temporary_environment({"PYOPENCL_NO_CACHE": "1"}):
+            import pyopencl as cl
+            import pyopencl.invoker as invoker
+    except (ImportError, OSError) as error:
+        raise DeviceError(f"pyopencl cannot be imported ({error}). Install it with `pip install pyopencl`.") from error
+    _postpone_invokers(invoker)
+    return cl
+
+
+def registered_libraries() -> list[str]:
+    """The driver libraries that the system's ICD files and the loader's variables name."""
+    names = [name for name in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if name]
+    vendors = os.environ.get("OCL_ICD_VENDORS") or os.environ.get("OPENCL_VENDOR_PATH") or "/etc/OpenCL/vendors"
+    with contextlib.suppress(OSError):
+        for file in sorted(Path(vendors).glob("*.icd")):
+            with contextlib.suppress(OSError):
+                names.append(file.read_text(errors="replace").strip())
+    return names
+
+
+def _nvidia_is_unregistered() -> bool:
+    """Containers often hold NVIDIA's library without the ICD file that tells the loader about it."""
+    if sys.platform != "linux" or "OCL_ICD_VENDORS" in os.environ:  # that variable is the user's own choice of drivers
+        return False
+    if any("libnvidia-opencl" in name for name in registered_libraries()):
+        return False
+    try:
+        ctypes.CDLL(NVIDIA_LIBRARY)
+    except OSError:
+        return False
+    return True
+
+
+def can_start_python() -> bool:
+    """An embedded Python has no interpreter to start, and a frozen application's executable is not one."""
+    return bool(sys.executable) and not getattr(sys, "frozen", False)
+
+
+def environment() -> dict[str, str]:
+    """The environment in which a subprocess sees the drivers as this process does."""
+    list_devices()
+    return {**os.environ, **_environment, "PYOPENCL_NO_CACHE": "1"}
+
+
+@functools.cache
+def _processor() -> dict[str, str]:
+    """The lines in which Linux describes the first core, by name."""
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
+        return {line.partition(":")[0].strip(): line for line in takewhile(str.strip, file)}
+    return {}
+
+
+def _describe(name: str, device: Any) -> DeviceInfo:
+    cl, platform = pyopencl(), device.platform
+    types = cl.device_type
+    if device.type & types.CPU:
+        kind = "simulator" if device.type & types.GPU else "cpu"  # Oclgrind claims every type
+    else:
+        kind = "gpu" if device.type & types.GPU else "accelerator"
+    extensions = device.extensions.split()
+    capability = None
+    if "cl_nv_device_attribute_query" in extensions:
+        capability = (device.compute_capability_major_nv, device.compute_capability_minor_nv)
+    try:
+        shares_host_memory = bool(device.host_unified_memory)
+    except cl.Error:  # the query is deprecated
+        shares_host_memory = kind == "cpu"
+    is_mismatched = pocl_wheel.is_mismatched(device)
+    mended = pocl_wheel.mended_library(device) if is_mismatched else None
+    lanes = 8 if mended else device.native_vector_width_float
+    target = Target(
+        is_cpu=kind == "cpu",
+        compute_units=device.max_compute_units,
+        max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        local_memory=device.local_mem_size,
+        max_argument_bytes=device.max_parameter_size,
+        max_allocation=device.max_mem_alloc_size,
+        float64="cl_khr_fp64" in extensions,
+        vector_bytes=max(16, 4 * lanes) if kind == "cpu" else 16,
+        nvidia_capability=capability,
+    )
+    shape_env = [platform.name, platform.version, device.name, device.version, device.driver_version]
+    # A home folder may be shared by machines whose processors have one name and different instructions.
+    shape_env.append(_processor().get("flags", _processor().get("Features", "")) if kind == "cpu" else "")
+    shape_env += ["AVX2 functions"] if mended else []
+    return DeviceInfo(
+        name=name,
+        model=device.name.strip(),
+        platform=platform.name.strip(),
+        kind=kind,
+        memory=device.global_mem_size,
+        shares_host_memory=shares_host_memory,
+        identity=hashlib.sha256(repr(shape_env).encode()).hexdigest()[:32],
+        target=target,
+        handle=device,
+        mended_library=mended,
+        miscompiles=is_mismatched and not mended,
+    )
+
+
+def _warn_of_little_address_space() -> None:
+    """A driver that runs out of it while it loads or compiles ends the process, and says nothing of the cause."""
+    if sys.platform != "linux":
+        return
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    with contextlib.suppress(OSError):
+        left = limit - int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        if limit != resource.RLIM_INFINITY and left < _LEAST_ADDRESS_SPACE:
+            warnings.warn(
+                f"The limit on this process's memory leaves {left // 2**20} MiB, and an OpenCL driver may crash with "
+                f"less than {_LEAST_ADDRESS_SPACE // 2**20} MiB. Raise the limit (`ulimit -v`), or set device=numpy.",
+                SymclWarning,
+                stacklevel=2,
+            )
+
+
+def _start() -> dict[str, DeviceInfo]:
+    global _started
+    _warn_of_little_address_space()
+    cl = pyopencl()
+    # By default PoCL compiles a kernel again for each local size, for large grids, and for the saved binary.
+    # It reads this variable at launches too, so it stays set.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    if folder := pocl_scratch.create():
+        _environment["POCL_CACHE_DIR"] = folder
+        pocl_wheel.load_mended(folder, _processor())
+    if _nvidia_is_unregistered():
+        names = [os.environ.get("OCL_ICD_FILENAMES"), NVIDIA_LIBRARY]
+        _environment["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, names))
+    _started = True
+    listing: dict[str, DeviceInfo] = {}
+    by_handle: dict[int, DeviceInfo] = {}
+    # A platform or device that cannot even be listed is absent; `symcl doctor` looks for the cause.
+    with _temporary_environment(_environment), contextlib.suppress(cl.Error):
+        for platform_index, platform in enumerate(cl.get_platforms()):
+            with contextlib.suppress(cl.Error):
+                for device_index, device in enumerate(platform.get_devices()):
+                    name = f"opencl{platform_index}:{device_index}"
+                    listing[name] = by_handle.setdefault(device.int_ptr, _describe(name, device))
+    return listing
+
+
+def devices_by_name() -> dict[str, DeviceInfo]:
+    """Each valid openclP:D string. A platform that the loader lists twice gives two names for one device."""
+    global _listing
+    check_process()
+    with _lock:
+        if _listing is None:
+            _listing = _start()
+        return _listing
+
+
+def list_devices() -> list[DeviceInfo]:
+    """Each OpenCL device once, in the loader's order."""
+    return [info for name, info in devices_by_name().items() if name == info.name]

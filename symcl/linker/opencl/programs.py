@@ -1,0 +1,174 @@
+"""Builds OpenCL programs, through a cache in memory and one on disk."""
+
+import contextlib
+import hashlib
+import logging
+import tempfile
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from symcl.configuration import config
+from symcl.errors import BuildError, DeviceError
+from symcl.linker.cache import disk_cache
+from symcl.linker.opencl import driver, health
+from symcl.linker.opencl.driver import DeviceInfo
+from symcl.linker.opencl.workarounds import pocl_programs
+from symcl.opt.target import RETARGET_OPTION
+
+_logger = logging.getLogger("symcl.build")
+MAX_PROGRAMS_IN_MEMORY = 128
+_MAX_SAVED_SOURCES = 20
+# Bounds on what PoCL writes for a program: its bitcode, and a library in folders of its own for each kernel.
+_BYTES_FOR_A_PROGRAM, _BYTES_FOR_A_KERNEL, _BYTES_FOR_A_CHARACTER = 2**20, 2**15, 8
+
+
+def save_source(source: str) -> str:
+    """Write the source of a failed program to a file, and return a sentence that says where."""
+    data = source.encode(errors="replace")
+    with contextlib.suppress(OSError):
+        folder = Path(config.base_compiledir) / "failed"
+        folder.mkdir(parents=True, exist_ok=True)
+        for old in sorted(folder.glob("*.cl"), key=lambda file: -file.stat().st_mtime)[_MAX_SAVED_SOURCES - 1 :]:
+            old.unlink()
+        path = folder / f"{hashlib.sha256(data).hexdigest()[:16]}.cl"
+        path.write_bytes(data)
+        return f"The source is saved in {path}"
+    with contextlib.suppress(OSError), tempfile.NamedTemporaryFile(prefix="symcl-", suffix=".cl", delete=False) as file:
+        file.write(data)
+        file.flush()
+        return f"The source is saved in {file.name}"
+    return f"The source could not be saved. It is:\n{source}"
+
+
+class Program:
+    """A built program."""
+
+    def __init__(self, builder: "ProgramBuilder", key: str, source: str, handle: Any) -> None:
+        self.source = source
+        self.handle = handle  # pyopencl's low-level program
+        self._builder = builder
+        self._key = key
+
+    def kernel(self, name: str) -> Any:
+        """A new `pyopencl.Kernel`, whose arguments nobody else sets."""
+        cl = driver.pyopencl()
+        try:
+            return cl.Kernel(self.handle, name)
+        except cl.Error as error:
+            raise BuildError(
+                f"{self._builder.info} cannot load the kernel {name}: {error}\n{save_source(self.source)}"
+            ) from None
+
+    def launched(self, events: Iterable[Any]) -> None:
+        """Wait for the first launches of this program's kernels, and raise DeviceError if one failed.
+
+        Some drivers finish compiling at the first launch, and report a failure only on that launch's event.
+        """
+        for event in events:
+            try:
+                self._builder.wait(event)
+            except DeviceError as error:
+                self._builder.forget(self._key)
+                raise DeviceError(f"A kernel did not run. {error}\n{save_source(self.source)}") from None
+
+
+def _for_driver(flags: str) -> bytes:
+    return flags.replace(RETARGET_OPTION, "").encode()
+
+
+def _room_for(source: str) -> int:
+    return _BYTES_FOR_A_PROGRAM + _BYTES_FOR_A_KERNEL * source.count("kernel ") + _BYTES_FOR_A_CHARACTER * len(source)
+
+
+class ProgramBuilder:
+    """The programs of one device."""
+
+    def __init__(self, info: DeviceInfo, context: Any, wait: Callable[[Any], None]) -> None:
+        self._cl = cl = driver.pyopencl()
+        self.info = info
+        self.wait = wait
+        self.builds_from_source = 0
+        self._context = context
+        self._programs: OrderedDict[str, Program] = OrderedDict()
+        self._lock = threading.RLock()
+        exact = info.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self._options = ("-cl-fp32-correctly-rounded-divide-sqrt",) if exact else ()
+
+    def _flags_and_key(self, source: str, options: tuple[str, ...]) -> tuple[str, str]:
+        flags = " ".join((*self._options, *options))
+        return flags, hashlib.sha256("\0".join((self.info.identity, flags, source)).encode()).hexdigest()
+
+    def has_built(self, source: str, options: tuple[str, ...]) -> bool:
+        """Whether a cache has the program."""
+        key = self._flags_and_key(source, options)[1]
+        return key in self._programs or disk_cache().load(key) is not None
+
+    def build(self, source: str, options: tuple[str, ...]) -> Program:
+        """The program for this source, from the first place that has it."""
+        flags, key = self._flags_and_key(source, options)
+        with self._lock:
+            if key in self._programs:
+                self._programs.move_to_end(key)
+                _logger.info("Found the program %.12s for %s in memory", key, self.info.name)
+                return self._programs[key]
+        with pocl_programs.building(_room_for(source)) if self.info.is_pocl else contextlib.nullcontext():
+            handle, binary = self._load(key, flags) or self._compile(key, source, flags)  # threads may build at once
+            program = Program(self, key, source, handle)
+            if self.info.is_pocl:
+                pocl_programs.adopt(program, handle, binary)
+        with self._lock:
+            self._programs[key] = program
+            if len(self._programs) > MAX_PROGRAMS_IN_MEMORY:
+                self._programs.popitem(last=False)
+            return program
+
+    def forget(self, key: str) -> None:
+        """Drop a program from both caches."""
+        with self._lock:
+            self._programs.pop(key, None)
+        disk_cache().discard(key)
+
+    # pyopencl.Program is bypassed: it adds an unchecked cache of its own, and warns about any text in a build log.
+
+    def _load(self, key: str, flags: str) -> tuple[Any, bytes] | None:
+        binary = disk_cache().load(key)
+        if binary is None:
+            return None
+        try:
+            handle = self._cl._cl._Program(self._context, [self.info.handle], [binary])
+            handle._build(_for_driver(flags), [self.info.handle])
+        except self._cl.Error as error:
+            _logger.info("%s refused the cached program %.12s: %s", self.info.name, key, error)
+            return None
+        _logger.info("Loaded the program %.12s for %s from the cache", key, self.info.name)
+        return handle, binary
+
+    def _compile(self, key: str, source: str, flags: str) -> tuple[Any, bytes]:
+        cl, info, start = self._cl, self.info, time.perf_counter()
+        handle = None
+        try:
+            handle = cl._cl._Program(self._context, source)
+            handle._build(_for_driver(flags), [info.handle])
+            if RETARGET_OPTION in flags:
+                ptx = bytes(handle.get_info(cl.program_info.BINARIES)[0])
+                ptx = ptx.replace(b"//SM90A ", b"").replace(b".target sm_90", b".target sm_90a")
+                handle = cl._cl._Program(self._context, [info.handle], [ptx])
+                handle._build(_for_driver(flags), [info.handle])
+        except cl.Error as error:
+            log = ""
+            with contextlib.suppress(cl.Error, UnicodeDecodeError):
+                log = handle.get_build_info(info.handle, cl.program_build_info.LOG).strip() if handle else ""
+            lines = [f"{info} could not build a program with the options {flags!r}: {error}", health.remedy(log)]
+            lines += [f"The driver's log:\n{log or '(empty)'}", save_source(source)]
+            raise BuildError("\n".join(filter(None, lines))) from None
+        self.builds_from_source += 1
+        binary = b""
+        with contextlib.suppress(cl.Error):
+            if binary := pocl_programs.binary_of(handle, self._context, info):
+                disk_cache().store(key, info.identity, info.model, binary)
+        _logger.info("Built the program %.12s for %s in %.2f s", key, info.name, time.perf_counter() - start)
+        return handle, binary

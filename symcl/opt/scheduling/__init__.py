@@ -1,0 +1,1 @@
+"""Scheduling: which tensors are materialised, in which layout, by which kernel and in which order."""

@@ -1,0 +1,83 @@
+"""Why the members of two groups must not, or had better not, share a kernel."""
+
+from dataclasses import replace
+
+from symcl.graph.shapes.integers import coefficient_of, symbol_of
+from symcl.opt.ir.tensors import Matmul, OutputTransform, Setting, address_of
+from symcl.opt.ir.values import Checked
+from symcl.opt.scheduling.groups import CACHED, CPU_LARGE, MOST_VALUES, Group
+from symcl.opt.scheduling.inlining import most_arguments
+from symcl.opt.scheduling.layout import stride_estimate
+
+_CACHE_LINE = 16  # elements
+_MOST_IN_MOSAIC = 128  # values of an epilogue that is written out for each element of a tile
+
+
+def reason_to_part(group: Group, setting: Setting, more_arguments: int = 0) -> str:
+    """What `explain` says against a joined group, or nothing if it is fine."""
+    return _illegal(group, setting, more_arguments) or _unprofitable(group, setting)
+
+
+def _illegal(group: Group, setting: Setting, more_arguments: int) -> str:
+    own = {member.tensor: member for member in group.members}
+    for member in group.members:
+        for read in member.reads:
+            if read.tensor in own and (read.lookups or address_of(read) != own[read.tensor].address):
+                return "one reads the other at different positions"
+    if len(own) + len(group.sources) + len(group.sizes) + more_arguments > most_arguments(setting):
+        return "the kernel would have too many arguments"
+    values, is_mosaic = (
+        {v for member in group.members for v in member.values},
+        isinstance(group.anchor, OutputTransform),
+    )
+    if len(values) > (_MOST_IN_MOSAIC if is_mosaic else MOST_VALUES):
+        return "the kernel would grow too large"
+    if is_mosaic and any(isinstance(value, Checked) for value in values):
+        return "it would check indices past the edge of a tile"
+    return ""
+
+
+def _unprofitable(group: Group, setting: Setting) -> str:
+    if group.reduces and max(group.pass_numbers().values()) > 0 and not group.takes_whole_rows(setting):
+        return "the reduction is spread over many work-groups, so its result comes too late"
+    if isinstance(group.anchor, Matmul) and setting.target.is_cpu and group.anchor.has_rows_innermost:
+        return "the product's results do not come in their order in memory"
+    if _scatters_stores(group, setting) if setting.target.is_cpu else _crosses_three_orders(group, setting):
+        return "it would write memory out of order"
+    if _scatters_epilogue(group, setting):
+        return "the product's epilogue would go through memory out of order"
+    return ""
+
+
+def _scatters_epilogue(group: Group, setting: Setting) -> bool:
+    """Whether neighbouring columns lie far apart in a large array. A product is slow enough to hide such stores."""
+    anchor = group.anchor
+    if not (isinstance(anchor, OutputTransform) or (isinstance(anchor, Matmul) and not setting.target.is_cpu)):
+        return False
+    inner = [axis for axis in group.axes if axis in map(anchor.axes.__getitem__, anchor.columns)]
+    column = min(inner, key=lambda axis: stride_estimate(group.members[0].address, axis, setting), default=0)
+    hidden = group.tensors if isinstance(anchor, Matmul) else ()
+    large = [place for x, place in group.accesses() if x not in hidden and setting.estimate(x.size) > CACHED]
+    return column != 0 and any(stride_estimate(address, column, setting) > 1 for address in large)
+
+
+def _crosses_three_orders(group: Group, setting: Setting) -> bool:
+    """Whether a map copies an array to two other layouts. A patch of work-items can follow only two in all."""
+    copies = [m for m in group.members if m.tensor.materialised and setting.estimate(m.tensor.size) > CACHED]
+    if group.anchor or group.reduces or len(copies) < 2:
+        return False
+    whole = {address for tensor, address in group.accesses() if tensor.size == copies[0].tensor.size}
+    inner = {axis for address in whole for axis in group.axes if coefficient_of(address, symbol_of(axis)) == 1}
+    return len(inner) > 2
+
+
+def _scatters_stores(group: Group, setting: Setting) -> bool:
+    """Whether a large result would take a cache line for each element. A map of its own goes in strips instead."""
+    copies = [m for m in group.members if m.tensor.materialised and setting.estimate(m.tensor.size) >= CPU_LARGE]
+    if not (copies and group.axes and (group.anchor or group.reduces)):
+        return False
+    if group.anchor:
+        inner = min(group.axes, key=lambda axis: stride_estimate(group.members[0].address, axis, setting))
+    else:
+        inner = replace(group, members=[m for m in group.members if m.reducer]).memory_order(setting)[-1]
+    return any(stride_estimate(member.address, inner, setting) >= _CACHE_LINE for member in copies)

@@ -1,0 +1,180 @@
+"""A group: roots that one kernel computes together over one space of loop indices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from symcl.graph.shapes.integers import Integer, Shape, Symbol, product, substitute, symbols_of
+from symcl.opt.ir.expansion import Binding, Expander
+from symcl.opt.ir.reducers import Reducer
+from symcl.opt.ir.tensors import (
+    LibraryCall,
+    Matmul,
+    Setting,
+    Tensor,
+    Transform,
+    address_of,
+    axes_of,
+    integers_in,
+    reduction_axes,
+)
+from symcl.opt.ir.values import Read, Value, walk
+from symcl.opt.scheduling.layout import stride_estimate
+
+MOST_VALUES = 600  # in one kernel
+CACHED = 65536  # elements that a kernel may touch often, and in any order
+CPU_LARGE = 2**17  # elements that no longer fit a core's caches
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One root, written in its group's indices.
+
+    With a reducer, `body` is what is reduced over the group's depth. A Product or a Routine has no body.
+    """
+
+    tensor: Tensor
+    address: Integer  # of the element that it computes
+    body: Value | None = None
+    reducer: Reducer | None = None
+    result: int = 0
+
+    @cached_property
+    def values(self) -> list[Value]:
+        """Everything that its body is computed from."""
+        return walk([self.body] if self.body else [])
+
+    @cached_property
+    def reads(self) -> list[Read]:
+        """The reads among its values."""
+        return [value for value in self.values if isinstance(value, Read)]
+
+    @cached_property
+    def sizes(self) -> set[Symbol]:
+        """The changing sizes in its code, each of which takes an argument."""
+        integers = (self.address, *self.tensor.shape, *integers_in(self.values))
+        return {symbol for integer in integers for symbol in symbols_of(integer) if symbol.extent is None}
+
+    def moved(self, expand: Expander, binding: Binding) -> Member:
+        """The member in another group's indices."""
+        if not binding:
+            return self
+        return replace(self, address=substitute(self.address, binding), body=self.body and expand(self.body, binding))
+
+
+def accumulators(members: Sequence[Member]) -> dict[tuple[Reducer, Value], list[Member]]:
+    """The members by what they accumulate: a mean and a variance share their state."""
+    found: dict[tuple[Reducer, Value], list[Member]] = {}
+    for member in members:
+        if member.reducer and member.body:
+            found.setdefault((member.reducer, member.body), []).append(member)
+    return found
+
+
+class ReductionEpilogue(NamedTuple):
+    """A group that reduces each column of another's results. That one's kernel starts on it, if it has room."""
+
+    group: Group
+    binding: Binding  # of its indices to the other's
+    spared: frozenset[Tensor]  # the other's tensors that only it reads
+
+
+@dataclass(eq=False)
+class Group:
+    """Members in an order that can be computed, the anchor first. Those that others need are `stored`."""
+
+    shape: Shape
+    depth: Shape  # empty unless it reduces
+    members: list[Member]
+    anchor: Matmul | LibraryCall | Transform | None = None
+    stored: set[Tensor] = field(default_factory=set)
+    refusals: list[tuple[Tensor, str]] = field(default_factory=list)  # why it did not join what it reads
+    runs_once: bool = False  # in a loop's body: it is the same at every step, so only the first one runs it
+    reduction_epilogue: ReductionEpilogue | None = None
+
+    @property
+    def axes(self) -> list[Integer]:
+        """The loop indices of its shape."""
+        return [axis for axis in axes_of(self.shape) if axis != 0]
+
+    @property
+    def reduction_axes(self) -> list[Integer]:
+        """The loop indices of its depth."""
+        return [axis for axis in reduction_axes(self.depth) if axis != 0]
+
+    @property
+    def reduces(self) -> bool:
+        """Whether it has a member with a reducer."""
+        return bool(self.depth)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """What it computes."""
+        return [member.tensor for member in self.members]
+
+    @property
+    def sources(self) -> list[Tensor]:
+        """What it reads from memory, with its follower."""
+        own = set(self.tensors)
+        read = [read.tensor for member in self.members for read in member.reads]
+        read += self.anchor.sources if self.anchor else []
+        read += self.reduction_epilogue.group.sources if self.reduction_epilogue else []
+        return [t for t in dict.fromkeys(read) if t not in own]
+
+    @property
+    def sizes(self) -> set[Symbol]:
+        """The changing sizes in its members' code."""
+        return set().union(*(member.sizes for member in self.members))
+
+    @property
+    def state(self) -> list[Value]:
+        """The starting value of each number that it keeps while it reduces."""
+        return [value for reducer, _ in accumulators(self.members) for value in reducer.start()]
+
+    def accesses(self) -> Iterator[tuple[Tensor, Integer]]:
+        """The tensor and the address of each write, and of each read that depends on no data."""
+        for member in self.members:
+            yield member.tensor, member.address
+            yield from ((read.tensor, address_of(read)) for read in member.reads if not read.lookups)
+
+    def varies_with_depth(self, member: Member) -> bool:
+        """Whether the member has an element for each position of the depth too."""
+        return any(symbols_of(axis) <= symbols_of(member.address) for axis in self.reduction_axes)
+
+    def pass_numbers(self) -> dict[Member, int]:
+        """For the members that loop over the depth, in which sweep: one that needs a reduction's result comes later."""
+        available: dict[Tensor, int] = {}
+        numbers = {}
+        for member in self.members:
+            number = max((available.get(read.tensor, 0) for read in member.reads), default=0)
+            available[member.tensor] = number + (member.reducer is not None)
+            if member.reducer or self.varies_with_depth(member):
+                numbers[member] = number
+        return numbers
+
+    def memory_order(self, setting: Setting) -> list[Integer]:
+        """All its loop indices, with the one that walks the most memory in the smallest steps last."""
+        axes = self.axes + self.reduction_axes
+        accesses = list(dict.fromkeys(self.accesses()))
+
+        def reach(access: tuple[Tensor, Integer]) -> tuple[int, bool]:
+            tensor, address = access
+            extents = [symbol.extent for symbol in symbols_of(address) if symbol.extent is not None]
+            # Scattered writes cost more than scattered reads.
+            return setting.estimate(product(extents)), tensor in self.stored
+
+        moving = dict.fromkeys(axes, 0)
+        for _, address in sorted(accesses, key=reach, reverse=True)[:1]:
+            moving = {axis: stride_estimate(address, axis, setting) for axis in axes}
+        return sorted(axes, key=lambda axis: (moving[axis] != 0, -moving[axis]))
+
+    def takes_whole_rows(self, setting: Setting) -> bool:
+        """Whether giving each result to a single work-group keeps the device busy and the loads contiguous."""
+        rows, length = setting.estimate(product(self.shape)), setting.estimate(product(self.depth))
+        if rows * length <= 16384:
+            return True
+        along_rows = self.memory_order(setting)[-1] in self.reduction_axes
+        return along_rows and (length <= 16384 or rows >= 2 * setting.target.compute_units)

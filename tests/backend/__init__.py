@@ -1,1 +1,0 @@
-"""Tests of lowering, fusion, kernels and plans, through compiled functions."""

@@ -1,0 +1,218 @@
+"""Products on matrix instructions: the real ones where the device has them, and their stand-in elsewhere."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.targets import TARGETS, atom_devices, launches, numbers
+
+import symcl
+import symcl.tensor as T
+from symcl.codegen.matmul.async_copy import CopiedTiling, Copying, TurnedTiling
+from symcl.codegen.matmul.atoms.table import ATOMS
+from symcl.codegen.matmul.register_staged import FragmentTiling
+from symcl.codegen.matmul.schedules import Schedule
+from symcl.errors import SymclWarning
+from symcl.linker.autotune import atom_check
+from symcl.linker.opencl.device import OpenCLDevice
+
+
+def results(outputs, kind, precision="float32", parts=1, sizes=(0, -1)):
+    """The outputs from each device, with its smallest and largest tiling of the kind. The slow stand-in takes one."""
+    for device in atom_devices():
+        for size in sizes[:1] if device.target.matrix_atom == "stand_in" else sizes:
+
+            def choose(hooks, ranked, size=size):
+                tilings = [schedule.tiling for schedule in ranked if isinstance(schedule.tiling, kind)]
+                return Schedule(
+                    sorted(tilings, key=lambda tiling: tiling.rows * tiling.columns)[size % len(tilings)], parts
+                )
+
+            with symcl.change_flags(matmul_precision=precision):
+                function = symcl.function([], outputs, device=device)
+            function._runner._state.choose = choose
+            yield function()
+
+
+def operand(array, is_transposed):
+    return symcl.shared(np.ascontiguousarray(array.T)).T if is_transposed else symcl.shared(array)
+
+
+def error(got, wanted):
+    return np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
+
+
+def fma_loop(a, b):
+    """A float32 loop of fused multiply-adds: each product is exact in float64, and each sum is rounded once."""
+    total = np.zeros((len(a), b.shape[1]), "float32")
+    with np.errstate(all="ignore"):
+        for column, row in zip(a.T.astype("float64"), b):
+            total = (total + np.outer(column, row)).astype("float32")
+    return total
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "depth", "transposed", "parts"),
+    [
+        (131, 77, 64, (False, False), 1),
+        pytest.param(70, 132, 333, (True, True), 2, marks=pytest.mark.full),
+        pytest.param(200, 40, 1000, (True, False), 3, marks=pytest.mark.full),
+        pytest.param(65, 129, 100, (False, True), 1, marks=pytest.mark.full),
+    ],
+)
+def test_float32_is_as_accurate_as_a_plain_loop(rows, columns, depth, transposed, parts):
+    a, b, bias = numbers(rows, depth), numbers(depth, columns), numbers(columns)
+    exact = a.astype("float64") @ b
+    product = operand(a, transposed[0]) @ operand(b, transposed[1])
+    for plain, finished in results([product, T.nnet.relu(product + bias)], FragmentTiling, parts=parts):
+        assert error(plain, exact) <= 2 * error(fma_loop(a, b), exact)
+        np.testing.assert_array_equal(finished, np.maximum(plain + bias, 0))
+
+
+def test_float32_keeps_infinities_nan_and_extreme_magnitudes():
+    a, b = numbers(131, 64), numbers(64, 77)
+    special_a, special_b = a.copy(), b.copy()
+    special_a[3, 5], special_a[70, 63], special_a[130, 0], special_a[9, 9] = np.inf, np.nan, -np.inf, 1e38
+    special_b[5, 2], special_b[7, 76], special_b[0, 40] = 0, np.inf, 1
+    for left, right in ((special_a, special_b), (a * np.float32(1e-37), b * np.float32(1e30))):
+        wanted = fma_loop(left, right)
+        finite = np.isfinite(wanted)
+        for (got,) in results([symcl.shared(left) @ symcl.shared(right)], FragmentTiling):
+            np.testing.assert_array_equal(np.where(finite, 0, got), np.where(finite, 0, wanted))
+            scale = np.where(finite, np.abs(wanted), 0).max(1, keepdims=True).astype("float64") + 1e-30
+            np.testing.assert_allclose((got / scale)[finite], (wanted / scale)[finite], rtol=0, atol=1e-6)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("transposed", [(False, True), (True, False)])
+def test_float16_products_accumulate_in_float32(transposed):
+    a, b = numbers(136, 200, dtype="float16"), numbers(200, 72, dtype="float16")
+    for (got,) in results([operand(a, transposed[0]) @ operand(b, transposed[1])], CopiedTiling):
+        assert got.dtype == "float16"
+        assert error(got, a.astype("float64") @ b) < 3e-4  # the result's own rounding
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("kind", "precision", "least", "most"),
+    [(FragmentTiling, "tf32", 1e-5, 5e-4), (CopiedTiling, "tf32", 1e-5, 1e-3), (CopiedTiling, "bfloat16", 1e-3, 4e-3)],
+)
+def test_lower_precisions_on_a_padded_strided_convolution(kind, precision, least, most):
+    x, w = numbers(3, 8, 11, 9), numbers(24, 8, 3, 3)
+
+    def outputs(dtype):
+        images = symcl.shared(x.astype(dtype))
+        y = T.nnet.conv2d(images, symcl.shared(w.astype(dtype)), border_mode=1, subsample=(2, 1))
+        return [y, symcl.grad((y * y).sum(), images)]
+
+    wanted = symcl.function([], outputs("float64"), device="numpy")()
+    for got in results(outputs("float32"), kind, precision, sizes=(0,)):
+        assert least < error(got[0], wanted[0]) < most
+        assert error(got[1], wanted[1]) < 2 * most
+
+
+@pytest.mark.parametrize(
+    ("precision", "rows", "columns"),
+    [
+        ("float32", 300, 132),
+        pytest.param("tf32", 384, 128, marks=pytest.mark.full),
+    ],
+)
+def test_work_groups_that_take_several_tiles(precision, rows, columns):
+    """Small integers are exact in every format, and so are the tiny ones that make some tiles start again."""
+    a, b, added = (np.round(3 * numbers(*shape)) for shape in ((rows, 96), (columns, 96), (rows, columns)))
+    a[:128] *= np.float32(2**-110)
+    added[:128] = 0
+    for device in atom_devices():
+        target = replace(device.target, compute_units=2, local_memory=device.info.target.local_memory)
+
+        def choose(hooks, ranked):
+            tilings = [schedule.tiling for schedule in ranked if isinstance(schedule.tiling, FragmentTiling)]
+            if hooks.setting.target.matrix_atom == "stand_in":  # it is slow, so it takes the smallest that will do
+                tilings = [t for t in tilings if t.resident == 1]
+                return Schedule(min(tilings, key=lambda tiling: tiling.rows * tiling.columns), 1)
+            return Schedule(max(tilings, key=lambda tiling: tiling.rows * tiling.columns), 1)
+
+        with symcl.change_flags(matmul_precision=precision):
+            result = symcl.shared(a) @ symcl.shared(b).T + symcl.shared(added)
+            function = symcl.function([], result, device=OpenCLDevice(device.info, target))
+        function._runner._state.choose = choose
+        np.testing.assert_array_equal(function(), a.astype("float64") @ b.T + added)
+        assert (function._runner.kernels()[-1].work_groups == 2) == (target.matrix_atom != "mma")
+
+
+@pytest.mark.parametrize(
+    ("kind", "transposed", "rows", "columns", "parts"),
+    [
+        (TurnedTiling, (False, False), 67, 76, 1),
+        (CopiedTiling, (True, True), 68, 67, 1),
+        pytest.param(TurnedTiling, (False, False), 259, 132, 2, marks=pytest.mark.full),
+        pytest.param(CopiedTiling, (True, True), 132, 258, 2, marks=pytest.mark.full),
+        pytest.param(CopiedTiling, (False, True), 129, 257, 1, marks=pytest.mark.full),
+    ],
+)
+def test_tf32_operands_are_copied_in_either_order(kind, transposed, rows, columns, parts):
+    a, b, added = (np.round(3 * numbers(*shape)) for shape in ((rows, 164), (164, columns), (rows, columns)))
+    output = operand(a, transposed[0]) @ operand(b, transposed[1]) + symcl.shared(added)
+    for (got,) in results([output], kind, "tf32", parts, sizes=(0, 2, 3, -1)):
+        np.testing.assert_array_equal(got, a @ b + added)
+
+
+def test_a_tf32_weight_gradient_copies_its_windows():
+    x, w, errors = (np.round(3 * numbers(*shape)) for shape in ((2, 60, 7, 6), (12, 60, 3, 3), (2, 7, 6, 12)))
+
+    def gradient(dtype):
+        filters = symcl.shared(w.astype(dtype))
+        y = T.nnet.conv2d(symcl.shared(x.astype(dtype)), filters, border_mode=1)
+        return symcl.grad(None, filters, known_grads={y: symcl.shared(errors.astype(dtype)).dimshuffle(0, 3, 1, 2)})
+
+    for (got,) in results([gradient("float32")], CopiedTiling, "tf32"):
+        np.testing.assert_array_equal(got, symcl.function([], gradient("float64"), device="numpy")())
+
+
+def test_tf32_errors_do_not_pile_up_from_layer_to_layer():
+    """Cutting the operands off, as the instructions do, would shrink the result by 7e-4 in each layer."""
+    x, filters = np.abs(numbers(1, 8, 8, 8)), [np.abs(numbers(8, 8, 1, 1, seed=seed)) / 6 for seed in range(6)]
+
+    def output(dtype):
+        y = symcl.shared(x.astype(dtype))
+        for w in filters:
+            y = T.nnet.conv2d(y, symcl.shared(w.astype(dtype)))
+        return y
+
+    for (got,) in results([output("float32")], Copying, "tf32", sizes=(0,)):
+        assert error(got, symcl.function([], output("float64"), device="numpy")()) < 5e-4
+
+
+def test_three_channel_images_and_their_gradients():
+    x, w = numbers(2, 3, 13, 12), numbers(8, 3, 5, 5)
+
+    def outputs(dtype):
+        images, filters = symcl.shared(x.astype(dtype)), symcl.shared(w.astype(dtype))
+        y = T.nnet.conv2d(images, filters, border_mode=2, subsample=(2, 2))
+        return [y, *symcl.grad((y * y).sum(), [images, filters])]
+
+    wanted = symcl.function([], outputs("float64"), device="numpy")()
+    for device in atom_devices():
+        for got, right in zip(symcl.function([], outputs("float32"), device=device)(), wanted, strict=True):
+            assert error(got, right) < 1e-6
+
+
+def test_instructions_that_fail_their_check_are_not_used(monkeypatch):
+    real = symcl.get_device()
+    device = OpenCLDevice(real.info, TARGETS["gpu"])
+    monkeypatch.setattr(atom_check, "atoms_for", lambda target: [replace(ATOMS["mma"], name="broken")])
+    monkeypatch.setitem(ATOMS, "broken", replace(ATOMS["mma"], options=("-no-such-option",)))
+    a, b = numbers(20, 64), numbers(64, 12)
+    function = symcl.function([], symcl.shared(a) @ symcl.shared(b), device=device)
+    with pytest.warns(SymclWarning, match="broken instructions .* are not used"):
+        assert error(function(), a.astype("float64") @ b) < 1e-6
+    assert launches(function) == ["matmul_portable"]
+
+
+def test_vendor_kernels_can_be_turned_off():
+    a = symcl.shared(numbers(512, 512))
+    with symcl.change_flags(vendor_kernels=False):
+        function = symcl.function([], a @ a, device=atom_devices()[0])
+    assert error(function(), a.get_value().astype("float64") @ a.get_value()) < 1e-6
+    assert launches(function) == ["matmul_portable"]

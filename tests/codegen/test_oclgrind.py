@@ -1,0 +1,85 @@
+"""Every template and schedule under Oclgrind, which reports overruns, misaligned accesses, races and stray barriers."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.targets import TARGETS
+
+import symcl.codegen
+
+pytestmark = pytest.mark.oclgrind
+
+ROUTINES = {"sort_runs", "merge_runs", "search", "segment_sum", "running"}
+# The templates that each suite must reach on each target.
+SUITES = {
+    **{("maps", target): {"map"} for target in ("gpu", "cpu")},
+    **{("reductions", target): {"reduction"} for target in ("gpu", "small", "cpu")},
+    **{("long_reductions", target): {"reduction"} for target in ("gpu", "cpu")},
+    **{("routines", target): ROUTINES for target in ("gpu", "cpu")},
+    **{("wrong_indices", target): set() for target in ("gpu", "cpu")},
+    **{("products", target): {"matmul_cpu", "reduction"} for target in ("cpu", "wide_cpu")},
+    **{("sums_in_blocks", target): {"reduction", "running"} for target in ("gpu", "cpu")},
+    ("maps_and_products", "gpu"): {"shared"},
+    ("products", "small"): {"matmul_portable", "reduction"},
+    ("convolutions", "cpu"): {"matmul_cpu"},
+    ("convolutions", "gpu"): {"matmul_portable"},
+    ("winograd_convolutions", "cpu"): {"matmul_cpu"},
+    ("winograd_convolutions", "gpu"): {"matmul_portable"},
+    ("tilings", "gpu"): {"matmul_portable", "reduction"},
+    ("tilings", "stand_in"): {"matmul_register_staged"},
+    ("folded_columns", "gpu"): {"matmul_portable", "output_transform"},
+    ("folded_columns", "stand_in"): {"matmul_register_staged", "matmul_async_copy"},
+    ("neighbouring_positions", "gpu"): {"reduction", "map"},
+    ("lasting_groups", "stand_in"): {"matmul_register_staged"},
+    ("tf32_tilings", "stand_in"): {"matmul_register_staged", "matmul_async_copy"},
+    **{("random_graphs", target): set() for target in ("gpu", "small", "cpu")},
+}
+
+
+def simulate(suite, target, folder):
+    """The templates that ran, and Oclgrind's reports."""
+    log, tests, limits = folder / "oclgrind.log", Path(__file__).parent.parent, TARGETS.get(target)
+    command = ["oclgrind", "--data-races", "--num-threads", "1", "--max-errors", "3", "--log", log]
+    command += ["--local-mem-size", str(limits.local_memory if limits else 2**18)]
+    command += ["--max-wgsize", str(limits.max_group_size if limits else 512)]
+    environment = {
+        "SYMCL_FLAGS": f"{os.environ['SYMCL_FLAGS']},device=opencl0:0",
+        "PYTHONPATH": f"{tests}{os.pathsep}{os.environ['PYTHONPATH']}",
+    }
+    done = subprocess.run(
+        [*command, sys.executable, "-m", "support.simulated", suite, target],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-3000:] + log.read_text()
+    return set(done.stdout.split()), log.read_text().strip()
+
+
+@pytest.mark.parametrize(
+    ("suite", "target"),
+    [
+        pytest.param(
+            *case, marks=[pytest.mark.full] * (case[0] in ("random_graphs", "folded_columns", "sums_in_blocks"))
+        )
+        for case in SUITES
+    ],
+)
+def test_no_reports(suite, target, tmp_path):
+    templates, reports = simulate(suite, target, tmp_path)
+    assert not reports, reports
+    assert templates >= SUITES[suite, target]
+
+
+def test_a_short_overrun_is_reported(tmp_path):
+    assert "Invalid read" in simulate("overrun", "gpu", tmp_path)[1]
+
+
+def test_the_suites_reach_every_template():
+    texts = {path.name.split(".")[0]: path.read_text() for path in Path(*symcl.codegen.__path__).glob("templates/*")}
+    kernels = {name for name, text in texts.items() if "{% extends" in text}
+    bases = {name for name in texts if any(f'extends "{name}.' in text for text in texts.values())}
+    assert kernels - bases == set().union(*SUITES.values())

@@ -1,0 +1,177 @@
+"""The tuner, on the default device posing as a GPU that has only tiny tilings.
+
+Where the outcome must not depend on real times, the trials still run, but a table says how long they took.
+"""
+
+import json
+import logging
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.targets import assert_close, device_for, numbers
+
+import symcl
+import symcl.tensor as T
+from symcl.cli import main
+from symcl.codegen.matmul import schedules
+from symcl.codegen.matmul.portable import TILINGS, Tiling
+from symcl.codegen.matmul.writer import MatmulWriter
+from symcl.errors import ConfigError
+from symcl.graph.traversal import toposort
+from symcl.linker.autotune import database, search
+from symcl.linker.autotune.benchmark import Benchmark
+from symcl.opt.ir.tensors import Matmul
+from symcl.opt.partition import Stage
+from symcl.opt.specialise import Request, specialise
+from symcl.opt.target import Target
+
+FIXTURE = Path(__file__).parent / "fixtures" / "tuning-1.jsonl"
+TINY = min(TILINGS, key=lambda tiling: tiling.rows)
+DEFAULT, WIDE, TALL = replace(TINY, efficiency=1.0), replace(TINY, columns=8), replace(TINY, rows=16)
+a, b = T.fmatrix("a"), T.fmatrix("b")
+A, B = numbers(24, 20), numbers(20, 16)
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    """An empty store of winners, beside the usual cache of programs."""
+    path = tmp_path / "cache" / "tuning" / "device.jsonl"
+    monkeypatch.setattr(database, "database_path", lambda info: path)
+    monkeypatch.setattr("symcl.cli.tuning.database_path", lambda info: path)
+    offer(monkeypatch, DEFAULT, WIDE, TALL)
+    return path
+
+
+def offer(monkeypatch, *tilings):
+    for module in ("symcl.codegen.generate", "symcl.linker.autotune.search"):
+        monkeypatch.setattr(f"{module}.ranked_schedules", lambda hooks: [schedules.Schedule(t, 1) for t in tilings])
+
+
+@pytest.fixture
+def trials(monkeypatch):
+    """The work-group sizes that were timed. The larger one is, the faster it is said to be."""
+    seen, seconds = [], Benchmark.seconds
+
+    def staged(trial, plan):
+        assert seconds(trial, plan) > 0
+        seen.append(plan.draft.kernels[0].group_size)
+        return 1e-3 / seen[-1]
+
+    monkeypatch.setattr(Benchmark, "seconds", staged)
+    return seen
+
+
+def chosen(output=None, wanted=A @ B, arguments=(A, B), **flags):
+    """The work-group size, and so the tiling, of a new function's product."""
+    with symcl.change_flags(**flags):
+        f = symcl.function([a, b], T.dot(a, b) if output is None else output, device=device_for("gpu"))
+    assert_close([f(*arguments)], [wanted])
+    return next(kernel.group_size for kernel in f._runner.kernels() if kernel.flops)
+
+
+def stored():
+    return list(database.load_results(symcl.get_device().info).values())
+
+
+def test_the_winner_is_stored_for_the_problem_whatever_its_epilogue(trials):
+    assert chosen() == DEFAULT.items and trials == []
+    assert chosen(tune=True) == TALL.items and set(trials) == {1, 2, 4}
+    trials.clear()
+    assert chosen(T.tanh(T.dot(a, b)), np.tanh(A @ B)) == TALL.items
+    assert chosen(tune=True) == TALL.items and trials == []
+    assert chosen(T.dot(a, b.T), A @ B, (A, B.T)) == DEFAULT.items
+
+
+def test_a_faster_schedule_with_a_wrong_result_does_not_win(trials, monkeypatch, caplog):
+    def skipping_a_tile(tiling, hooks, kernels=Tiling.kernels):
+        (kernel,) = kernels(tiling, hooks)
+        return [replace(kernel, work_groups=kernel.work_groups - (tiling == TALL))]
+
+    monkeypatch.setattr(Tiling, "kernels", skipping_a_tile)
+    with caplog.at_level(logging.WARNING):
+        assert chosen(tune=True) == WIDE.items
+    assert "rows=16" in caplog.text and "its result differs" in caplog.text
+
+
+def test_a_schedule_that_does_not_build_is_passed_over(trials, monkeypatch):
+    def garbled(tiling, hooks, kernels=Tiling.kernels):
+        return [
+            replace(k, context={**k.context, "offsets": ["?"]}) if tiling == WIDE else k for k in kernels(tiling, hooks)
+        ]
+
+    monkeypatch.setattr(Tiling, "kernels", garbled)
+    assert chosen(tune=True) == TALL.items and WIDE.items not in trials
+
+
+def test_a_later_run_goes_on_where_the_budget_ended(trials, monkeypatch):
+    monkeypatch.setattr("symcl.linker.autotune.search.perf_counter", lambda: 10.0 * len(trials))
+    assert chosen(tune=True, tune_budget=0) == DEFAULT.items and stored() == []
+    assert chosen(tune=True, tune_budget=5) == WIDE.items and TALL.items not in trials
+    assert chosen(tune=True, tune_budget=5) == TALL.items and len(stored()[0].tried) == 3
+
+
+def test_products_in_loops_and_of_changing_sizes_are_tuned(trials, monkeypatch):
+    offer(monkeypatch, DEFAULT, WIDE)
+    rows, count = T.ftensor3(), T.lscalar()
+    history = symcl.scan(lambda row, state: T.dot(state, b) + row[:count], rows, a[:count])[0]
+    with symcl.change_flags(tune=True):
+        f = symcl.function([rows, a, b, count], history, device=device_for("gpu"))
+    arguments = numbers(3, 24, 20), A, numbers(20, 20), 18
+    assert_close([f(*arguments)], [f.copy(device="numpy")(*arguments)])
+    assert [winner.schedule["columns"] for winner in stored()] == [8]
+
+
+def test_format_1_is_used_among_damaged_lines_unless_its_tiling_has_gone(store, monkeypatch):
+    store.parent.mkdir(parents=True)
+    line = FIXTURE.read_bytes().strip()
+    later = line.replace(b'"format": 1', b'"format": 99').replace(b'"rows": 16', b'"rows": 4')
+    store.write_bytes(b"\n".join([b"\xff\x00", b"[1]", b'{"format": 1}', line, later, line[:90]]))
+    assert chosen() == TALL.items
+    offer(monkeypatch, DEFAULT, WIDE)
+    assert chosen() == DEFAULT.items
+
+
+def test_a_store_that_cannot_be_written_costs_only_a_warning(store, trials, caplog):
+    store.mkdir(parents=True)
+    assert chosen(tune=True) == TALL.items and "cannot store a tuning result" in caplog.text
+
+
+def test_the_command_tunes_a_script_with_real_times_then_lists_and_clears(store, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["symcl"])
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "script.py").write_text(
+        "import sys, symcl, symcl.tensor as T\nfrom support.targets import device_for, numbers\n"
+        "a, b = T.fmatrices(2)\n"
+        "symcl.function([a, b], a @ b, device=device_for('gpu'))(numbers(24, 20), numbers(20, int(sys.argv[2])))\n"
+        "sys.exit(0)\n"
+    )
+    assert main(["tune", "--budget", "600", str(tmp_path / "script.py"), "--columns", "16"]) == 0
+    assert "24x16x20" in capsys.readouterr().out and not symcl.config.tune
+    (winner,) = stored()
+    assert 0 < winner.seconds <= winner.default_seconds and len(winner.tried) == 3
+    shutil.copy(FIXTURE, store)
+    assert main(["tune"]) == 0 and "Tiling rows=16" in capsys.readouterr().out
+    assert main(["tune", "--clear"]) == 0 and "No tuning results" in capsys.readouterr().out and not store.exists()
+    assert main(["tune", "absent.py"]) == 1 and main(["tune", "--budget", "soon"]) == 1
+    assert "expected a number of seconds" in capsys.readouterr().err
+    with pytest.raises(ConfigError, match="seconds"):
+        symcl.config.tune_budget = -1
+
+
+@pytest.mark.parametrize("atom", ["", "stand_in"])
+@pytest.mark.parametrize("precision", ["float32", "tf32"])
+def test_each_real_candidate_has_a_description_of_its_own_that_survives_storing(atom, precision):
+    y, target = T.dot(a, b.T), Target(local_memory=2**18, matrix_atom=atom, matmul_precision=precision)
+    inputs, request = [a, b], Request([(256, 4096), (256, 4096)], {}, {}, {}, (), ())
+    specialised = specialise(Stage(toposort([y]), inputs, [y], set()), request, target, frozenset())
+    (group,) = (group for group, *_ in specialised.launches if isinstance(group.anchor, Matmul))
+    hooks = MatmulWriter(group, specialised.setting)
+    ranked = schedules.ranked_schedules(hooks)
+    offered = search.candidates(hooks, ranked)
+    assert offered[0] == ranked[0] and len(offered) > 10
+    for schedule in offered:
+        description = json.loads(json.dumps(search.describe_schedule(schedule)))
+        assert search._matching(database.TuningResult({}, description, 1, 1, []), hooks, ranked) == schedule
