@@ -23,19 +23,19 @@ import numpy as np
 
 import symcl
 import symcl.tensor as T
-from symcl.codegen.kernel import program_source
+from symcl.codegen.emit.kernel import program_source
 from symcl.graph.core import Apply, Constant, SharedVariable, Variable
-from symcl.graph.evaluation import evaluate_node
-from symcl.graph.integers import Shape, symbol_of
+from symcl.graph.interpreter.evaluation import evaluate_node
+from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.ops.control import Loop
-from symcl.graph.ops.products import Contraction, Convolution
-from symcl.graph.target import Target
+from symcl.graph.shapes.integers import Shape, symbol_of
 from symcl.graph.traversal import leaves, toposort
-from symcl.linker.blueprint import Draft, Output
+from symcl.linker.planning.plan_spec import Draft, Output
 from symcl.opt.host_values import banded
+from symcl.opt.partition import Stage, split_into_stages
 from symcl.opt.passes import simplify
 from symcl.opt.specialise import Request, Rows, specialise
-from symcl.opt.stages import Stage, split_into_stages
+from symcl.opt.target import Target
 from symcl.tensor.nnet.bn import batch_normalization_train
 from symcl.tensor.shared_randomstreams import RandomStreams
 from symcl.tensor.signal.pool import pool_2d
@@ -343,7 +343,7 @@ def drafts(model: Model, target: Target) -> Iterator[Draft]:
 
 def launch_list(draft: Draft) -> Iterator[str]:
     """The lines that describe a plan: its launches, then its outputs, buffers, checks and guards."""
-    plan = draft.blueprint
+    plan = draft.spec
     slots = {slot: f"temporary{slot}" for buffer in plan.scratch for slot in buffer}
     slots |= {n: f"{'value' if x.by_value else 'input'}{n}" for n, x in enumerate(plan.inputs)}
     slots |= {len(plan.inputs) + n: f"result{n}" for n in range(len(plan.results))}
