@@ -1,51 +1,34 @@
-"""Picks the kind of kernel for each launch."""
+"""Code generation's entry point: the kernels of a schedule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
-from typing import TypeAlias
 
+from symcl.codegen import library, winograd  # noqa: F401  (they register their generators)
+from symcl.codegen.emit.generators import GENERATORS
 from symcl.codegen.emit.kernel import Kernel
-from symcl.codegen.horizontal_fusion import share_launches
-from symcl.codegen.matmul.cpu import cpu_product_kernels
-from symcl.codegen.matmul.schedules import Schedule, ranked_schedules
-from symcl.codegen.matmul.writer import MatmulWriter
-from symcl.codegen.pointwise.maps import map_kernel, routine_kernel, transform_kernel
+from symcl.codegen.horizontal_fusion import fuse_horizontally
+from symcl.codegen.matmul.kernels import Chooser, matmul_kernels
+from symcl.codegen.pointwise.maps import map_kernel
 from symcl.codegen.reduction.kernels import reduction_kernels
-from symcl.codegen.winograd.output_transform import mosaic_kernels
-from symcl.opt.ir.tensors import Matmul, OutputTransform, Setting, Transform
+from symcl.opt.ir.matmul import Matmul
+from symcl.opt.ir.tensors import Setting
 from symcl.opt.scheduling.groups import Group
-
-Chooser: TypeAlias = Callable[[MatmulWriter, list[Schedule]], Schedule]
-
-
-def scheduled_kernels(group: Group, setting: Setting, schedule: Schedule) -> list[Kernel]:
-    """The kernels of a product on a GPU."""
-    hooks = MatmulWriter(group, setting)
-    hooks.cut_depth(schedule.parts)
-    hooks.fold_columns(schedule.tiling)
-    return schedule.tiling.kernels(hooks)
-
-
-def _kernels(groups: Sequence[Group], setting: Setting, choose: Chooser | None) -> list[Kernel]:
-    group = groups[0]
-    if isinstance(group.anchor, Matmul):
-        hooks = MatmulWriter(group, setting)
-        if setting.target.is_cpu:
-            return cpu_product_kernels(hooks)
-        ranked = ranked_schedules(hooks)
-        return scheduled_kernels(group, setting, choose(hooks, ranked) if choose else ranked[0])
-    if isinstance(group.anchor, OutputTransform):
-        return mosaic_kernels(group, setting)
-    if isinstance(group.anchor, Transform):
-        return [transform_kernel(group, setting)]
-    if group.anchor:
-        return [routine_kernel(group, setting)]
-    return reduction_kernels(group, setting) if group.reduces else [map_kernel(groups, setting)]
 
 
 def generate(launches: Sequence[Sequence[Group]], setting: Setting, choose: Chooser | None = None) -> list[Kernel]:
-    """The kernels for the launches, in order. `choose` may overrule the ranking of a product's schedules."""
+    """The kernels for the launches, in order. `choose` may overrule the ranking of a matmul's schedules."""
+    generators = GENERATORS.copy()
+    if choose:
+        generators[Matmul] = partial(matmul_kernels, choose=choose)
+
+    def kernels_of(groups: Sequence[Group]) -> list[Kernel]:
+        group = groups[0]
+        if group.anchor:
+            return generators[type(group.anchor)](group.anchor, group, setting)
+        return reduction_kernels(group, setting) if group.reduces else [map_kernel(groups, setting)]
+
     kernels = []
     for _, part in groupby(launches, lambda groups: groups[0].runs_once):
-        kernels += share_launches([_kernels(groups, setting, choose) for groups in part], setting)
+        kernels += fuse_horizontally(list(map(kernels_of, part)), setting)
     return kernels

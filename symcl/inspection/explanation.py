@@ -97,7 +97,7 @@ class _Run:
 
 
 def _space(group: Group, plan: Plan) -> str:
-    depth = getattr(group.anchor, "depth", group.depth)
+    depth = getattr(group.anchor, "depth", group.reduction_shape)
     shape, depth = (" x ".join(map(str, calculator(s)(plan.symbols))) for s in (group.shape, depth))
     return (shape or "a scalar") + (f", each over {depth}" if depth else "")
 

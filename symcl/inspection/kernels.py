@@ -4,11 +4,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from symcl.codegen.emit.kernel import Kernel, Zeros
 from symcl.graph.core import Apply, Variable
-from symcl.graph.dtypes import is_float
+from symcl.graph.dtypes import DTYPES, is_float
 from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.ops.prefix_scans import Cumulative, Recurrence
 from symcl.graph.ops.sorting import ArgSort, SearchSorted
@@ -20,7 +18,8 @@ from symcl.linker.execution.program import CompiledProgram
 from symcl.linker.launch.watching import graph_runners
 from symcl.linker.planning.plan_spec import Draft
 from symcl.linker.planning.sizes import calculator
-from symcl.opt.ir.tensors import Map, Source, Tensor, Transform, address_of
+from symcl.opt.ir.anchors import Anchor
+from symcl.opt.ir.tensors import Map, Source, Tensor, address_of
 from symcl.opt.ir.values import Call, Value, reads, walk
 from symcl.opt.partition import Stage
 from symcl.opt.scheduling.groups import Group
@@ -50,7 +49,7 @@ class KernelFacts:
     @cached_property
     def _calculate(self) -> Callable[[Mapping[str, int]], list[int]]:
         touched = _elements_read(self.kernel.groups)  # a slice or a look-up touches only a part of its source
-        sizes = [(x.nbytes, touched.get(x, x.size) * np.dtype(x.dtype).itemsize) for x in self._arrays]
+        sizes = [(x.nbytes, touched.get(x, x.size) * DTYPES[x.dtype].itemsize) for x in self._arrays]
         flops = self.kernel.flops + sum(map(_elementwise_flops, self.kernel.groups if self.is_first else ()))
         return calculator([*(size for pair in sizes for size in pair), flops])
 
@@ -61,7 +60,7 @@ def _elements_read(groups: Iterable[Group]) -> dict[Tensor, Integer]:
         bodies = [member.body for member in group.members if member.body]
         for read in reads([*bodies, *(group.anchor.bodies if group.anchor else ())]):
             extents = [symbol.extent for symbol in symbols_of(address_of(read)) if symbol.extent is not None]
-            count = product(group.shape + group.depth if read.lookups else extents)
+            count = product(group.shape + group.reduction_shape if read.lookups else extents)
             counts[read.tensor] = counts.get(read.tensor, 0) + count
         for tensor in group.tensors:
             counts.pop(tensor, None)
@@ -71,11 +70,11 @@ def _elements_read(groups: Iterable[Group]) -> dict[Tensor, Integer]:
 def _elementwise_flops(group: Group) -> Integer:
     """Each scalar function on floats counts as one operation."""
     counts: dict[Value, Integer] = {}
-    if isinstance(group.anchor, Transform):
-        counts = dict.fromkeys(walk(group.anchor.bodies), product(group.anchor.space))
+    if group.anchor:
+        counts = dict.fromkeys(walk(group.anchor.bodies), group.anchor.pointwise_iterations)
     for member in group.members:
-        is_deep = member.reducer is not None or group.varies_with_depth(member)
-        count = product(group.shape + (group.depth if is_deep else ()))
+        is_deep = member.reducer is not None or group.spans_reduction(member)
+        count = product(group.shape + (group.reduction_shape if is_deep else ()))
         counts |= dict.fromkeys(member.values, count)
     return total(count for value, count in counts.items() if isinstance(value, Call) and is_float(value.dtype))
 
@@ -83,7 +82,8 @@ def _elementwise_flops(group: Group) -> Integer:
 def _rearranges(tensor: Tensor) -> bool:
     """Whether it is a copy in the layout that a template wants or gives."""
     kinds = Contraction | Convolution | ArgSort | SearchSorted | Cumulative | Recurrence
-    return type(tensor) in (Map, Transform) and tensor.node is not None and isinstance(tensor.node.op, kinds)
+    is_copy = tensor.is_rearrangement if isinstance(tensor, Anchor) else isinstance(tensor, Map)
+    return is_copy and tensor.node is not None and isinstance(tensor.node.op, kinds)
 
 
 def _inlined(starts: Iterable[Tensor], roots: Collection[Tensor]) -> list[Tensor]:

@@ -26,7 +26,6 @@ from symcl.linker.launch.plan import Plan
 from symcl.linker.launch.watching import TimedPlan, graph_runners
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.planning.plan_spec import Draft
-from symcl.opt.ir.tensors import Matmul
 from symcl.opt.partition import Stage
 
 
@@ -57,7 +56,7 @@ def _kernel_subject(facts: KernelFacts, plan: Plan) -> Subject:
     kernel, target = facts.kernel, plan.draft.setting.target
     is_double = any(tensor.dtype == "float64" for group in kernel.groups for tensor in group.stored)
     product, anchor = None, kernel.groups[0].anchor
-    if target.matrix_atom and isinstance(anchor, Matmul) and not is_double:
+    if target.matrix_atom and anchor and anchor.uses_matrix_instructions and not is_double:
         is_half = all(tensor.dtype == "float16" for tensor in anchor.sources)
         product = "float16" if is_half else "float32", target.matmul_precision
     measure = partial(_limits, plan.device, "float64" if is_double else "float32", product)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from symcl.opt.heuristics import Heuristics, heuristics_for
+
 # NVIDIA's driver compiles for sm_90, which lacks wgmma. With this build option, which is ours, the lines that a kernel
 # marks //SM90A are uncommented in the driver's PTX, which is then built again for sm_90a.
 RETARGET_OPTION = "-symcl-target=sm_90a"
@@ -22,6 +24,11 @@ class Target:
     nvidia_capability: tuple[int, int] | None = None
     matrix_atom: str = ""  # the matrix instructions that passed their check on the device, if any may be used
     matmul_precision: str = "float32"
+
+    @property
+    def heuristics(self) -> Heuristics:
+        """The methods and thresholds that suit its family."""
+        return heuristics_for(self.is_cpu, self.matrix_atom)
 
     @property
     def has_wide_vectors(self) -> bool:

@@ -25,7 +25,7 @@ def test_sharing_saves_launches_and_changes_no_bit(target):
     alone = symcl.function(inputs, outputs, mode=mode, device=device_for(target))
     for ours, theirs in zip(shared(*arguments), alone(*arguments), strict=True):
         np.testing.assert_array_equal(ours, theirs)
-    assert "shared" in launches(shared) and "shared" not in launches(alone)
+    assert "horizontal_fusion" in launches(shared) and "horizontal_fusion" not in launches(alone)
     assert len(launches(shared)) < len(launches(alone))
 
 
@@ -43,4 +43,4 @@ def test_integer_arguments_reach_each_part_of_a_shared_launch():
     function = checked_function(
         [i, j, k], [y[i] + y[j], z[k].sum()], [np.int64(n) for n in (3, 4, 5)], device_for("large_gpu")
     )
-    assert launches(function) == ["shared"]
+    assert launches(function) == ["horizontal_fusion"]

@@ -12,7 +12,7 @@ import symcl.codegen
 
 pytestmark = pytest.mark.oclgrind
 
-ROUTINES = {"sort_runs", "merge_runs", "search", "segment_sum", "running"}
+ROUTINES = {"sort_runs", "merge_runs", "search", "segment_sum", "prefix_scan"}
 # The templates that each suite must reach on each target.
 SUITES = {
     **{("maps", target): {"map"} for target in ("gpu", "cpu")},
@@ -21,8 +21,8 @@ SUITES = {
     **{("routines", target): ROUTINES for target in ("gpu", "cpu")},
     **{("wrong_indices", target): set() for target in ("gpu", "cpu")},
     **{("products", target): {"matmul_cpu", "reduction"} for target in ("cpu", "wide_cpu")},
-    **{("sums_in_blocks", target): {"reduction", "running"} for target in ("gpu", "cpu")},
-    ("maps_and_products", "gpu"): {"shared"},
+    **{("sums_in_blocks", target): {"reduction", "prefix_scan"} for target in ("gpu", "cpu")},
+    ("maps_and_products", "gpu"): {"horizontal_fusion"},
     ("products", "small"): {"matmul_portable", "reduction"},
     ("convolutions", "cpu"): {"matmul_cpu"},
     ("convolutions", "gpu"): {"matmul_portable"},

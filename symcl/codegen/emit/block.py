@@ -1,19 +1,18 @@
-"""Straight-line C for scalar values, over one element or several neighbouring ones.
+"""Basic blocks: straight-line statements for values of the loop IR, over one element or several neighbouring ones.
 
 On a CPU, neighbours are computed as explicit vectors. On a GPU only loads and stores are vectors.
 """
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from symcl.codegen.emit.cpu_maths import in_safe_pieces, own_definitions
+from symcl.codegen.emit import narrow_types
+from symcl.codegen.emit.c_types import literal_text, register_bytes, register_type
+from symcl.codegen.emit.cpu_maths import in_safe_pieces, own_function
 from symcl.codegen.emit.indices import Indices
-from symcl.codegen.emit.kernel import KernelWriter, literal_text, memory_type, register_dtype, register_type
-from symcl.graph.dtypes import is_float
-from symcl.graph.scalar.table import Snippet
+from symcl.codegen.emit.statements import Assign, Body, Declare, Evaluate, If, Let
+from symcl.codegen.emit.writer import KernelWriter
+from symcl.graph.dtypes import DTYPES, is_float, is_narrow_float
 from symcl.graph.shapes.integers import (
     Integer,
     coefficient_of,
@@ -44,49 +43,6 @@ from symcl.opt.ir.values import (
 )
 from symcl.opt.scheduling.groups import CACHED, Member
 
-_ROUND_TO_HALF = """
-float round_to_half(float x) {
-    ushort bits;
-    vstore_half_rte(x, 0, (half *)&bits);
-    return vload_half(0, (half *)&bits);
-}"""
-
-# NVIDIA's assembler widens a negated short as if it could not wrap. Extending its sign by hand mends that.
-_WRAP_SHORT = """
-short wrap_short(short x) {
-#ifdef __NV_CL_C_VERSION
-    int wide = x;
-    asm("prmt.b32 %0, %0, 0, 0x9910;" : "+r"(wide));
-    return wide;
-#else
-    return x;
-#endif
-}"""
-
-# PoCL's vector loads and stores of halves crash unless the whole vector is aligned, so they work on a private copy.
-_HALF_VECTORS = """
-INLINE_CALLS float$N load_half$N(global const half *place) {
-    const ushort$N bits = vload$N(0, (global const ushort *)place);
-    return vload_half$N(0, (const half *)&bits);
-}
-INLINE_CALLS void store_half$N(float$N x, global half *place) {
-    ushort$N bits;
-    vstore_half$N_rte(x, 0, (half *)&bits);
-    vstore$N(bits, 0, (global ushort *)place);
-}"""
-
-# NVIDIA's driver would move each half of a vector on its own.
-_ALIGNED_HALF_VECTORS = """
-float$N load_half$N(global const half *place) {
-    const ushort$N bits = *(global const ushort$N *)place;
-    return vloada_half$N(0, (const half *)&bits);
-}
-void store_half$N(float$N x, global half *place) {
-    ushort$N bits;
-    vstorea_half$N_rte(x, 0, (half *)&bits);
-    *(global ushort$N *)place = bits;
-}"""
-
 
 def lane_index(width: int) -> Integer:
     """Which of the neighbouring elements."""
@@ -94,8 +50,8 @@ def lane_index(width: int) -> Integer:
 
 
 @dataclass(frozen=True)
-class Code:
-    """Where a value is: one C name for all lanes, one name for each lane, or one `packed` vector."""
+class Lanes:
+    """A value in a kernel's registers: one C name for all lanes, one name for each lane, or one `packed` vector."""
 
     dtype: str
     names: tuple[str, ...]
@@ -117,22 +73,8 @@ class Code:
         return f"(({register_type(self.dtype, width)})({', '.join(self.names)}))"
 
 
-def _snippet(choices: Snippet | None, dtype: str) -> str | None:
-    if choices is None or isinstance(choices, str):
-        return choices
-    return next((text for kinds, text in choices.items() if np.dtype(dtype).kind in kinds), None)
-
-
-def _definitions(support: str, snippet: str, c_type: str) -> list[str]:
-    """The row's C functions for one type, one by one, since rows may share some. None if the snippet calls none."""
-    if "$T" in support and "_{T}" not in snippet:
-        return []
-    support = support.replace("$T", c_type).replace("$W", "ulong" if c_type.endswith("long") else "uint")
-    return [part for part in re.split(r"(?<=\n})\n", support) if part.strip()]
-
-
 def _mask_type(dtype: str, width: int) -> str:
-    return register_type(f"int{np.dtype(register_dtype(dtype)).itemsize * 8}", width)
+    return register_type(f"int{register_bytes(dtype) * 8}", width)
 
 
 def _is_inside(read: Read) -> bool:
@@ -143,58 +85,58 @@ def _is_inside(read: Read) -> bool:
 
 
 class Block:
-    """Statements for one position of a group's loop indices, which `binding` gives in the template's variables."""
+    """A basic block for one position of a group's loop indices, which `binding` gives in the kernel's variables."""
 
     loads_ahead = False
 
     def __init__(self, writer: KernelWriter, binding: Binding, width: int = 1, members: Iterable[Member] = ()) -> None:
         self.writer, self.binding, self.width = writer, binding, width
-        self.lines: list[str] = []
-        self.indices = Indices(writer, self.lines)
-        self.codes: dict[Value, Code] = {}
-        self.results: dict[Tensor, Code] = {}  # of the group's members that the template has computed
+        self.body = Body()
+        self.indices = Indices(writer, self.body)
+        self.values: dict[Value, Lanes] = {}
+        self.results: dict[Tensor, Lanes] = {}  # of the group's members that are computed already
         self._bodies: Mapping[Tensor, Value] = {m.tensor: m.body for m in members if m.body and not m.reducer}
-        self._loaded: dict[tuple[Tensor, Integer, frozenset[Integer]], Code] = {}
-        self._packs = writer.setting.target.is_cpu and width > 1
+        self._loaded: dict[tuple[Tensor, Integer, frozenset[Integer]], Lanes] = {}
+        self._is_vectorised = writer.heuristics.explicit_vectors and width > 1
         self._lane = symbol_of(lane_index(width)) if width > 1 else None
 
     def elsewhere(self, binding: Binding, members: Iterable[Member]) -> "Block":
         """A block for another position, which adds to the same statements and reuses their divisions and loads."""
         other = Block(self.writer, binding, self.width, members)
-        other.lines, other.indices, other._loaded = self.lines, self.indices, self._loaded
+        other.body, other.indices, other._loaded = self.body, self.indices, self._loaded
         return other
 
-    def take(self) -> str:
+    def take(self) -> Body:
         """The statements written since the last call."""
-        text = "\n".join(self.lines)
-        self.lines.clear()
-        return text
+        taken = Body(self.body)
+        self.body.clear()
+        return taken
 
-    def evaluate(self, value: Value) -> Code:
+    def evaluate(self, value: Value) -> Lanes:
         """Write whatever the value still needs."""
         for pending in postorder([value], self._needs):
-            if pending not in self.codes:
-                self.codes[pending] = self._write(pending)
-        return self.codes[value]
+            if pending not in self.values:
+                self.values[pending] = self._write(pending)
+        return self.values[value]
 
-    def member(self, member: Member) -> Code:
+    def member(self, member: Member) -> Lanes:
         """The member's value at this position."""
         return self.results.get(member.tensor) or self.evaluate(self._bodies[member.tensor])
 
     def _needs(self, value: Value) -> Sequence[Value]:
-        if value in self.codes:
+        if value in self.values:
             return ()
         if isinstance(value, Read) and value.tensor in self._bodies and value.tensor not in self.results:
             return (self._bodies[value.tensor],)
         return value.children
 
-    def _write(self, value: Value) -> Code:
-        operands = [self.codes[child] for child in value.children]
+    def _write(self, value: Value) -> Lanes:
+        operands = [self.values[child] for child in value.children]
         if isinstance(value, Literal):
-            return Code(value.dtype, (literal_text(value),))
+            return Lanes(value.dtype, (literal_text(value),))
         if isinstance(value, Read):
             if value.tensor in self.results or value.tensor in self._bodies:
-                return self.results.get(value.tensor) or self.codes[self._bodies[value.tensor]]
+                return self.results.get(value.tensor) or self.values[self._bodies[value.tensor]]
             return self._load(value, operands)
         if isinstance(value, Call):
             return self._call(value, operands)
@@ -209,22 +151,22 @@ class Block:
 
     def _name(self, c_type: str, expression: str) -> str:
         name = self.writer.fresh()
-        self.lines.append(f"const {c_type} {name} = {expression};")
+        self.body.append(Let(name, expression, c_type))
         return name
 
-    def _lanes(self, dtype: str, uniform: bool, expression: Callable[[int], str]) -> Code:
+    def _lanes(self, dtype: str, uniform: bool, expression: Callable[[int], str]) -> Lanes:
         count = 1 if uniform else self.width
-        return Code(dtype, tuple(self._name(register_type(dtype), expression(lane)) for lane in range(count)))
+        return Lanes(dtype, tuple(self._name(register_type(dtype), expression(lane)) for lane in range(count)))
 
-    def _computed(self, dtype: str, uniform: bool, expression: Callable[[int], str]) -> Code:
+    def _computed(self, dtype: str, uniform: bool, expression: Callable[[int], str]) -> Lanes:
         """The result of arithmetic, lane by lane."""
-        if dtype != "int16" or self.writer.setting.target.is_cpu:
+        if dtype != "int16" or not self.writer.heuristics.guards_16_bit_integers:
             return self._lanes(dtype, uniform, expression)
-        self.writer.require(_WRAP_SHORT)
+        self.writer.require(narrow_types.WRAP_SHORT)
         return self._lanes(dtype, uniform, lambda lane: f"wrap_short({expression(lane)})")
 
-    def _vector(self, dtype: str, expression: str) -> Code:
-        return Code(dtype, (self._name(register_type(dtype, self.width), expression),), packed=True)
+    def _vector(self, dtype: str, expression: str) -> Lanes:
+        return Lanes(dtype, (self._name(register_type(dtype, self.width), expression),), packed=True)
 
     def _varies(self, integer: Integer) -> bool:
         return self._lane in symbols_of(integer)
@@ -243,66 +185,64 @@ class Block:
     def _test(self, members: frozenset[Integer], lane: int) -> str:
         return self.indices.test(conditions(self.at(member, lane) for member in members))
 
-    def _call(self, value: Call, operands: list[Code]) -> Code:
+    def _call(self, value: Call, operands: list[Lanes]) -> Lanes:
         function, dtype = value.function, operands[-1].dtype
         uniform = all(operand.uniform for operand in operands)
-        vector = _snippet(function.vector, dtype) if self._packs and not uniform else None
-        snippet = vector or _snippet(function.c, dtype)
-        if snippet is None:
+        vector = function.expression(dtype, vector=True) if self._is_vectorised and not uniform else None
+        expression = vector or function.expression(dtype)
+        if expression is None:
             raise TypeError(f"{function} has no OpenCL C for {dtype}. Cast its arguments to another dtype.")
-        c_type, bits = register_type(dtype, self.width if vector else 1), np.dtype(dtype).itemsize * 8
-        own = own_definitions(function, c_type) if self.writer.setting.target.is_cpu else []
-        if own:
-            snippet = function.name + "_{T}({0})"
-        for definition in own or _definitions(function.support, snippet, c_type):
-            self.writer.require(definition)
-        names = {"T": c_type, "W": "ulong" if bits == 64 else "uint", "BITS": bits, "N": self.width}
+        lanes, bits = self.width if vector else 1, DTYPES[dtype].bits
+        if self.writer.heuristics.own_transcendentals:
+            expression = own_function(function, dtype, lanes) or expression
+        types = {"T": register_type(dtype, lanes), "W": "ulong" if bits == 64 else "uint"}
+        for helper in expression.helpers:
+            self.writer.require(helper.instantiated(**types))
+        text, names = expression.text, {**types, "BITS": bits, "N": self.width}
         if vector:
-            arguments = [operand.vector(self.width) for operand in operands]
-            snippet = in_safe_pieces(function, snippet, c_type)
-            return self._vector(value.dtype, snippet.format(*arguments, M=_mask_type(dtype, self.width), **names))
-        return self._computed(
-            value.dtype, uniform, lambda lane: snippet.format(*(x.lane(lane) for x in operands), **names)
-        )
+            arguments, text = [x.vector(lanes) for x in operands], in_safe_pieces(function, text, dtype, lanes)
+            return self._vector(value.dtype, text.format(*arguments, M=_mask_type(dtype, lanes), **names))
+        return self._computed(value.dtype, uniform, lambda n: text.format(*(x.lane(n) for x in operands), **names))
 
-    def _convert(self, operand: Code, dtype: str) -> Code:
-        if register_dtype(operand.dtype) == dtype:
-            return Code(dtype, operand.names, operand.packed)
+    def _convert(self, operand: Lanes, dtype: str) -> Lanes:
+        if DTYPES[operand.dtype].compute == dtype:
+            return Lanes(dtype, operand.names, operand.packed)
         # C leaves a float that does not fit undefined, where NumPy wraps it through a wider integer.
-        wraps = is_float(operand.dtype) and dtype in ("int8", "int16", "uint8", "uint16", "uint32")
-        if self._packs and operand.packed and dtype != "float16" and not wraps:
+        row = DTYPES[dtype]
+        wraps = is_float(operand.dtype) and row.bits < {"i": 32, "u": 64}.get(row.kind, 0)
+        if self._is_vectorised and operand.packed and not (wraps or is_narrow_float(dtype)):
             vector, zero = operand.vector(self.width), f"({register_type(operand.dtype, self.width)})0"
             if dtype == "bool":
                 return self._vector(dtype, f"-convert_int{self.width}({vector} != {zero})")
             return self._vector(dtype, f"convert_{register_type(dtype, self.width)}({vector})")
-        if dtype == "float16":
-            self.writer.require(_ROUND_TO_HALF)
-        cast = f"({register_type(dtype)}){'(long)' * wraps}{{}}"
-        form = {"bool": "{} != 0", "float16": "round_to_half((float){})"}.get(dtype, cast)
+        form = "{} != 0" if dtype == "bool" else f"({register_type(dtype)}){'(long)' * wraps}{{}}"
+        if is_narrow_float(dtype):
+            self.writer.require(narrow_types.rounding(dtype))
+            form = f"round_to_{dtype}({form})"
         return self._computed(dtype, operand.uniform, lambda lane: form.format(operand.lane(lane)))
 
     def _ramp(self, integer: Integer, dtype: str) -> str | None:
         """A vector of an integer that grows evenly from lane to lane."""
-        step = coefficient_of(integer, self._lane) if self._packs and self._lane else None
+        step = coefficient_of(integer, self._lane) if self._is_vectorised and self._lane else None
         if not isinstance(step, int):
             return None
         self.writer.covers(integer)
         vector, steps = register_type(dtype, self.width), ", ".join(str(lane * step) for lane in range(self.width))
         return f"(({vector})(({register_type(dtype)}){self.indices.text(self.at(integer, 0))}) + ({vector})({steps}))"
 
-    def _index_value(self, value: IndexValue) -> Code:
+    def _index_value(self, value: IndexValue) -> Lanes:
         integer = substitute(value.integer, self.binding)
         self.writer.covers(integer)
         if self._varies(integer) and value.dtype in ("int32", "int64") and (ramp := self._ramp(integer, value.dtype)):
             return self._vector(value.dtype, ramp)
         return self._lanes(value.dtype, not self._varies(integer), lambda n: self.indices.text(self.at(integer, n)))
 
-    def _choose(self, value: Choose, inside: Code, outside: Code) -> Code:
+    def _choose(self, value: Choose, inside: Lanes, outside: Lanes) -> Lanes:
         members, width = self._conditions(value.conditions), self.width
         if not members or members == NEVER:
             return outside if members else inside
         varies = any(map(self._varies, members))
-        if self._packs and (inside.packed or outside.packed):
+        if self._is_vectorised and (inside.packed or outside.packed):
             yes, no = inside.vector(width), outside.vector(width)
             if not varies:
                 return self._vector(value.dtype, f"{self._test(members, 0)} ? {yes} : {no}")
@@ -315,7 +255,7 @@ class Block:
             value.dtype, uniform, lambda n: f"{self._test(members, n)} ? {inside.lane(n)} : {outside.lane(n)}"
         )
 
-    def _checked(self, value: Checked, operand: Code) -> Code:
+    def _checked(self, value: Checked, operand: Lanes) -> Lanes:
         self.writer.covers(value.check.extent)
         extent, word = self.indices.text(value.check.extent), f"{self.writer.status()} + {value.check.number}"
 
@@ -323,7 +263,7 @@ class Block:
             given = operand.lane(lane)
             i = self._name("long", f"min({given}, (ulong)LONG_MAX)" if operand.dtype == "uint64" else given)
             wrong = self._name("int", f"{i} < -(long){extent} || {i} >= {extent}")
-            self.lines.append(f"if ({wrong}) atomic_xchg({word}, convert_int_sat({i}));")
+            self.body.append(If(wrong, [Evaluate(f"atomic_xchg({word}, convert_int_sat({i}))")]))
             return f"{wrong} ? 0 : {i} < 0 ? {i} + {extent} : {i}"
 
         return self._lanes(value.dtype, operand.uniform, position)
@@ -333,15 +273,16 @@ class Block:
         if self._lane is None or coefficient_of(address, self._lane) != 1:
             return False
         parts = (self.at(address, 0), tensor.offset, *strides)
-        return self._packs or all(exact_quotient(part, self.width) is not None for part in parts)
+        return self._is_vectorised or all(exact_quotient(part, self.width) is not None for part in parts)
 
-    def _require_half_vectors(self) -> None:
-        self.writer.require((_HALF_VECTORS if self._packs else _ALIGNED_HALF_VECTORS).replace("$N", str(self.width)))
+    def _require_vector_access(self, dtype: str) -> None:
+        for helper in narrow_types.vector_access(dtype, self.width, not self._is_vectorised):
+            self.writer.require(helper)
 
-    def _load(self, read: Read, lookups: list[Code]) -> Code:
+    def _load(self, read: Read, lookups: list[Lanes]) -> Lanes:
         tensor = read.tensor
         if isinstance(tensor, Source) and tensor.by_value:
-            return Code(read.dtype, (self.writer.buffer(tensor),))
+            return Lanes(read.dtype, (self.writer.buffer(tensor),))
         address, mask = substitute(address_of(read), self.binding), self._conditions(read.mask)
         if mask == NEVER:
             return self.evaluate(literal(0, read.dtype))
@@ -354,7 +295,7 @@ class Block:
             self._loaded[key] = self._new_load(read, address, mask, lookups)
         return self._loaded[key]
 
-    def _new_load(self, read: Read, address: Integer, mask: frozenset[Integer], lookups: list[Code]) -> Code:
+    def _new_load(self, read: Read, address: Integer, mask: frozenset[Integer], lookups: list[Lanes]) -> Lanes:
         tensor, dtype, width = read.tensor, read.dtype, self.width
         buffer = self.writer.buffer(tensor)
         strides = [tensor.stride(axis) for axis, _ in read.lookups]
@@ -375,17 +316,17 @@ class Block:
 
         together = not any(map(self._varies, mask)) and all(code.uniform for code in lookups)
         # NVIDIA's assembler can lose the odd lanes of a vector of shorts that all of a warp's work-items load.
-        is_safe = dtype not in ("int16", "uint16") or self.writer.setting.target.is_cpu
+        is_safe = dtype not in ("int16", "uint16") or not self.writer.heuristics.guards_16_bit_integers
         if together and is_safe and self._is_vector_access(tensor, address, strides):
-            if dtype == "float16":
-                self._require_half_vectors()
-                load = f"load_half{width}({pointer(0)})"
-            elif self._packs:
+            if is_narrow_float(dtype):
+                self._require_vector_access(dtype)
+                load = f"load_{dtype}x{width}({pointer(0)})"
+            elif self._is_vectorised:
                 load = f"vload{width}(0, {pointer(0)})"
             else:
-                load = f"*(global const {memory_type(dtype)}{width} *){pointer(0)}"
+                load = f"*(global const {DTYPES[dtype].c_type}{width} *){pointer(0)}"
             return self._vector(dtype, guarded(f"convert_int{width}({load})" if dtype == "bool" else load, 0, width))
-        form = "vload_half(0, {})" if dtype == "float16" else "*{}"
+        form = narrow_types.load(dtype, "{}") if is_narrow_float(dtype) else "*{}"
         return self._lanes(
             dtype, together and not self._varies(address), lambda n: guarded(form.format(pointer(n)), n, 1)
         )
@@ -397,27 +338,35 @@ class Block:
             return None
         return self.writer.buffer(read.tensor), self.indices.text(self.at(address, 0)), self._test(mask, 0)
 
-    def store(self, tensor: Tensor, address: Integer, code: Code) -> None:
+    def store(self, tensor: Tensor, address: Integer, code: Lanes) -> None:
         """Write a value to memory."""
         buffer, address = self.writer.buffer(tensor, writes=True), substitute(address, self.binding)
+        dtype = tensor.dtype
         if self._is_vector_access(tensor, address):
             width, pointer = self.width, f"{buffer} + {self.indices.text(self.at(address, 0))}"
-            vector = f"convert_uchar{width}({code.vector(width)})" if tensor.dtype == "bool" else code.vector(width)
-            if tensor.dtype == "float16":
-                self._require_half_vectors()
-                self.lines.append(f"store_half{width}({vector}, {pointer});")
-            elif self._packs:
-                self.lines.append(f"vstore{width}({vector}, 0, {pointer});")
+            vector = f"convert_uchar{width}({code.vector(width)})" if dtype == "bool" else code.vector(width)
+            if is_narrow_float(dtype):
+                self._require_vector_access(dtype)
+                self.body.append(Evaluate(f"store_{dtype}x{width}({vector}, {pointer})"))
+            elif self._is_vectorised:
+                self.body.append(Evaluate(f"vstore{width}({vector}, 0, {pointer})"))
             else:
-                self.lines.append(f"*(global {memory_type(tensor.dtype)}{width} *)({pointer}) = {vector};")
+                self.body.append(Assign(f"*(global {DTYPES[dtype].c_type}{width} *)({pointer})", vector))
             return
-        form = f"vstore_half_rte({{1}}, {{0}}, {buffer});" if tensor.dtype == "float16" else f"{buffer}[{{0}}] = {{1}};"
         for lane in range(self.width if self._varies(address) else 1):
-            self.lines.append(form.format(self.indices.text(self.at(address, lane)), code.lane(lane)))
+            place, value = self.indices.text(self.at(address, lane)), code.lane(lane)
+            if is_narrow_float(dtype):
+                self.body.append(Evaluate(narrow_types.store(dtype, value, place, buffer)))
+            else:
+                self.body.append(Assign(f"{buffer}[{place}]", value))
 
-    def _to_store(self, member: Member) -> Code:
+    def _to_store(self, member: Member) -> Lanes:
         body = self._bodies.get(member.tensor)
-        if isinstance(body, Convert) and (body.dtype, body.operand.dtype) == ("float16", "float32"):
+        if (
+            isinstance(body, Convert)
+            and is_narrow_float(body.dtype)
+            and body.operand.dtype == DTYPES[body.dtype].compute
+        ):
             return self.results.get(member.tensor) or self.evaluate(body.operand)  # the store itself rounds
         return self.member(member)
 
@@ -426,33 +375,33 @@ class Block:
         for member, code in [(member, self._to_store(member)) for member in members]:
             self.store(member.tensor, member.address, code)
 
-    def variable(self, dtype: str, initial: Code, lanes: bool) -> Code:
-        """Declare something to `assign` to, with a place for each lane if `lanes`."""
-        if lanes and self._packs:
-            code = Code(dtype, (self.writer.fresh("a"),), packed=True)
-            self.lines.append(f"{register_type(dtype, self.width)} {code.names[0]} = {initial.vector(self.width)};")
+    def variable(self, dtype: str, initial: Lanes, per_lane: bool) -> Lanes:
+        """Declare something to `assign` to, with a place for each lane or one for all."""
+        if per_lane and self._is_vectorised:
+            code = Lanes(dtype, (self.writer.fresh("a"),), packed=True)
+            self.body.append(Declare(code.names[0], initial.vector(self.width), register_type(dtype, self.width)))
             return code
-        code = Code(dtype, tuple(self.writer.fresh("a") for _ in range(self.width if lanes else 1)))
-        self.lines += [f"{register_type(dtype)} {name} = {initial.lane(n)};" for n, name in enumerate(code.names)]
+        code = Lanes(dtype, tuple(self.writer.fresh("a") for _ in range(self.width if per_lane else 1)))
+        self.body += [Declare(name, initial.lane(n), register_type(dtype)) for n, name in enumerate(code.names)]
         return code
 
-    def assign(self, variable: Code, code: Code) -> None:
+    def assign(self, variable: Lanes, code: Lanes) -> None:
         """Give a variable a new value."""
         if variable.packed:
-            self.lines.append(f"{variable.names[0]} = {code.vector(self.width)};")
+            self.body.append(Assign(variable.names[0], code.vector(self.width)))
         else:
-            self.lines += [f"{name} = {code.lane(lane)};" for lane, name in enumerate(variable.names)]
+            self.body += [Assign(name, code.lane(lane)) for lane, name in enumerate(variable.names)]
 
 
-class FetchBlock(Block):
-    """For loads that are issued long before their use. A masked one reads a buffer of zeros instead.
+class PrefetchBlock(Block):
+    """A block for loads that are issued long before their use. A masked one reads a buffer of zeros.
 
     A branch or a select after the load would make the work-item wait for it there and then.
     """
 
     loads_ahead = True
 
-    def _choose(self, value: Choose, inside: Code, outside: Code) -> Code:
+    def _choose(self, value: Choose, inside: Lanes, outside: Lanes) -> Lanes:
         loads = [part for part in walk([value.inside]) if isinstance(part, Read | Literal | IndexValue)]
         masked = all(
             part.mask >= value.conditions and not (isinstance(part.tensor, Source) and part.tensor.by_value)

@@ -4,6 +4,11 @@ One text serves scalars and every vector width, and has no branches, so a value 
 `$T` is the float type and `$I` and `$U` the integer types of as many lanes. The polynomials are minimax fits.
 """
 
+from functools import cache
+
+from symcl.codegen.emit.c_types import register_type
+from symcl.graph.dtypes import DTYPES
+from symcl.graph.scalar.c_source import CExpression, Helper
 from symcl.graph.scalar.table import FUNCTIONS, ScalarFunction
 
 _PARTS = {
@@ -70,29 +75,33 @@ _PARTS = {
     return (x > 0.0f ? x : ($T)0.0f) + log1p_$T(exp_$T(-fabs(x)));
 }""",
 }
-_NEEDS = {
+_CALLS = {
     "exp": ("exp_reduced",),
     "tanh": ("exp_reduced",),
     "log": (),
     "log1p": ("log",),
     "sigmoid": ("exp_reduced",),
-    "softplus": ("exp_reduced", "exp", "log", "log1p"),
+    "softplus": ("exp", "log1p"),
 }
 
 
-def own_definitions(function: ScalarFunction, c_type: str) -> list[str]:
-    """The definitions that give `<name>_<c_type>`, in order, or none if the driver's function must serve."""
-    if function.name not in _NEEDS or FUNCTIONS[function.name] is not function or not c_type.startswith("float"):
-        return []
-    lanes = c_type.removeprefix("float")
-    names = (*_NEEDS[function.name], function.name)
-    texts = (f"static inline INLINE_CALLS $T {name}_$T{_PARTS[name]}" for name in names)
-    return [text.replace("$T", c_type).replace("$I", f"int{lanes}").replace("$U", f"uint{lanes}") for text in texts]
+@cache
+def _helper(name: str, lanes: int) -> Helper:
+    calls = tuple(_helper(called, lanes) for called in _CALLS.get(name, ()))
+    helper = Helper(f"static inline $T {name}_$T{_PARTS[name]}", calls, inline=True)
+    return helper.instantiated(I=register_type("int32", lanes), U=register_type("uint32", lanes))
 
 
-def in_safe_pieces(function: ScalarFunction, snippet: str, c_type: str) -> str:
-    """A vector snippet that avoids PoCL's `pow` of eight doubles, which mixes up the lanes' exponents under AVX-512."""
-    if function is not FUNCTIONS["pow"] or c_type not in ("double8", "double16"):
-        return snippet
-    quarters = ("s0123", "s4567", "s89ab", "scdef")[: int(c_type.removeprefix("double")) // 4]
-    return f"({c_type})({', '.join(snippet.format(f'{{0}}.{part}', f'{{1}}.{part}') for part in quarters)})"
+def own_function(function: ScalarFunction, dtype: str, lanes: int) -> CExpression | None:
+    """Our C for a row of the scalar table, or None if the driver's function must serve."""
+    if function.name not in _CALLS or FUNCTIONS[function.name] is not function or DTYPES[dtype].compute != "float32":
+        return None
+    return CExpression(function.name + "_{T}({0})", (_helper(function.name, lanes),))
+
+
+def in_safe_pieces(function: ScalarFunction, text: str, dtype: str, lanes: int) -> str:
+    """A vector expression that avoids PoCL's `pow` of eight doubles, which mixes up the exponents under AVX-512."""
+    if function is not FUNCTIONS["pow"] or dtype != "float64" or lanes < 8:
+        return text
+    quarters = ("s0123", "s4567", "s89ab", "scdef")[: lanes // 4]
+    return f"(double{lanes})({', '.join(text.format(f'{{0}}.{part}', f'{{1}}.{part}') for part in quarters)})"

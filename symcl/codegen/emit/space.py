@@ -1,10 +1,11 @@
-"""Walks a set of loop indices with one counter, several neighbouring elements at a step."""
+"""Iteration spaces: loop nests collapsed to one counter, and vectorised along their innermost axis."""
 
 from collections.abc import Iterable, Sequence
 
 from symcl.codegen.emit.block import lane_index
 from symcl.codegen.emit.indices import Indices
-from symcl.codegen.emit.kernel import KernelWriter
+from symcl.codegen.emit.statements import Let, Statement
+from symcl.codegen.emit.writer import KernelWriter
 from symcl.graph.shapes.integers import (
     Integer,
     Symbol,
@@ -40,8 +41,8 @@ def _continues(outer: Symbol, inner: Symbol, integers: Iterable[Integer]) -> boo
     return True
 
 
-class Space:
-    """`axes` are given from outermost. Neighbours that all `integers` treat as one run are merged.
+class IterationSpace:
+    """A collapsed loop nest over `axes`, from outermost. Neighbours that all `integers` treat as one run are merged.
 
     A CPU covers a ragged run by moving its last vector back to overlap the one before. A GPU takes narrower steps.
     """
@@ -54,7 +55,7 @@ class Space:
             before = self._runs.pop(outer) if outer and _continues(outer, symbol, integers) else 1
             self._runs[symbol] = before * (symbol.extent or 1)
         *outer_runs, self._inner = list(self._runs.values()) or [1]
-        overlaps = writer.setting.target.is_cpu
+        overlaps = writer.heuristics.explicit_vectors
         while exact_quotient(self._inner, width) is None and not (overlaps and surely_nonnegative(self._inner - width)):
             width //= 2
         self.width = width
@@ -102,13 +103,14 @@ class Space:
         top, left, down, across = unflatten(step, (product(outer) // tall, product(inner) // wide, tall, wide))
         return (*unflatten(top * tall + down, outer), *unflatten(left * wide + across, inner))
 
-    def enter(self, step: Integer | None = None) -> tuple[str, dict[Symbol, Integer], list[Integer]]:
-        """The C that must come first at a step, the indices there, and the conditions for a lane to be new."""
+    def enter(self, step: Integer | None = None) -> tuple[list[Statement], dict[Symbol, Integer], list[Integer]]:
+        """The statements that must come first at a step, the indices there, and the conditions for a lane to be new."""
         *outer, count = self._counters(self.step if step is None else step)
-        text, start, fresh = "", count * self.width, []
+        statements: list[Statement] = []
+        start, is_new = count * self.width, []
         if exact_quotient(self._inner, self.width) is None:
             name, indices, last = f"{self._name}_start", Indices(self._writer), self._inner - self.width
-            text = f"const index_t {name} = min((index_t){indices.text(start)}, (index_t){indices.text(last)});"
-            fresh, start = [index(name, last + 1) + lane_index(self.width) - start], index(name, last + 1)
+            statements.append(Let(name, f"min((index_t){indices.text(start)}, (index_t){indices.text(last)})"))
+            is_new, start = [index(name, last + 1) + lane_index(self.width) - start], index(name, last + 1)
         places = dict(zip(self._runs, (*outer, start + lane_index(self.width)), strict=False))
-        return text, {symbol: places.get(symbol, 0) for symbol in self._symbols}, fresh
+        return statements, {symbol: places.get(symbol, 0) for symbol in self._symbols}, is_new

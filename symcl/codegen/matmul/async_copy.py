@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from symcl.codegen.emit.block import Block, Code, lane_index
+from symcl.codegen.emit.block import Block, Lanes, lane_index
 from symcl.codegen.emit.kernel import Kernel
 from symcl.codegen.matmul.atoms.table import ROW_BYTES, TEAM, TEAM_ROWS, Atom
 from symcl.codegen.matmul.writer import MatmulWriter
@@ -105,10 +105,10 @@ class Copying:
     def kernels(self, hooks: MatmulWriter) -> list[Kernel]:
         """The kernels of a product with its epilogue."""
         width = next(n for n in (4, 2, 1) if exact_quotient(hooks.columns, n) is not None)
-        sums = Code("float32", ("total",), packed=width > 1)
+        sums = Lanes("float32", ("total",), packed=width > 1)
         row, column = index("row", hooks.rows), index("column", hooks.columns // width) * width
         return hooks.tiled_kernels(
-            "matmul/async_copy",
+            "async_copy",
             self,
             self.atom.options,
             format=FORMATS[self.dtype],

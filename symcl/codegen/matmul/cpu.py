@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symcl.codegen.emit.block import Block, Code
-from symcl.codegen.emit.kernel import Kernel, register_type
+from symcl.codegen.emit.block import Block, Lanes
+from symcl.codegen.emit.c_types import register_type
+from symcl.codegen.emit.kernel import Kernel
+from symcl.codegen.emit.statements import Body, Template
 from symcl.codegen.matmul.writer import BLOCK_TERMS, MatmulWriter
 from symcl.graph.shapes.integers import (
     Integer,
@@ -21,7 +23,8 @@ from symcl.graph.shapes.integers import (
     symbols_of,
 )
 from symcl.opt.ir.expansion import bind
-from symcl.opt.ir.tensors import address_of, panel_axes, reduction_axes
+from symcl.opt.ir.matmul import panel_axes
+from symcl.opt.ir.tensors import address_of, reduction_axes
 from symcl.opt.ir.values import Read, convert
 
 _CACHE_BYTES = 2**18  # about half of a core's second-level cache
@@ -52,7 +55,7 @@ def _pointer(hooks: MatmulWriter, is_left: bool) -> _Pointer | None:
     read = anchor.left if is_left else anchor.right
     if not isinstance(read, Read) or read.mask or read.lookups or read.tensor.dtype != anchor.dtype:
         return None
-    depth, address = {symbol_of(axis) for axis in reduction_axes(anchor.depth) if axis != 0}, address_of(read)
+    depth, address = {symbol_of(axis) for axis in reduction_axes(anchor.reduction_shape) if axis != 0}, address_of(read)
     start = substitute(address, dict.fromkeys(depth, 0))
     if any(symbol.extent is not None and symbol not in depth for symbol in symbols_of(address - start)):
         return None
@@ -61,7 +64,7 @@ def _pointer(hooks: MatmulWriter, is_left: bool) -> _Pointer | None:
 
 def _depth_loops(hooks: MatmulWriter, steps: list[Integer] | None) -> tuple[list[Symbol], dict[Symbol, Integer]]:
     """The loops of the sum from outermost, and the depth indices in them. Neighbours that `steps` allow are merged."""
-    symbols = [symbol_of(axis) for axis in reduction_axes(hooks.product.depth) if axis != 0]
+    symbols = [symbol_of(axis) for axis in reduction_axes(hooks.product.reduction_shape) if axis != 0]
     extents: dict[Symbol, Integer] = {}
     for outer, symbol in zip([None, *symbols], symbols, strict=False):
         extent = symbol.extent or 1
@@ -153,19 +156,19 @@ def cpu_product_kernels(hooks: MatmulWriter) -> list[Kernel]:
         set_panels = -(-count // -(-count // most))
     panel_sets = ceiling_divide(panels, set_panels)
 
-    batch = hooks.place(anchor.batch, index("batch", hooks.batches))
-    elements, statements = [], []
+    batch = hooks.place(anchor.batch_axes, index("batch", hooks.batches))
+    elements, statements = [], Body()
     for i in range(height):
         if left:
             elements.append(f"left{i}[along]")
         else:
-            place = batch | hooks.place(anchor.rows, index(f"row{i}", hooks.rows)) | depth_place
+            place = batch | hooks.place(anchor.m_axes, index(f"row{i}", hooks.rows)) | depth_place
             block = Block(writer, place)
             elements.append(block.evaluate(convert(anchor.left, anchor.dtype)).vector(1))
-            statements.append(block.take())
+            statements += block.take()
 
-    def epilogue(width: int) -> str:
-        sums = Code(anchor.dtype, ("finished",), packed=width > 1)
+    def epilogue(width: int) -> Body:
+        sums = Lanes(anchor.dtype, ("finished",), packed=width > 1)
         column = index("column", ceiling_divide(hooks.columns, width)) * width
         return hooks.epilogue(index("batch", hooks.batches), index("row", hooks.rows), column, sums, width)
 
@@ -176,12 +179,9 @@ def cpu_product_kernels(hooks: MatmulWriter) -> list[Kernel]:
     if anchor.is_packed:
         first_column = bind(panel_axes((panels, panel_width))[1:], [0])
     else:
-        first_column = hooks.place(anchor.columns, index("first_column", hooks.columns))
-    kernel = writer.finish(
+        first_column = hooks.place(anchor.n_axes, index("first_column", hooks.columns))
+    body = Template.of(
         "matmul/cpu",
-        [hooks.group],
-        row_blocks * panel_sets * hooks.batches * hooks.parts,
-        1,
         type=register_type(anchor.dtype),
         is_packed=anchor.is_packed,
         height=height,
@@ -204,7 +204,7 @@ def cpu_product_kernels(hooks: MatmulWriter) -> list[Kernel]:
         left=left
         and {
             "buffer": left.buffer,
-            "start": offset(left.start, batch | hooks.place(anchor.rows, index("row", hooks.rows))),
+            "start": offset(left.start, batch | hooks.place(anchor.m_axes, index("row", hooks.rows))),
             "step": offset(left.step, depth_place),
         },
         right={
@@ -212,9 +212,10 @@ def cpu_product_kernels(hooks: MatmulWriter) -> list[Kernel]:
             "start": offset(right.start, batch | first_column),
             "step": offset(right.step, depth_place),
         },
-        load_elements="\n".join(statements),
+        load_elements=statements,
         elements=elements,
         epilogue=epilogue(lanes),
         ragged_epilogue=epilogue(1) if exact_quotient(hooks.columns, lanes) is None else None,
     )
-    return hooks.kernels(kernel)
+    work_groups = row_blocks * panel_sets * hooks.batches * hooks.parts
+    return hooks.kernels(writer.finish("matmul_cpu", [hooks.group], [body], work_groups, 1))

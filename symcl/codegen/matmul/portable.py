@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from symcl.codegen.emit.block import Code, FetchBlock, lane_index
-from symcl.codegen.emit.kernel import Kernel, LocalArray, register_type
+from symcl.codegen.emit.block import Lanes, PrefetchBlock, lane_index
+from symcl.codegen.emit.c_types import register_type
+from symcl.codegen.emit.kernel import Kernel, LocalArray
 from symcl.codegen.matmul.writer import MatmulWriter
 from symcl.graph.shapes.integers import Integer, ceiling_divide, exact_quotient, index
 from symcl.opt.target import Target
@@ -68,12 +69,12 @@ class Tiling:
         """The kernels of a product with its epilogue."""
         dtype, steps = hooks.product.dtype, ceiling_divide(hooks.depth, self.depth)
         width = _PIECE if exact_quotient(hooks.columns, _PIECE) is not None else 1
-        sums = Code(dtype, tuple(f"sums[i][j + {lane}]" for lane in range(width)))
+        sums = Lanes(dtype, tuple(f"sums[i][j + {lane}]" for lane in range(width)))
         row, column = index("row", hooks.rows), index("column", hooks.columns // width) * width
         # With this many registers each, two of the largest work-groups fit a compute unit.
         options = ("-cl-nv-maxrregcount=128",) if hooks.setting.target.nvidia_capability else ()
         return hooks.tiled_kernels(
-            "matmul/portable",
+            "portable",
             self,
             options,
             local_arrays=[LocalArray(dtype, 4, "space", self.local_elements(hooks.folded_words) // 4)],
@@ -110,7 +111,7 @@ def _loads(hooks: MatmulWriter, tiling: Tiling, is_left: bool, steps: Integer) -
     name, lines, extent = ("a", tiling.rows, hooks.rows) if is_left else ("b", tiling.columns, hooks.columns)
     along_depth, pieces = hooks.runs_along_depth(is_left), lines * tiling.depth // _PIECE
     first, lane = index(f"{name}_tile", ceiling_divide(extent, lines)) * lines, lane_index(_PIECE)
-    block, fetches = FetchBlock(hooks.writer, {}, _PIECE), []
+    block, fetches = PrefetchBlock(hooks.writer, {}, _PIECE), []
     for turn in range(-(-pieces // tiling.items)):
         piece = index("piece", min(pieces, tiling.items)) if pieces < tiling.items else index("item", tiling.items)
         piece += turn * tiling.items

@@ -11,8 +11,9 @@ stores are vectors, and so that no two lanes of a store meet in a bank.
 from dataclasses import dataclass
 from typing import Any
 
-from symcl.codegen.emit.block import Block, Code, FetchBlock, lane_index
+from symcl.codegen.emit.block import Block, Lanes, PrefetchBlock, lane_index
 from symcl.codegen.emit.kernel import Kernel
+from symcl.codegen.emit.statements import Assign, Body
 from symcl.codegen.matmul.atoms.table import ROW_BYTES, TEAM, TEAM_ROWS, Atom
 from symcl.codegen.matmul.writer import MatmulWriter
 from symcl.graph.shapes.integers import Integer, ceiling_divide, exact_quotient, index
@@ -86,14 +87,14 @@ class FragmentTiling:
         """The kernels of a product with its epilogue."""
         text, batch = hooks.indices.text, index("batch", hooks.batches)
         width = 4 if exact_quotient(hooks.columns, 4) is not None else 1
-        sums = Code("float32", tuple(f"sums[j * 16 + (e + {lane}) * 4 + i * 2 + c]" for lane in range(width)))
-        sums = Code("float32", ("total",), packed=True) if hooks.folded_words else sums
+        sums = Lanes("float32", tuple(f"sums[j * 16 + (e + {lane}) * 4 + i * 2 + c]" for lane in range(width)))
+        sums = Lanes("float32", ("total",), packed=True) if hooks.folded_words else sums
         row, column = index("row", hooks.rows), index("column", hooks.columns // width) * width
         exact = Block(hooks.writer, {})
         places = ((True, row), (False, index("column", hooks.columns)))
         factors = [exact.evaluate(hooks.operand(side, batch, line, index("k", hooks.depth))) for side, line in places]
         return hooks.tiled_kernels(
-            "matmul/register_staged",
+            "register_staged",
             self,
             self.atom.options,
             self._lasting_groups(hooks),
@@ -114,12 +115,12 @@ class FragmentTiling:
     def _step(self, hooks: MatmulWriter) -> Integer:
         return index("step", ceiling_divide(hooks.depth, DEPTH)) * DEPTH
 
-    def _left(self, hooks: MatmulWriter) -> str:
+    def _left(self, hooks: MatmulWriter) -> Body:
         """Fills `a_next`: for each of the four instructions of a step, the lane's four elements."""
         item, along_depth = index("item", self.items), hooks.runs_along_depth(is_left=True)
         top = index("a_tile", ceiling_divide(hooks.rows, self.rows)) * self.rows + item // 32 * 16 + item % 32 // 4 * 2
         width = 4 if along_depth else 2
-        block, lane, found = FetchBlock(hooks.writer, {}, width), lane_index(width), {}
+        block, lane, found = PrefetchBlock(hooks.writer, {}, width), lane_index(width), {}
         for half in range(2):
             for other in range(2 if along_depth else 4):
                 row, place = (other, lane) if along_depth else (lane, other)
@@ -128,17 +129,17 @@ class FragmentTiling:
                 for n in range(width):
                     i, k = (other, n) if along_depth else (n, other)
                     found[8 * half + 2 * k + i] = code.lane(n)
-        return "\n".join([block.take(), *(f"a_next[{n}] = {found[n]};" for n in range(16))])
+        return Body([*block.take(), *(Assign(f"a_next[{n}]", found[n]) for n in range(16))])
 
     def _right(self, hooks: MatmulWriter) -> list[dict[str, Any]]:
         """For each piece that a work-item moves: its code, and where in the tile each of its elements goes."""
         along_depth, lane, pieces = hooks.runs_along_depth(is_left=False), lane_index(4), self.columns * DEPTH // 4
         first = index("b_tile", ceiling_divide(hooks.columns, self.columns)) * self.columns
-        block, turns, text = FetchBlock(hooks.writer, {}, 4), [], hooks.indices.text
+        block, turns, text = PrefetchBlock(hooks.writer, {}, 4), [], hooks.indices.text
         for start in range(0, pieces, self.items):
             count = min(self.items, pieces - start)
             if count < self.items:  # guarded code cannot share names with the rest
-                block = FetchBlock(hooks.writer, {}, 4)
+                block = PrefetchBlock(hooks.writer, {}, 4)
             piece = start + index("item", count)
             if along_depth:
                 line, half, word, spot = piece // 8, piece % 8 // 4, piece % 4, lane

@@ -50,7 +50,9 @@ def _pace(tiling: AnyTiling, hooks: MatmulWriter) -> _Pace:
         return _Pace(step, max(900, 250 + step), 2000, max(512 // tiling.items, 1))
     if isinstance(tiling, Copying):
         step = max(tiling.rows * tiling.columns * 32 / tiling.atom.speed * 1.15, (tiling.rows + tiling.columns) * 3.4)
-        if hooks.setting.estimate(hooks.product.depth[-1]) <= tiling.depth // 8:  # no two pieces are neighbours
+        if (
+            hooks.setting.estimate(hooks.product.reduction_shape[-1]) <= tiling.depth // 8
+        ):  # no two pieces are neighbours
             step *= 2
         alone = 1.18 * step if tiling.resident > 1 else 0  # it needs company to fill the unit
         return _Pace(

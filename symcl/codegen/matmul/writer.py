@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from symcl.codegen.emit.block import Block, Code, lane_index
+from symcl.codegen.emit.block import Block, Lanes, lane_index
 from symcl.codegen.emit.indices import Indices
-from symcl.codegen.emit.kernel import Kernel, KernelWriter
+from symcl.codegen.emit.kernel import Kernel, LocalArray
+from symcl.codegen.emit.statements import Body, Template
+from symcl.codegen.emit.writer import KernelWriter
 from symcl.codegen.reduction.epilogues import Epilogue, FoldingEpilogue
 from symcl.codegen.reduction.kernels import reduction_kernels
 from symcl.codegen.reduction.states import partial_results
@@ -20,8 +22,9 @@ from symcl.graph.shapes.integers import (
     unflatten,
 )
 from symcl.opt.ir.expansion import bind, moved
+from symcl.opt.ir.matmul import Matmul
 from symcl.opt.ir.reducers import Fold
-from symcl.opt.ir.tensors import Matmul, Setting, address_of, reduction_axes
+from symcl.opt.ir.tensors import Setting, address_of, reduction_axes
 from symcl.opt.ir.values import Value, choose, convert, reads
 from symcl.opt.scheduling.groups import Group, Member
 from symcl.opt.scheduling.layout import stride_estimate
@@ -52,9 +55,9 @@ class MatmulWriter:
         self.indices = Indices(self.writer)
         anchor = group.anchor
         self.batches, self.rows, self.columns = (
-            product(anchor.extents(axes)) for axes in (anchor.batch, anchor.rows, anchor.columns)
+            product(anchor.extents(axes)) for axes in (anchor.batch_axes, anchor.m_axes, anchor.n_axes)
         )
-        self.depth = product(anchor.depth)
+        self.depth = product(anchor.reduction_shape)
         for size in (self.rows, self.columns, self.depth):
             self.writer.covers(size)
         self.parts = 1
@@ -96,9 +99,9 @@ class MatmulWriter:
     def operand(self, is_left: bool, batch: Integer, line: Integer, depth: Integer) -> Value:
         """An element in row or column `line`, and zero past the edges."""
         anchor = self.product
-        axes, extent = (anchor.rows, self.rows) if is_left else (anchor.columns, self.columns)
-        binding = self.place(anchor.batch, batch) | self.place(axes, line)
-        binding |= bind(reduction_axes(anchor.depth), unflatten(depth, anchor.depth))
+        axes, extent = (anchor.m_axes, self.rows) if is_left else (anchor.n_axes, self.columns)
+        binding = self.place(anchor.batch_axes, batch) | self.place(axes, line)
+        binding |= bind(reduction_axes(anchor.reduction_shape), unflatten(depth, anchor.reduction_shape))
         value = convert(moved(anchor.left if is_left else anchor.right, binding), anchor.dtype)
         # Expanding once more hands the edge conditions down to the reads as masks.
         return moved(choose([extent - 1 - line, self.depth - 1 - depth], value), None)
@@ -106,20 +109,20 @@ class MatmulWriter:
     def runs_along_depth(self, is_left: bool) -> bool:
         """Whether the operand's neighbours in memory are neighbours in depth, rather than in rows or columns."""
         anchor = self.product
-        line = [anchor.axes[axis] for axis in (anchor.rows if is_left else anchor.columns) if anchor.axes[axis] != 0][
+        line = [anchor.axes[axis] for axis in (anchor.m_axes if is_left else anchor.n_axes) if anchor.axes[axis] != 0][
             -1
         ]
-        depth = [axis for axis in reduction_axes(anchor.depth) if axis != 0][-1]
+        depth = [axis for axis in reduction_axes(anchor.reduction_shape) if axis != 0][-1]
         for read in reads([anchor.left if is_left else anchor.right]):
             along, across = (stride_estimate(address_of(read), axis, self.setting) or 2**62 for axis in (depth, line))
             return along <= across
         return False
 
-    def epilogue(self, batch: Integer, row: Integer, column: Integer, sums: Code, width: int) -> str:
+    def epilogue(self, batch: Integer, row: Integer, column: Integer, sums: Lanes, width: int) -> Body:
         """Statements that finish and store `width` results of a row, from `column` on."""
         anchor = self.product
-        binding = self.place(anchor.batch, batch) | self.place(anchor.rows, row)
-        binding |= self.place(anchor.columns, column + lane_index(width))
+        binding = self.place(anchor.batch_axes, batch) | self.place(anchor.m_axes, row)
+        binding |= self.place(anchor.n_axes, column + lane_index(width))
         block = Block(self.writer, binding, width, self._epilogue.members)
         self._epilogue.write(block, sums)
         return block.take()
@@ -131,7 +134,13 @@ class MatmulWriter:
         return any(self.setting.estimate(tensor.size) >= least for tensor in sources)
 
     def tiled_kernels(
-        self, template: str, tiling: Any, options: tuple[str, ...], most_groups: int = 0, **context: Any
+        self,
+        template: str,
+        tiling: Any,
+        options: tuple[str, ...],
+        most_groups: int = 0,
+        local_arrays: Sequence[LocalArray] = (),
+        **context: Any,
     ) -> list[Kernel]:
         """The kernels for a template that works tile by tile.
 
@@ -146,12 +155,15 @@ class MatmulWriter:
         stride = most_groups if 0 < most_groups < self.setting.estimate(work_groups) and self.parts == 1 else 0
         self.writer.covers((work_groups + stride) * tiling.items)
         context |= {"works": text(work_groups), "stride": stride, "epilogue_loads": self.epilogue_loads()}
-        column = self.place(self.product.batch, index("batch", self.batches))
-        column |= self.place(self.product.columns, index("column", self.columns))
+        column = self.place(self.product.batch_axes, index("batch", self.batches))
+        column |= self.place(self.product.n_axes, index("column", self.columns))
         context["folding"] = self._epilogue.folding(self.writer, column, tiling.sharers)
         context["is_ragged"] = self.rows % tiling.rows != 0 or self.columns % tiling.columns != 0
         work_groups = stride or work_groups
-        kernel = self.writer.finish(template, [self.group], work_groups, tiling.items, tiling=tiling, **context)
+        body = [Template.of(f"matmul/{template}", tiling=tiling, group_size=tiling.items, **context)]
+        kernel = self.writer.finish(
+            f"matmul_{template}", [self.group], body, work_groups, tiling.items, local_arrays, bool(local_arrays)
+        )
         kernel.options = options
         return self.kernels(kernel)
 

@@ -1,4 +1,4 @@
-"""Lets one step of a reduction take a square of neighbouring positions, where they have loads in common.
+"""Thread coarsening: one step of a reduction takes a square of neighbouring positions that have loads in common.
 
 Overlapping windows do. So do the phases of a stride, each of which also rules out most of the loads of the others.
 """
@@ -29,9 +29,9 @@ def _loads(group: Group, bindings: Sequence[Binding], setting: Setting) -> int:
     return sum(mask != NEVER for *_, mask in found)
 
 
-def squares(group: Group, axes: Sequence[Integer], setting: Setting) -> tuple[list[Integer], list[Binding]] | None:
-    """For the group's depth `axes`, given from outermost: the indices of the squares, and each position in those."""
-    is_large = setting.estimate(product(group.shape + group.depth)) >= _LEAST_ELEMENTS
+def coarsened(group: Group, axes: Sequence[Integer], setting: Setting) -> tuple[list[Integer], list[Binding]] | None:
+    """For the group's reduced `axes`, from outermost: the indices of the squares, and each position in those."""
+    is_large = setting.estimate(product(group.shape + group.reduction_shape)) >= _LEAST_ELEMENTS
     if not is_large or len({value for member in group.members for value in member.values}) > _MOST_VALUES:
         return None
     extents = [symbol_of(axis).extent or 1 for axis in axes]

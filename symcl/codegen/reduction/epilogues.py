@@ -9,8 +9,9 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from symcl.codegen.emit.block import Block, Code
-from symcl.codegen.emit.kernel import Kernel, KernelWriter
+from symcl.codegen.emit.block import Block, Lanes
+from symcl.codegen.emit.kernel import Kernel
+from symcl.codegen.emit.writer import KernelWriter
 from symcl.codegen.reduction.kernels import reduction_kernels
 from symcl.codegen.reduction.states import held_in, in_two_stages, update
 from symcl.graph.shapes.integers import Integer, index
@@ -27,7 +28,7 @@ class Epilogue:
     def __init__(self, members: Sequence[Member], stored: Collection[Tensor]) -> None:
         self.members, self.stored = members, stored
 
-    def write(self, block: Block, result: Code, is_inside: Sequence[Integer] = ()) -> None:
+    def write(self, block: Block, result: Lanes, is_inside: Sequence[Integer] = ()) -> None:
         """Finish one result. The conditions `is_inside` fail for one past the edge, whose stores are overwritten."""
         block.results[self.members[0].tensor] = result
         block.store_members(member for member in self.members if member.tensor in self.stored)
@@ -50,18 +51,18 @@ class FoldingEpilogue(Epilogue):
         # With the parts of a column side by side, the second kernel gives each column a work-group of its own.
         is_long = setting.estimate(parts) >= _MANY_PARTS
         first, self._second = in_two_stages(self._follower, self._follower.memory_order(setting), parts, is_long)
-        move, part = Expander(), bind([index("part", parts)], [index("a_tile", parts)])
+        move, part = Expander(), bind([index("split", parts)], [index("a_tile", parts)])
         members = [member.moved(move, {**binding, **part}) for member in first.members]
         stored = group.stored - spared | {m.tensor for m in members if m.tensor in first.stored and not m.reducer}
         super().__init__([*group.members, *members], stored)
         self._accumulated, numbers = accumulators(members), itertools.count()
         self._words = {key: [next(numbers) for _ in key[0].start()] for key in self._accumulated}
 
-    def write(self, block: Block, result: Code, is_inside: Sequence[Integer] = ()) -> None:
+    def write(self, block: Block, result: Lanes, is_inside: Sequence[Integer] = ()) -> None:
         block.results[self.members[0].tensor] = result
         for (reducer, value), words in self._words.items():
             vectors = words[reducer.counters :] if block.width > 1 else ()
-            state = [Code("float32", (f"kept{word}[slot]",), packed=word in vectors) for word in words]
+            state = [Lanes("float32", (f"kept{word}[slot]",), packed=word in vectors) for word in words]
             update(block, reducer, state, value, 0, is_inside)
         super().write(block, result)
 
@@ -69,7 +70,7 @@ class FoldingEpilogue(Epilogue):
         block, starts = Block(writer, column), []
         for (reducer, value), words in self._words.items():
             starts += [(block.evaluate(x).lane(0), n < reducer.counters) for n, x in enumerate(reducer.start())]
-            shares = [[Code("float32", (f"states[{n}][{word}][place]",)) for word in words] for n in range(sharers)]
+            shares = [[Lanes("float32", (f"states[{n}][{word}][place]",)) for word in words] for n in range(sharers)]
             total = reducer.combine_all([held_in(block, reducer, share) for share in shares])
             for member in self._accumulated[reducer, value]:
                 block.store(member.tensor, member.address, block.evaluate(total[member.result]))

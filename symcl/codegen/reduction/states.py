@@ -1,9 +1,9 @@
-"""A reducer's state in a kernel's variables, and in the buffers between the two stages of a reduction in parts."""
+"""A reducer's state in a kernel's variables, and in the buffers between the two stages of a split reduction."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from symcl.codegen.emit.block import Block, Code
+from symcl.codegen.emit.block import Block, Lanes
 from symcl.graph.shapes.integers import Integer, index
 from symcl.opt.ir.reducers import Reducer, State
 from symcl.opt.ir.tensors import Tensor, axes_of, reduction_axes
@@ -16,20 +16,20 @@ def registers(reducer: Reducer, prefix: str) -> State:
     return tuple(Register(value.dtype, f"{prefix}{number}") for number, value in enumerate(reducer.start()))
 
 
-def held_in(block: Block, reducer: Reducer, state: Sequence[Code]) -> State:
+def held_in(block: Block, reducer: Reducer, state: Sequence[Lanes]) -> State:
     """Values that the block finds in these variables."""
     values = registers(reducer, block.writer.fresh())
-    block.codes.update(zip(values, state, strict=True))
+    block.values.update(zip(values, state, strict=True))
     return values
 
 
-def combined(block: Block, reducer: Reducer, first: Sequence[Code], second: Sequence[Code]) -> list[Code]:
+def combined(block: Block, reducer: Reducer, first: Sequence[Lanes], second: Sequence[Lanes]) -> list[Lanes]:
     """The state of two together."""
     return list(map(block.evaluate, reducer.combine(held_in(block, reducer, first), held_in(block, reducer, second))))
 
 
 def update(
-    block: Block, reducer: Reducer, state: Sequence[Code], value: Value, position: Integer, counts: Sequence[Integer]
+    block: Block, reducer: Reducer, state: Sequence[Lanes], value: Value, position: Integer, counts: Sequence[Integer]
 ) -> None:
     """Take one value into the variables of `state`, where the conditions `counts` hold."""
     old = held_in(block, reducer, state)
@@ -40,14 +40,14 @@ def update(
 
 @dataclass(frozen=True)
 class _Stage(Reducer):
-    """One half of a reduction in parts: the first gives its state as the results, the second starts from those."""
+    """One half of a split reduction: the first gives its state as the results, the second starts from those."""
 
     whole: Reducer
     partials: State = ()
 
     @property
     def counters(self) -> int:
-        return 0 if self.partials else self.whole.counters  # parts differ in size, and lanes may take different ones
+        return 0 if self.partials else self.whole.counters  # splits differ in size, and lanes may take different ones
 
     @property
     def drifts(self) -> bool:
@@ -70,33 +70,33 @@ class _Stage(Reducer):
 
 
 def partial_results(
-    group: Group, parts: Integer, dtype: str, order: Sequence[int], parts_innermost: bool = False
+    group: Group, splits: Integer, dtype: str, order: Sequence[int], splits_innermost: bool = False
 ) -> tuple[Tensor, Integer, Read]:
-    """A buffer with a result for each part: itself, where the first kernel writes, and what the second reads."""
+    """A buffer with a result for each split: itself, where the first kernel writes, and what the second reads."""
     others = [axis + 1 for axis in order]
-    partial = Tensor((parts, *group.shape), dtype, order=(*others, 0) if parts_innermost else (0, *others))
+    partial = Tensor((splits, *group.shape), dtype, order=(*others, 0) if splits_innermost else (0, *others))
     position = axes_of(group.shape)
-    read = Read(dtype, partial, (*reduction_axes((parts,)), *position), ALWAYS, ())
-    return partial, partial.address((index("part", parts), *position)), read
+    read = Read(dtype, partial, (*reduction_axes((splits,)), *position), ALWAYS, ())
+    return partial, partial.address((index("split", splits), *position)), read
 
 
 def in_two_stages(
-    group: Group, order: list[Integer], parts: Integer, parts_innermost: bool = False
+    group: Group, order: list[Integer], splits: Integer, splits_innermost: bool = False
 ) -> tuple[Group, Group]:
-    """A group that stores the state of the part numbered `part`, and one that combines those and does the rest."""
+    """A group that stores the state of the split numbered `split`, and one that combines those and does the rest."""
     position = axes_of(group.shape)
     layout = sorted(range(len(position)), key=lambda axis: order.index(position[axis]) if position[axis] != 0 else -1)
     first = [member for member in group.members if not member.reducer and _is_early(member, group)]
     finishing = {}
     for (reducer, body), members in accumulators(group.members).items():
-        buffers = [partial_results(group, parts, value.dtype, layout, parts_innermost) for value in reducer.start()]
+        buffers = [partial_results(group, splits, value.dtype, layout, splits_innermost) for value in reducer.start()]
         first += [Member(t, place, body, _Stage(reducer.dtype, reducer), n) for n, (t, place, _) in enumerate(buffers)]
         second = _Stage(reducer.dtype, reducer, tuple(read for *_, read in buffers))
         finishing.update({member: replace(member, body=buffers[0][2], reducer=second) for member in members})
-    stored = {m.tensor for m in first if m.reducer or (m.tensor in group.stored and group.varies_with_depth(m))}
-    late = [finishing.get(member, member) for member in group.members if not group.varies_with_depth(member)]
-    return Group(group.shape, group.depth, first, stored=stored), Group(
-        group.shape, (parts,), late, stored=group.stored
+    stored = {m.tensor for m in first if m.reducer or (m.tensor in group.stored and group.spans_reduction(m))}
+    late = [finishing.get(member, member) for member in group.members if not group.spans_reduction(member)]
+    return Group(group.shape, group.reduction_shape, first, stored=stored), Group(
+        group.shape, (splits,), late, stored=group.stored
     )
 
 

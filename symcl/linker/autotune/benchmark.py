@@ -12,7 +12,7 @@ from symcl.graph.shapes.integers import Integer, product, value_of
 from symcl.linker.launch.watching import TimedPlan
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.planning.plan_spec import Draft
-from symcl.opt.ir.tensors import Matmul
+from symcl.opt.ir.matmul import Matmul
 from symcl.opt.scheduling.groups import Group
 from symcl.opt.specialise import Specialisation
 
@@ -85,7 +85,7 @@ class Benchmark:
 
     def agrees(self, result: Array, reference: Array) -> bool:
         """Whether each element differs by no more than another order of summing explains."""
-        target, depth = self._alone.setting.target, self._value(product(self._product.depth))
+        target, depth = self._alone.setting.target, self._value(product(self._product.reduction_shape))
         tolerance = float(np.finfo(reference.dtype).eps) * (32 + 4 * math.sqrt(depth))
         is_half = any(tensor.dtype == "float16" for tensor in self._operands)
         if target.matrix_atom and reference.dtype == "float32" and (is_half or target.matmul_precision != "float32"):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from functools import partial
 from time import perf_counter
 
-from symcl.codegen.generate import Chooser
+from symcl.codegen.matmul.kernels import Chooser
 from symcl.codegen.matmul.schedules import Schedule, ranked_schedules
 from symcl.codegen.matmul.writer import MatmulWriter
 from symcl.errors import DeviceError, DeviceMemoryError
@@ -17,7 +17,8 @@ from symcl.linker.autotune.benchmark import Benchmark, without_epilogue
 from symcl.linker.autotune.database import Description, TuningResult, key_of, problem_text, schedule_text, store_result
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.reporting import progress
-from symcl.opt.ir.tensors import Matmul, Source, address_of, reduction_axes
+from symcl.opt.ir.matmul import Matmul
+from symcl.opt.ir.tensors import Source, address_of, reduction_axes
 from symcl.opt.ir.values import Value, reads
 from symcl.opt.scheduling.layout import stride_estimate
 from symcl.opt.specialise import Specialisation
@@ -31,9 +32,12 @@ _MARGIN = 0.97  # a smaller gain than this is as likely to be noise
 def describe_problem(hooks: MatmulWriter) -> Description:
     """All that a product's speed depends on, apart from its epilogue. This is stored, so its keys must stay."""
     anchor, setting = hooks.product, hooks.setting
-    roles = {"batch": anchor.batch, "rows": anchor.rows, "columns": anchor.columns}
-    extents = {name: anchor.extents(axes) for name, axes in roles.items()} | {"depth": anchor.depth}
-    indices = [*(anchor.axes[axis] for axes in roles.values() for axis in axes), *reduction_axes(anchor.depth)]
+    roles = {"batch": anchor.batch_axes, "rows": anchor.m_axes, "columns": anchor.n_axes}
+    extents = {name: anchor.extents(axes) for name, axes in roles.items()} | {"depth": anchor.reduction_shape}
+    indices = [
+        *(anchor.axes[axis] for axes in roles.values() for axis in axes),
+        *reduction_axes(anchor.reduction_shape),
+    ]
 
     def strides(address: Integer) -> list[int]:
         return [stride_estimate(address, index, setting) for index in indices if index != 0]
@@ -122,7 +126,7 @@ class Tuner:
     def chooser(self, specialisation: Specialisation, winners: dict[str, TuningResult]) -> Chooser | None:
         """What picks the schedules of a plan's products from the winners, after any trials that the budget allows."""
         groups = [group for group, *_ in specialisation.launches if isinstance(group.anchor, Matmul)]
-        if not groups or specialisation.setting.target.is_cpu:
+        if not groups or specialisation.setting.target.heuristics.packs_matmuls:
             return None
         if self.has_budget:
             start = perf_counter()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symcl.codegen.generate import Chooser
+from symcl.codegen.matmul.kernels import Chooser
 from symcl.errors import SymclWarning
 from symcl.graph.core import Variable
 from symcl.graph.ops.contractions import Contraction, Convolution

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from symcl.codegen.emit.kernel import register_dtype
 from symcl.graph.core import Array, Variable
+from symcl.graph.dtypes import DTYPES
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.indexing import out_of_range
 from symcl.graph.shapes.integers import Integer, symbols_of, value_of
@@ -49,7 +49,7 @@ class Plan:
                 setter = getattr(target, "_set_arg_buf", target.set_arg) if slot in numbers else target.set_arg
                 self._setters[slot].append(partial(setter, position))
         used = [(n, x) for n, x in enumerate(spec.inputs) if n in self._setters]
-        self._number_inputs = [(n, register_dtype(x.dtype)) for n, x in used if x.by_value]
+        self._number_inputs = [(n, DTYPES[x.dtype].compute) for n, x in used if x.by_value]
         self._array_inputs = [n for n, x in used if not x.by_value]
         self._result_slots = [n for n, _ in enumerate(spec.results, len(spec.inputs))]
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symcl.codegen.emit.kernel import Kernel
-from symcl.opt.ir.tensors import Matmul, Setting, Tensor
+from symcl.opt.ir.tensors import Setting, Tensor
 from symcl.opt.scheduling.inlining import most_arguments
 
 _ALIGNMENT = 4096  # bytes, of a temporary in its buffer
@@ -61,7 +61,7 @@ def _needing_starts(kernel: Kernel, setting: Setting) -> Iterable[Any]:
     """An offset takes an argument, and slows down a product's inner loop."""
     if 2 * len(kernel.arguments) > most_arguments(setting):
         return kernel.arguments
-    return [x for group in kernel.groups if isinstance(group.anchor, Matmul) for x in group.anchor.sources]
+    return [x for group in kernel.groups if group.anchor for x in group.anchor.unshifted_sources]
 
 
 def assign_buffers(kernels: Sequence[Kernel], results: Collection[Tensor], setting: Setting) -> list[dict[Tensor, int]]:
@@ -76,7 +76,11 @@ def assign_buffers(kernels: Sequence[Kernel], results: Collection[Tensor], setti
     lives = [_Life(x, setting.estimate(x.nbytes), born, last_use[x]) for x, born in births.items()]
     in_turn = _placed(lives, (), len(kernels))
     is_fixed = all(isinstance(tensor.nbytes, int) for tensor in births)
-    if setting.target.is_cpu or not is_fixed or all(life.size <= _LEAST_REST for life in lives):
+    if (
+        not setting.target.heuristics.packs_temporaries
+        or not is_fixed
+        or all(life.size <= _LEAST_REST for life in lives)
+    ):
         return in_turn
     movable = births.keys() - {x for kernel in kernels for x in _needing_starts(kernel, setting)}
     side_by_side = _placed(lives, movable, len(kernels))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from symcl.codegen.emit.kernel import Kernel, Status, program_source
-from symcl.codegen.generate import Chooser, generate
+from symcl.codegen.generate import generate
+from symcl.codegen.matmul.kernels import Chooser
 from symcl.graph.core import Apply, Array
 from symcl.graph.rewriting.engine import collector_paused
 from symcl.graph.shapes.integers import Expression, Integer, Shape, Symbol

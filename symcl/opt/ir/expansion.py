@@ -104,9 +104,13 @@ class Expander:
             return (yield tensor.body, tuple(binding.items()), mask)
         assert isinstance(tensor, Reduction) and tensor.unrolled
         state = None
-        places = itertools.product(*(range(extent) for extent in tensor.depth if isinstance(extent, int)))
+        places = itertools.product(*(range(extent) for extent in tensor.reduction_shape if isinstance(extent, int)))
         for number, place in enumerate(places):
-            term = yield tensor.body, tuple((binding | bind(reduction_axes(tensor.depth), place)).items()), mask
+            term = yield (
+                tensor.body,
+                tuple((binding | bind(reduction_axes(tensor.reduction_shape), place)).items()),
+                mask,
+            )
             state = tensor.reducer.lift(term, number) if state is None else tensor.reducer.update(state, term, number)
         assert state is not None
         return tensor.reducer.finish(state)[tensor.result]

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from symcl.graph.core import Apply, Array
+from symcl.graph.dtypes import DTYPES
 from symcl.graph.shapes.integers import Integer, Shape, index, product, recombine, total
 from symcl.graph.traversal import postorder
 from symcl.opt.ir.values import Choose, IndexValue, Read, Value, reads
@@ -35,9 +34,9 @@ def axes_of(shape: Shape, prefix: str = "i") -> tuple[Integer, ...]:
     return tuple(0 if extent == 1 else index(f"{prefix}{next(numbers)}", extent) for extent in shape)
 
 
-def reduction_axes(depth: Shape) -> tuple[Integer, ...]:
+def reduction_axes(reduction_shape: Shape) -> tuple[Integer, ...]:
     """The loop indices of the axes that are summed or otherwise reduced away."""
-    return axes_of(depth, "r")
+    return axes_of(reduction_shape, "r")
 
 
 @dataclass(eq=False, repr=False)
@@ -65,12 +64,20 @@ class Tensor:
     @property
     def nbytes(self) -> Integer:
         """The number of bytes."""
-        return self.size * np.dtype(self.dtype).itemsize
+        return self.size * DTYPES[self.dtype].itemsize
 
     @property
     def bodies(self) -> tuple[Value, ...]:
         """Its formulas."""
         return ()
+
+    def rewrite(self, function: Callable[[Value], Value]) -> None:
+        """Replace each formula by the function's result for it."""
+
+    @property
+    def iterations(self) -> Integer:
+        """The number of points in its loop nest."""
+        return self.size
 
     @property
     def sources(self) -> list[Tensor]:
@@ -119,12 +126,15 @@ class Map(Tensor):
     def bodies(self) -> tuple[Value, ...]:
         return (self.body,)
 
+    def rewrite(self, function: Callable[[Value], Value]) -> None:
+        self.body = function(self.body)
+
 
 @dataclass(eq=False, repr=False)
 class Reduction(Tensor):
-    """Each element is a result of the reducer over `body` at every position of `depth`."""
+    """Each element is a result of the reducer over `body` at every position of `reduction_shape`."""
 
-    depth: Shape
+    reduction_shape: Shape
     body: Value
     reducer: Reducer
     result: int = 0
@@ -134,92 +144,12 @@ class Reduction(Tensor):
     def bodies(self) -> tuple[Value, ...]:
         return (self.body,)
 
-
-@dataclass(eq=False, repr=False)
-class Matmul(Tensor):
-    """Each element is the sum of `left * right` over `depth`.
-
-    `batch`, `rows` and `columns` divide up the axes. `left` does not vary with the columns, nor `right` with the rows.
-    A CPU takes `panel_width` columns at a time. With `is_packed`, `right` reads a copy in panels, in terms of the two
-    indices from `panel_axes`.
-    """
-
-    depth: Shape
-    left: Value
-    right: Value
-    batch: tuple[int, ...]
-    rows: tuple[int, ...]
-    columns: tuple[int, ...]
-    panel_width: int = 0
-    is_packed: bool = False
+    def rewrite(self, function: Callable[[Value], Value]) -> None:
+        self.body = function(self.body)
 
     @property
-    def bodies(self) -> tuple[Value, ...]:
-        return (self.left, self.right)
-
-    @property
-    def has_rows_innermost(self) -> bool:
-        """Whether the result's neighbours in memory are in different rows, rather than columns."""
-        return [axis for axis in self.order or range(len(self.shape)) if self.shape[axis] != 1][-1] in self.rows
-
-    def extents(self, axes: Iterable[int]) -> Shape:
-        """The extents of the batch, the rows or the columns."""
-        return tuple(self.shape[axis] for axis in axes)
-
-
-def panel_axes(packed: Shape) -> tuple[Integer, Integer]:
-    """The indices of a panel and of a column in it, for a packed operand of shape (panels, ..., columns)."""
-    return index("panel", packed[0]), index("column", packed[-1])
-
-
-@dataclass(eq=False, repr=False)
-class LibraryCall(Tensor):
-    """The result of a template of its own, run once for each of `items`, on whole row-major arrays."""
-
-    template: str
-    inputs: dict[str, Tensor]
-    sizes: dict[str, Integer]
-    items: Integer
-    options: dict[str, str | int] = field(default_factory=dict)  # further variables of the template
-
-    @property
-    def sources(self) -> list[Tensor]:
-        return list(dict.fromkeys(self.inputs.values()))
-
-
-@dataclass(eq=False, repr=False)
-class Transform(Tensor):
-    """At each position of `space`, several elements whose formulas share their loads and their arithmetic."""
-
-    space: Shape
-    parts: list[tuple[tuple[Integer, ...], Value]]  # each element's position and formula, in the space's indices
-    waits_for: Tensor | None = None  # something to compute first, so that this one takes its memory late
-
-    @property
-    def bodies(self) -> tuple[Value, ...]:
-        return tuple(body for _, body in self.parts)
-
-    @property
-    def sources(self) -> list[Tensor]:
-        return [*super().sources, *filter(None, [self.waits_for])]
-
-
-@dataclass(eq=False, repr=False)
-class OutputTransform(Transform):
-    """A transform whose parts make up one tile, so that it takes an epilogue as a product does.
-
-    `space` counts the tiles along each axis, and the last ones may stick out. The parts come in row-major order.
-    """
-
-    @property
-    def rows(self) -> tuple[int, ...]:
-        """All axes but the innermost in memory."""
-        return (self.order or ())[:-1]
-
-    @property
-    def columns(self) -> tuple[int, ...]:
-        """The innermost axis in memory."""
-        return (self.order or ())[-1:]
+    def iterations(self) -> Integer:
+        return self.size * product(self.reduction_shape)
 
 
 def address_of(read: Read) -> Integer:

@@ -92,11 +92,6 @@ def converted(tensor: Tensor, dtype: str) -> Tensor:
     return tensor if tensor.dtype == dtype else define(tensor.shape, lambda *i: convert(read(tensor, i), dtype))
 
 
-def widened(dtype: str) -> str:
-    """The dtype that arithmetic is done in: float16 is only for storage."""
-    return "float32" if dtype == "float16" else dtype
-
-
 def stored(tensor: Tensor) -> Tensor:
     """A row-major copy in memory, for templates that index it themselves. Layout drops a needless one."""
     return define(tensor.shape, lambda *i: read(tensor, i), order=tuple(range(len(tensor.shape))), materialised=True)
@@ -106,7 +101,7 @@ class Lowering:
     """Lowers the nodes of a stage, one after the other."""
 
     def __init__(self, target: Target, excluding: frozenset[str], host_inputs: Mapping[Variable, Array]) -> None:
-        self.target = target
+        self.target, self.heuristics = target, target.heuristics
         self.setting = Setting(target, self.estimate, excluding)
         self.tensors: dict[Variable, Tensor] = {}
         self.host = HostValues(lambda variable: self.tensors[variable].shape, host_inputs)

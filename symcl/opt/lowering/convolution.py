@@ -72,7 +72,7 @@ class _Padded:
         order = (0, *range(2, len(x.shape)), 1) if channels_last else tuple(range(len(x.shape)))
         self._shift: Sequence[Integer] | None = None
         shape_env = lowering.shape_env
-        before = [shape_env.maximum(-first, 0) for first in low] if lowering.target.is_cpu else []
+        before = [shape_env.maximum(-first, 0) for first in low] if lowering.heuristics.pads_images else []
         after = [shape_env.maximum(last + 1 - n, 0) for last, n, _ in zip(high, x.shape[2:], before, strict=False)]
         self._x = x
         if not any(margin != 0 for margin in before + after):
@@ -108,7 +108,7 @@ def _arranged_filters(lowering: Lowering, geometry: _Geometry, filters: Tensor) 
     if geometry.op.result == "image" and wants_depth_innermost(lowering, filters):
         return arranged(lowering, filters, (1, *geometry.spatial(), 0))
     # A CPU packs them into panels anyway.
-    return filters if lowering.target.is_cpu else arranged(lowering, filters, (0, *geometry.spatial(), 1))
+    return filters if lowering.heuristics.packs_matmuls else arranged(lowering, filters, (0, *geometry.spatial(), 1))
 
 
 def _output(lowering: Lowering, geometry: _Geometry, image: Tensor, filters: Tensor) -> Tensor:
@@ -119,9 +119,9 @@ def _output(lowering: Lowering, geometry: _Geometry, image: Tensor, filters: Ten
         (*geometry.filters[2:], geometry.channels),
         lambda i, k: x(i[0], i[1] * geometry.channels + k[-1], geometry.met(i[3:], k[:-1])),
         lambda i, k: read(w, (i[1] * geometry.features + i[2], k[-1], *k[:-1])),
-        batch=(1,),
-        rows=(0, *geometry.spatial(3)),
-        columns=(2,),
+        batch_axes=(1,),
+        m_axes=(0, *geometry.spatial(3)),
+        n_axes=(2,),
         order=(0, *geometry.spatial(3), 1, 2),
     )
     return reshaped(contract(lowering, problem, geometry.dtype, geometry.tiled, is_window=True), geometry.output)
@@ -133,14 +133,14 @@ def _tap_by_tap(lowering: Lowering, problem: Problem, dtype: str) -> Tensor:
     while first > 3 and isinstance(count := product(shape[first - 1 :]), int) and count <= _MOST_SUMS:
         first -= 1
     order = tuple(axis for axis in problem.order if axis < first)
-    rows = tuple(axis for axis in problem.rows if axis < first)
+    rows = tuple(axis for axis in problem.m_axes if axis < first)
 
     def sum_for(taps: tuple[int, ...]) -> Tensor:
         def left(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
             return problem.left((*i, *taps), k)
 
         return contract(
-            lowering, replace(problem, shape=shape[:first], left=left, rows=rows, order=order), dtype, False
+            lowering, replace(problem, shape=shape[:first], left=left, m_axes=rows, order=order), dtype, False
         )
 
     sums = {taps: sum_for(taps) for taps in itertools.product(*(range(cast(int, n)) for n in shape[first:]))}
@@ -158,7 +158,7 @@ def _tap_by_tap(lowering: Lowering, problem: Problem, dtype: str) -> Tensor:
 def _filters(lowering: Lowering, geometry: _Geometry, image: Tensor, gradient: Tensor) -> Tensor:
     """Axes: group, feature, channel, tap. Depth: sample, position."""
     # In a channels-first copy, each of a CPU's rows streams along the depth, and a channel's taps share cache lines.
-    is_planar = lowering.target.is_cpu and geometry.tiled and product(geometry.filters[2:]) != 1
+    is_planar = lowering.heuristics.packs_matmuls and geometry.tiled and product(geometry.filters[2:]) != 1
     x, order = _padded_image(lowering, geometry, image, not is_planar), (0, *geometry.spatial(), 1)
     is_reused = geometry.tiled and lowering.estimate(product(geometry.filters[1:])) >= _REUSE_THAT_PAYS_FOR_A_COPY
     if is_reused and wants_depth_innermost(lowering, gradient) and geometry.channels % 4 == 0:
@@ -177,7 +177,7 @@ def _filters(lowering: Lowering, geometry: _Geometry, image: Tensor, gradient: T
     if not geometry.tiled:
         problem = Problem(shape, depth, windows, errors, (0,), taps, (1,), (*taps, 0, 1))
         return reshaped(_tap_by_tap(lowering, problem, geometry.dtype), geometry.filters)
-    if lowering.target.is_cpu or lowering.target.matrix_atom:
+    if lowering.heuristics.packs_matmuls or lowering.target.matrix_atom:
         # A CPU packs the right operand, which thus must not be the windows. Matrix instructions want many rows.
         problem = Problem(shape, depth, windows, errors, (0,), taps, (1,), (0, *taps, 1))
     else:
@@ -244,9 +244,9 @@ def _image_phases(
         (*(s.taps for s in sets), geometry.features),
         errors,
         weights,
-        batch=(1,),
-        rows=(0, *blocks),
-        columns=(*phases, 2),
+        batch_axes=(1,),
+        m_axes=(0, *blocks),
+        n_axes=(*phases, 2),
         order=(0, *blocks, *phases, 1, 2),
     )
     return contract(lowering, problem, geometry.dtype, geometry.tiled, is_window=True)

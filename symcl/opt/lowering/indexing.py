@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from symcl.graph.core import Apply
+from symcl.graph.dtypes import widened_dtype
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.indexing import Gather, Scatter, out_of_range
 from symcl.graph.ops.sorting import ArgSort, SearchSorted
 from symcl.graph.shapes.integers import Integer, Shape, extreme, flatten, product, symbols_of
-from symcl.opt.ir.tensors import LibraryCall, Map, Source, Tensor, axes_of
+from symcl.opt.ir.library import BinarySearch, MergeRuns, SegmentSum, SortRuns
+from symcl.opt.ir.tensors import Map, Source, Tensor, axes_of
 from symcl.opt.ir.values import (
     ALWAYS,
     Checked,
@@ -33,7 +35,6 @@ from symcl.opt.lowering.context import (
     reshaped,
     stored,
     transposed,
-    widened,
 )
 from symcl.opt.lowering.views import neutral, with_unit_axes, written
 
@@ -198,8 +199,8 @@ def _sorted_scatter(
     starts = _search(in_order, define((targets + 1,), lambda t: index_value(t, dtype)), "left")
     rows = reshaped(define(region, lambda *i: read_broadcast(values, i)), (writes, inner))
     if add:
-        inputs = {"starts": starts, "order": order, "values": stored(converted(rows, widened(x.dtype)))}
-        sums = LibraryCall((targets, inner), widened(x.dtype), "segment_sum", inputs, {"inner": inner}, targets * inner)
+        inputs = {"starts": starts, "order": order, "values": stored(converted(rows, widened_dtype(x.dtype)))}
+        sums = SegmentSum((targets, inner), widened_dtype(x.dtype), inputs, {"inner": inner}, targets * inner)
 
     def body(*i: Integer) -> Value:
         target = flatten([i[axis] for axis in positions], extents)
@@ -214,10 +215,12 @@ def _sorted_scatter(
 
 
 def _search(sequence: Tensor, values: Tensor, side: str) -> Tensor:
-    inputs = {name: stored(converted(x, widened(x.dtype))) for name, x in (("keys", sequence), ("values", values))}
+    inputs = {
+        name: stored(converted(x, widened_dtype(x.dtype))) for name, x in (("keys", sequence), ("values", values))
+    }
     length = sequence.shape[0]
     dtype = _position_dtype(length)
-    return LibraryCall(values.shape, dtype, "search", inputs, {"length": length}, values.size, {"side": side})
+    return BinarySearch(values.shape, dtype, inputs, {"length": length}, values.size, side)
 
 
 @lowers(SearchSorted)
@@ -232,10 +235,10 @@ def _sorting_order(lowering: Lowering, keys: Tensor, length: Integer) -> Tensor:
     while not lowering.shape_env.at_least(limit, length):
         limit = limit * 64 + 63  # spare merges only copy, and let one plan serve many lengths
     dtype, run = _position_dtype(length), _FIRST_RUN
-    order = LibraryCall(keys.shape, dtype, "sort_runs", {"keys": keys}, {"length": length, "run": run}, keys.size)
+    order: Tensor = SortRuns(keys.shape, dtype, {"keys": keys}, {"length": length, "run": run}, keys.size)
     while run < limit:
         inputs = {"keys": keys, "order": order}
-        order = LibraryCall(keys.shape, dtype, "merge_runs", inputs, {"length": length, "run": run}, keys.size)
+        order = MergeRuns(keys.shape, dtype, inputs, {"length": length, "run": run}, keys.size)
         run *= 2
     return order
 
@@ -244,5 +247,5 @@ def _sorting_order(lowering: Lowering, keys: Tensor, length: Integer) -> Tensor:
 def _arg_sort(lowering: Lowering, op: ArgSort, node: Apply, shape: Shape) -> Tensor:
     (x,) = lowering.operands(node)
     last = [*(axis for axis in range(len(shape)) if axis != op.axis), op.axis]
-    order = _sorting_order(lowering, stored(converted(transposed(x, last), widened(x.dtype))), shape[op.axis])
+    order = _sorting_order(lowering, stored(converted(transposed(x, last), widened_dtype(x.dtype))), shape[op.axis])
     return transposed(order, [last.index(axis) for axis in range(len(shape))])

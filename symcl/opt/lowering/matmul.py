@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from symcl.graph.core import Apply
-from symcl.graph.dtypes import is_float
+from symcl.graph.dtypes import is_float, widened_dtype
 from symcl.graph.ops.contractions import Contraction
 from symcl.graph.scalar.table import ScalarFunction
 from symcl.graph.shapes.integers import Integer, Shape, product
+from symcl.opt.ir.matmul import Matmul
 from symcl.opt.ir.reducers import Fold
-from symcl.opt.ir.tensors import Map, Matmul, Tensor, axes_of, reduction_axes
+from symcl.opt.ir.tensors import Map, Tensor, axes_of, reduction_axes
 from symcl.opt.ir.values import Convert, Read, Value, apply, call, convert
-from symcl.opt.lowering.context import Lowering, define, lowers, read, widened
+from symcl.opt.lowering.context import Lowering, define, lowers, read
 from symcl.opt.lowering.packing import in_panels
 from symcl.opt.lowering.reductions import reduction
 
@@ -38,12 +39,12 @@ class Problem:
     """A sum of products. The three lists divide up the result's axes, each from outermost in memory."""
 
     shape: Shape
-    depth: Shape
+    reduction_shape: Shape
     left: Operand
     right: Operand
-    batch: tuple[int, ...]
-    rows: tuple[int, ...]
-    columns: tuple[int, ...]
+    batch_axes: tuple[int, ...]
+    m_axes: tuple[int, ...]
+    n_axes: tuple[int, ...]
     order: tuple[int, ...]
 
 
@@ -87,7 +88,9 @@ def _before_widening(x: Tensor) -> Tensor | None:
 def product_operands(lowering: Lowering, node: Apply) -> list[Tensor]:
     """A product's two operands. On a GPU, float16 that was only widened is multiplied as it is, with float32 sums."""
     operands = lowering.operands(node)
-    narrow = [] if lowering.target.is_cpu else list(filter(None, map(_before_widening, operands)))
+    if not lowering.heuristics.multiplies_narrow_floats:
+        return operands
+    narrow = list(filter(None, map(_before_widening, operands)))
     return narrow if len(narrow) == len(operands) else operands
 
 
@@ -103,12 +106,8 @@ def wants_depth_innermost(lowering: Lowering, x: Tensor) -> bool:
 
 
 def _is_worth_turning(lowering: Lowering, left: Tensor, columns: Integer) -> bool:
-    """Where wgmma splits float32, a product is a tenth slower if its left operand runs across the depth."""
-    is_split = (lowering.target.matrix_atom, lowering.target.matmul_precision, left.dtype) == (
-        "wgmma",
-        "float32",
-        "float32",
-    )
+    """Whether a 3xTF32 matmul gains from a copy of its left operand that runs along K."""
+    is_split = lowering.heuristics.transposes_for_3xtf32 and lowering.target.matmul_precision == left.dtype == "float32"
     is_large = lowering.estimate(left.size) >= 2**20
     return is_split and is_large and lowering.estimate(columns) >= 2 * _REUSE_THAT_PAYS_FOR_A_COPY
 
@@ -125,8 +124,8 @@ def is_tiled(dtype: str, rows: Integer, columns: Integer, depth: Integer) -> boo
 
 def contract(lowering: Lowering, problem: Problem, dtype: str, tiled: bool = True, is_window: bool = False) -> Tensor:
     """The tensor of a sum of products."""
-    shape, depth, dtype = problem.shape, problem.depth, widened(dtype)
-    rows, columns = (product(shape[axis] for axis in axes) for axes in (problem.rows, problem.columns))
+    shape, depth, dtype = problem.shape, problem.reduction_shape, widened_dtype(dtype)
+    rows, columns = (product(shape[axis] for axis in axes) for axes in (problem.m_axes, problem.n_axes))
     if not (tiled and is_tiled(dtype, rows, columns, product(depth))):
 
         def term(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
@@ -137,8 +136,10 @@ def contract(lowering: Lowering, problem: Problem, dtype: str, tiled: bool = Tru
         return result
     i, k = axes_of(shape), reduction_axes(depth)
     operands = _decoded(problem.left(i, k), dtype), _decoded(problem.right(i, k), dtype)
-    tensor = Matmul(shape, dtype, depth, *operands, problem.batch, problem.rows, problem.columns, order=problem.order)
-    return in_panels(lowering, tensor) if lowering.target.is_cpu else tensor
+    tensor = Matmul(
+        shape, dtype, depth, *operands, problem.batch_axes, problem.m_axes, problem.n_axes, order=problem.order
+    )
+    return in_panels(lowering, tensor) if lowering.heuristics.packs_matmuls else tensor
 
 
 @lowers(Contraction)
@@ -163,7 +164,7 @@ def _contraction(lowering: Lowering, op: Contraction, node: Apply, shape: Shape)
 
     if is_tiled(dtype, height, width, product(depth)):
         reuse = min(lowering.estimate(height), lowering.estimate(width))
-        if lowering.target.is_cpu:
+        if lowering.heuristics.packs_matmuls:
             a = along_depth(a, left)
         elif wants_depth_innermost(lowering, a):
             a, b = (in_product_format(lowering, x) if _is_computed(x) else x for x in (a, b))

@@ -18,7 +18,8 @@ from symcl.graph.shapes.integers import (
     unflatten,
 )
 from symcl.opt.ir.expansion import bind, moved
-from symcl.opt.ir.tensors import Matmul, Source, Tensor, address_of, panel_axes, reduction_axes
+from symcl.opt.ir.matmul import Matmul, panel_axes
+from symcl.opt.ir.tensors import Source, Tensor, address_of, reduction_axes
 from symcl.opt.ir.values import ALWAYS, Read, Value, choose, reads
 from symcl.opt.lowering.context import Lowering, define
 
@@ -29,21 +30,26 @@ _LEAST_TO_TURN = 2**16  # elements of the right operand, for its copy to cost mo
 def _panel_width(lowering: Lowering, tensor: Matmul) -> int:
     """Up to three vectors, or four with AVX-512's 32 registers, whichever wastes the least."""
     lanes = max(lowering.target.vector_bytes // np.dtype(tensor.dtype).itemsize, 2)
-    vectors = -(-lowering.estimate(product(tensor.extents(tensor.columns))) // lanes)
+    vectors = -(-lowering.estimate(product(tensor.extents(tensor.n_axes))) // lanes)
     counts = (4, 2, 3) if lowering.target.has_wide_vectors else (2, 3)
     return lanes * min(counts if vectors > 1 else (1,), key=lambda count: -vectors % count)
 
 
 def _packed(lowering: Lowering, tensor: Matmul) -> Matmul:
-    width, extents = _panel_width(lowering, tensor), tensor.extents(tensor.columns)
-    others = (*(tensor.axes[axis] for axis in tensor.batch), *reduction_axes(tensor.depth))
+    width, extents = _panel_width(lowering, tensor), tensor.extents(tensor.n_axes)
+    others = (*(tensor.axes[axis] for axis in tensor.batch_axes), *reduction_axes(tensor.reduction_shape))
 
     def body(panel: Integer, *rest: Integer) -> Value:
         column = panel * width + rest[-1]
-        binding = bind(others, rest[:-1]) | bind([tensor.axes[n] for n in tensor.columns], unflatten(column, extents))
+        binding = bind(others, rest[:-1]) | bind([tensor.axes[n] for n in tensor.n_axes], unflatten(column, extents))
         return choose([product(extents) - 1 - column], moved(tensor.right, binding))
 
-    shape = (ceiling_divide(product(extents), width), *tensor.extents(tensor.batch), *tensor.depth, width)
+    shape = (
+        ceiling_divide(product(extents), width),
+        *tensor.extents(tensor.batch_axes),
+        *tensor.reduction_shape,
+        width,
+    )
     copy: Tensor = define(shape, body, order=tuple(range(len(shape))), materialised=True)
     copy = lowering.shared.setdefault((_packed, copy.bodies, shape), copy)  # as for each step of an unrolled loop
     panel, column = panel_axes(shape)
@@ -63,18 +69,18 @@ def _unit_step(operand: Value) -> Integer | None:
 
 def in_panels(lowering: Lowering, tensor: Matmul) -> Matmul:
     """The product as a CPU's kernel takes it."""
-    rows, columns = (product(tensor.extents(axes)) for axes in (tensor.rows, tensor.columns))
+    rows, columns = (product(tensor.extents(axes)) for axes in (tensor.m_axes, tensor.n_axes))
     is_little_used = lowering.estimate(rows) <= _FEW_ROWS and lowering.much_used.isdisjoint(
         read.tensor for read in reads([tensor.right])
     )
     if is_little_used and (step := _unit_step(tensor.right)) is not None:
         width = _panel_width(lowering, tensor)
-        column_axes = [tensor.axes[axis] for axis in tensor.columns if tensor.axes[axis] != 0]
+        column_axes = [tensor.axes[axis] for axis in tensor.n_axes if tensor.axes[axis] != 0]
         if column_axes == [step] and surely_nonnegative(columns - width):
             return replace(tensor, panel_width=width)
-        is_large = lowering.estimate(columns * product(tensor.depth)) >= _LEAST_TO_TURN
+        is_large = lowering.estimate(columns * product(tensor.reduction_shape)) >= _LEAST_TO_TURN
         is_wide = lowering.estimate(columns) >= 2 * lowering.estimate(rows)
-        if [axis for axis in reduction_axes(tensor.depth) if axis != 0][-1] == step and is_large and is_wide:
+        if [axis for axis in reduction_axes(tensor.reduction_shape) if axis != 0][-1] == step and is_large and is_wide:
             # As the left operand it needs no copy, and the few rows are quickly packed.
-            tensor = replace(tensor, left=tensor.right, right=tensor.left, rows=tensor.columns, columns=tensor.rows)
+            tensor = replace(tensor, left=tensor.right, right=tensor.left, m_axes=tensor.n_axes, n_axes=tensor.m_axes)
     return _packed(lowering, tensor)

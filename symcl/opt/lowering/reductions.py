@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from symcl.graph.core import Apply, Variable
+from symcl.graph.dtypes import widened_dtype
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.reductions import ArgReduce, Moments, Reduce
 from symcl.graph.ops.slicing import SumToShape
@@ -12,7 +13,7 @@ from symcl.graph.shapes.integers import Integer, Shape, ceiling_divide, product
 from symcl.opt.ir.reducers import Extremum, Fold, MeanAndVariance, PairSum, Reducer
 from symcl.opt.ir.tensors import Reduction, Tensor, axes_of, reduction_axes
 from symcl.opt.ir.values import Value, call, choose, convert, fits, within
-from symcl.opt.lowering.context import Lowering, converted, define, lowers, read, reshaped, widened
+from symcl.opt.lowering.context import Lowering, converted, define, lowers, read, reshaped
 
 _FUNCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 _LONGEST_UNROLLED = 32
@@ -54,10 +55,9 @@ def _is_windows(x: Variable) -> bool:
 @lowers(Reduce)
 def _reduce(lowering: Lowering, op: Reduce, node: Apply, shape: Shape) -> Tensor:
     (x,), target = lowering.operands(node), lowering.target
-    reducer: Reducer = Fold(widened(lowering.dtype(op.accumulator)), _FUNCTIONS[op.kind])
-    # Most GPUs are 32 or 64 times slower in float64.
-    wants_accuracy = (op.kind, op.accumulator) == ("sum", "float64") and widened(x.dtype) == "float32"
-    if wants_accuracy and not (target.float64 and (target.is_cpu or op.dtype == "float64")):
+    reducer: Reducer = Fold(widened_dtype(lowering.dtype(op.accumulator)), _FUNCTIONS[op.kind])
+    wants_accuracy = (op.kind, op.accumulator) == ("sum", "float64") and widened_dtype(x.dtype) == "float32"
+    if wants_accuracy and not (target.float64 and (target.heuristics.has_fast_float64 or op.dtype == "float64")):
         reducer = PairSum("float32")
     return _reduce_axes(x, op.axes, reducer, is_window=_is_windows(node.inputs[0]))
 
@@ -66,27 +66,27 @@ def _reduce(lowering: Lowering, op: Reduce, node: Apply, shape: Shape) -> Tensor
 def _arg_reduce(lowering: Lowering, op: ArgReduce, node: Apply, shape: Shape) -> Tensor:
     (x,) = lowering.operands(node)
     position_dtype = "int32" if fits(product(x.shape[axis] for axis in op.axes), "int32") else "int64"
-    reducer = Extremum(widened(x.dtype), op.kind == "max", position_dtype)
+    reducer = Extremum(widened_dtype(x.dtype), op.kind == "max", position_dtype)
     return _reduce_axes(x, op.axes, reducer, is_window=_is_windows(node.inputs[0]))
 
 
 @lowers(Moments)
 def _moments(lowering: Lowering, op: Moments, node: Apply, shape: Shape) -> list[Tensor]:
     (x,) = lowering.operands(node)
-    return [_reduce_axes(x, op.axes, MeanAndVariance(widened(x.dtype)), result) for result in (0, 1)]
+    return [_reduce_axes(x, op.axes, MeanAndVariance(widened_dtype(x.dtype)), result) for result in (0, 1)]
 
 
 @lowers(SumToShape)
 def _sum_to_shape(lowering: Lowering, op: SumToShape, node: Apply, shape: Shape) -> Tensor:
     x = lowering.operands(node)[0]
     axes = [axis for axis, extent in enumerate(shape) if not lowering.shape_env.equal(extent, x.shape[axis])]
-    return reshaped(_reduce_axes(x, axes, Fold(widened(x.dtype), "add")), shape) if axes else x
+    return reshaped(_reduce_axes(x, axes, Fold(widened_dtype(x.dtype), "add")), shape) if axes else x
 
 
 @lowers(Softmax)
 def _softmax(lowering: Lowering, op: Softmax, node: Apply, shape: Shape) -> Tensor:
     (x,), axis = lowering.operands(node), op.axis
-    x = converted(x, widened(x.dtype))
+    x = converted(x, widened_dtype(x.dtype))
 
     def with_row(name: str, full: Tensor, row: Tensor) -> Tensor:
         return define(shape, lambda *i: call(name, read(full, i), read(row, i[:axis] + i[axis + 1 :])))
@@ -118,4 +118,4 @@ def _overlap_add(lowering: Lowering, op: OverlapAdd, node: Apply, shape: Shape) 
         return choose(inside, read(x, (*outer[:-rank], *windows, *places)))
 
     depth = tuple(ceiling_divide(sliding.size, sliding.stride) for sliding in slidings)
-    return reduction(shape, depth, body, Fold(widened(x.dtype), "add"), is_window=True)
+    return reduction(shape, depth, body, Fold(widened_dtype(x.dtype), "add"), is_window=True)

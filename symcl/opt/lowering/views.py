@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from symcl.graph.core import Apply, Primitive
+from symcl.graph.dtypes import widened_dtype
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.modifiers import GradientRule
 from symcl.graph.ops.slicing import SetSlice, Slice
@@ -21,7 +22,7 @@ from symcl.graph.ops.windows import Windows
 from symcl.graph.shapes.integers import Integer, Shape, total
 from symcl.opt.ir.tensors import Tensor
 from symcl.opt.ir.values import Value, apply, call, choose, convert, index_value, literal, within
-from symcl.opt.lowering.context import Lowering, define, lowers, read, read_broadcast, reshaped, widened
+from symcl.opt.lowering.context import Lowering, define, lowers, read, read_broadcast, reshaped
 
 _MOST_PIECES = 8  # joined by one formula; more are joined in rounds, which keeps kernels within the argument limit
 
@@ -33,10 +34,10 @@ def _elementwise(lowering: Lowering, op: Elemwise, node: Apply, shape: Shape) ->
 
     def body(*i: Integer) -> Value:
         operands = [
-            convert(convert(read_broadcast(tensor, i), dtype), widened(dtype))
+            convert(convert(read_broadcast(tensor, i), dtype), widened_dtype(dtype))
             for tensor, dtype in zip(lowering.operands(node), dtypes, strict=True)
         ]
-        return convert(apply(op.scalar_op, widened(result), operands), result)
+        return convert(apply(op.scalar_op, widened_dtype(result), operands), result)
 
     return define(shape, body)
 
@@ -84,7 +85,9 @@ def written(old: Value, new: Value, add: bool) -> Value:
     """What an element becomes when it is set or added to."""
     if not add or old is literal(0, old.dtype):
         return convert(new, old.dtype)
-    return convert(call("add", convert(old, widened(old.dtype)), convert(new, widened(old.dtype))), old.dtype)
+    return convert(
+        call("add", convert(old, widened_dtype(old.dtype)), convert(new, widened_dtype(old.dtype))), old.dtype
+    )
 
 
 def neutral(old: Value) -> Value:

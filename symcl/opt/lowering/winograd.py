@@ -12,8 +12,9 @@ from typing import TypeAlias
 import numpy as np
 
 from symcl.graph.shapes.integers import Integer, Shape, ceiling_divide, product
-from symcl.opt.ir.tensors import OutputTransform, Tensor, Transform, axes_of
+from symcl.opt.ir.tensors import Tensor, axes_of
 from symcl.opt.ir.values import Value, call, choose, within
+from symcl.opt.ir.winograd import OutputTransform, Transform
 from symcl.opt.lowering.context import Lowering, read
 from symcl.opt.lowering.matmul import Problem, arranged, contract
 
@@ -104,9 +105,9 @@ def convolved(lowering: Lowering, x: Tensor, w: Tensor, output: Shape, before: S
         (x.shape[1],),
         lambda i, k: read(tiles, (*i[:-1], *k)),
         lambda i, k: read(filters, (*i[:2], k[0], i[-1]) if back else (*i[:2], i[-1], k[0])),
-        batch=(0, 1),
-        rows=(2, 3, 4),
-        columns=(5,),
+        batch_axes=(0, 1),
+        m_axes=(2, 3, 4),
+        n_axes=(5,),
         order=tuple(range(6)),
     )
     products, space = contract(lowering, problem, "float32"), (*output[:2], *tiles.shape[3:5])
@@ -130,9 +131,9 @@ def filter_gradient(lowering: Lowering, x: Tensor, gradient: Tensor, before: Seq
         tiles.shape[2:-1],
         lambda i, k: read(errors, (*i[:2], *k, i[2])),
         lambda i, k: read(tiles, (*i[:2], *k, i[3])),
-        batch=(0, 1),
-        rows=(2,),
-        columns=(3,),
+        batch_axes=(0, 1),
+        m_axes=(2,),
+        n_axes=(3,),
         order=tuple(range(4)),
     )
     products = contract(lowering, problem, "float32")
@@ -146,5 +147,5 @@ def pays(lowering: Lowering, filters: Shape, output: Shape) -> bool:
         return False
     tiles = estimate(output[0] * product(ceiling_divide(extent, _TILE) for extent in output[2:]))
     is_filled = 2 * estimate(output[0] * product(output[2:])) >= tiles * _TILE**2
-    least_channels = 128 if target.matrix_atom == "wgmma" else 32
-    return is_filled and tiles >= (64 if target.is_cpu else 192) and min(map(estimate, filters[:2])) >= least_channels
+    is_wide = min(map(estimate, filters[:2])) >= lowering.heuristics.winograd_least_channels
+    return is_filled and is_wide and tiles >= lowering.heuristics.winograd_least_tiles

@@ -3,22 +3,23 @@
 from dataclasses import replace
 
 from symcl.graph.shapes.integers import coefficient_of, symbol_of
-from symcl.opt.ir.tensors import Matmul, OutputTransform, Setting, address_of
+from symcl.opt.ir.anchors import EpilogueHook
+from symcl.opt.ir.tensors import Setting, address_of, axes_of
 from symcl.opt.ir.values import Checked
 from symcl.opt.scheduling.groups import CACHED, CPU_LARGE, MOST_VALUES, Group
 from symcl.opt.scheduling.inlining import most_arguments
 from symcl.opt.scheduling.layout import stride_estimate
 
 _CACHE_LINE = 16  # elements
-_MOST_IN_MOSAIC = 128  # values of an epilogue that is written out for each element of a tile
 
 
 def reason_to_part(group: Group, setting: Setting, more_arguments: int = 0) -> str:
     """What `explain` says against a joined group, or nothing if it is fine."""
-    return _illegal(group, setting, more_arguments) or _unprofitable(group, setting)
+    hook = group.anchor.epilogue_hook(setting.target) if group.anchor else None
+    return _illegal(group, hook, setting, more_arguments) or _unprofitable(group, hook, setting)
 
 
-def _illegal(group: Group, setting: Setting, more_arguments: int) -> str:
+def _illegal(group: Group, hook: EpilogueHook | None, setting: Setting, more_arguments: int) -> str:
     own = {member.tensor: member for member in group.members}
     for member in group.members:
         for read in member.reads:
@@ -26,37 +27,33 @@ def _illegal(group: Group, setting: Setting, more_arguments: int) -> str:
                 return "one reads the other at different positions"
     if len(own) + len(group.sources) + len(group.sizes) + more_arguments > most_arguments(setting):
         return "the kernel would have too many arguments"
-    values, is_mosaic = (
-        {v for member in group.members for v in member.values},
-        isinstance(group.anchor, OutputTransform),
-    )
-    if len(values) > (_MOST_IN_MOSAIC if is_mosaic else MOST_VALUES):
+    values = {value for member in group.members for value in member.values}
+    if len(values) > ((hook and hook.most_values) or MOST_VALUES):
         return "the kernel would grow too large"
-    if is_mosaic and any(isinstance(value, Checked) for value in values):
+    if hook and hook.overruns_edges and any(isinstance(value, Checked) for value in values):
         return "it would check indices past the edge of a tile"
     return ""
 
 
-def _unprofitable(group: Group, setting: Setting) -> str:
+def _unprofitable(group: Group, hook: EpilogueHook | None, setting: Setting) -> str:
     if group.reduces and max(group.pass_numbers().values()) > 0 and not group.takes_whole_rows(setting):
         return "the reduction is spread over many work-groups, so its result comes too late"
-    if isinstance(group.anchor, Matmul) and setting.target.is_cpu and group.anchor.has_rows_innermost:
+    if hook and not hook.is_in_memory_order:
         return "the product's results do not come in their order in memory"
-    if _scatters_stores(group, setting) if setting.target.is_cpu else _crosses_three_orders(group, setting):
+    is_out_of_order = _scatters_stores if setting.target.heuristics.has_prefetcher else _crosses_three_orders
+    if is_out_of_order(group, setting):
         return "it would write memory out of order"
-    if _scatters_epilogue(group, setting):
+    if hook and hook.needs_contiguous_loads and _scatters_epilogue(group, hook, setting):
         return "the product's epilogue would go through memory out of order"
     return ""
 
 
-def _scatters_epilogue(group: Group, setting: Setting) -> bool:
-    """Whether neighbouring columns lie far apart in a large array. A product is slow enough to hide such stores."""
-    anchor = group.anchor
-    if not (isinstance(anchor, OutputTransform) or (isinstance(anchor, Matmul) and not setting.target.is_cpu)):
-        return False
-    inner = [axis for axis in group.axes if axis in map(anchor.axes.__getitem__, anchor.columns)]
+def _scatters_epilogue(group: Group, hook: EpilogueHook, setting: Setting) -> bool:
+    """Whether neighbouring columns lie far apart in a large array."""
+    axes = axes_of(group.shape)
+    inner = [axis for axis in group.axes if axis in map(axes.__getitem__, hook.n_axes)]
     column = min(inner, key=lambda axis: stride_estimate(group.members[0].address, axis, setting), default=0)
-    hidden = group.tensors if isinstance(anchor, Matmul) else ()
+    hidden = () if hook.needs_contiguous_stores else group.tensors
     large = [place for x, place in group.accesses() if x not in hidden and setting.estimate(x.size) > CACHED]
     return column != 0 and any(stride_estimate(address, column, setting) > 1 for address in large)
 

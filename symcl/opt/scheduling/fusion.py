@@ -5,17 +5,9 @@ from collections.abc import Collection, Sequence
 import networkx as nx
 
 from symcl.graph.shapes.integers import product
+from symcl.opt.ir.anchors import Anchor
 from symcl.opt.ir.expansion import Binding, Expander
-from symcl.opt.ir.tensors import (
-    LibraryCall,
-    Matmul,
-    OutputTransform,
-    Reduction,
-    Setting,
-    Tensor,
-    Transform,
-    tensor_order,
-)
+from symcl.opt.ir.tensors import Reduction, Setting, Tensor, tensor_order
 from symcl.opt.scheduling.alignment import alignments, column_alignments
 from symcl.opt.scheduling.fusibility import reason_to_part
 from symcl.opt.scheduling.groups import Group, Member, ReductionEpilogue
@@ -34,12 +26,11 @@ def _single(root: Tensor, expand: Expander) -> Group:
     if is_elementwise(root):
         return Group(root.shape, (), [Member(root, address, expand.element(root))])
     if isinstance(root, Reduction):
-        return Group(root.shape, root.depth, [Member(root, address, expand(root.body), root.reducer, root.result)])
-    assert isinstance(root, Matmul | LibraryCall | Transform)
-    if isinstance(root, Transform):
-        root.parts = [(position, expand(body)) for position, body in root.parts]
-    if isinstance(root, Matmul):
-        root.left, root.right = expand(root.left), expand(root.right)
+        return Group(
+            root.shape, root.reduction_shape, [Member(root, address, expand(root.body), root.reducer, root.result)]
+        )
+    assert isinstance(root, Anchor)
+    root.rewrite(expand)
     return Group(root.shape, (), [Member(root, address)], root)
 
 
@@ -80,14 +71,14 @@ class _Fusion:
                     own.refusals.append((neighbour, refusal))
 
     def _volume(self, group: Group) -> int:
-        return self.setting.estimate(product(group.shape + group.depth))
+        return self.setting.estimate(product(group.shape + group.reduction_shape))
 
     def _try_to_join(self, first: Group, second: Group) -> str:
         """Join the groups, or say why not."""
         if first.runs_once != second.runs_once:
             return "it is the same at every step of the loop"
         host, guest = (second, first) if (second.anchor or second.reduces) and not first.reduces else (first, second)
-        if guest.anchor or (host.anchor and (guest.reduces or not isinstance(host.anchor, Matmul | OutputTransform))):
+        if guest.anchor or (host.anchor and (guest.reduces or not host.anchor.epilogue_hook(self.setting.target))):
             return "each needs a kernel of its own kind"
         is_welcome = self.graph.has_edge(host, guest) or self._volume(guest) <= _LAUNCH_BOUND
         if host.anchor and (self.graph.has_edge(guest, host) or not is_welcome):
@@ -110,7 +101,7 @@ class _Fusion:
     def _joined(self, host: Group, guest: Group, binding: Binding) -> Group:
         members = host.members + [member.moved(self.move, binding) for member in guest.members]
         members.sort(key=lambda member: -1 if member.tensor is host.anchor else self.rank[member.tensor])
-        return Group(host.shape, host.depth, members, host.anchor)
+        return Group(host.shape, host.reduction_shape, members, host.anchor)
 
     def find_leader(self, guest: Group, wanted: Collection[Tensor]) -> None:
         """Let a finished group follow the kernel whose columns it reduces, as a normalisation's statistics do."""
@@ -119,9 +110,10 @@ class _Fusion:
             return
         for host in sorted(self.graph.predecessors(guest), key=lambda group: -self.level[group]):
             anchor, is_free = host.anchor, not host.reduction_epilogue and host.runs_once == guest.runs_once
-            if not (isinstance(anchor, Matmul | OutputTransform) and is_free) or self._has_detour(host, guest):
+            hook = anchor.epilogue_hook(self.setting.target) if anchor else None
+            if not (anchor and hook and is_free) or self._has_detour(host, guest):
                 continue
-            for binding in column_alignments(host, [anchor.axes[axis] for axis in anchor.rows], guest):
+            for binding in column_alignments(host, [anchor.axes[axis] for axis in hook.m_axes], guest):
                 if not reason_to_part(self._joined(host, guest, binding), self.setting, len(guest.state)):
                     read = {x for other in self.graph.successors(host) if other is not guest for x in other.sources}
                     spared = frozenset(x for x in host.stored if x not in read and x not in wanted)
@@ -195,7 +187,9 @@ def fuse(
     for group in fusion.graph:
         group.stored = wanted.intersection(group.tensors)
         group.refusals += [(source, reasons[source]) for source in group.sources if source in reasons]
-    if not setting.target.is_cpu and setting.excluding.isdisjoint({"fusion", "epilogue_fusion"}):
+    if setting.target.heuristics.fuses_reduction_epilogues and setting.excluding.isdisjoint(
+        {"fusion", "epilogue_fusion"}
+    ):
         for group in [group for group in fusion.graph if group.reduces]:
             fusion.find_leader(group, {*results, *checks})
     return order_launches(fusion.graph, lambda group: fusion.rank[group.tensors[0]], setting)

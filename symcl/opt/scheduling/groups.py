@@ -8,19 +8,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from symcl.graph.shapes.integers import Integer, Shape, Symbol, product, substitute, symbols_of
+from symcl.opt.ir.anchors import Anchor
 from symcl.opt.ir.expansion import Binding, Expander
 from symcl.opt.ir.reducers import Reducer
-from symcl.opt.ir.tensors import (
-    LibraryCall,
-    Matmul,
-    Setting,
-    Tensor,
-    Transform,
-    address_of,
-    axes_of,
-    integers_in,
-    reduction_axes,
-)
+from symcl.opt.ir.tensors import Setting, Tensor, address_of, axes_of, integers_in, reduction_axes
 from symcl.opt.ir.values import Read, Value, walk
 from symcl.opt.scheduling.layout import stride_estimate
 
@@ -87,9 +78,9 @@ class Group:
     """Members in an order that can be computed, the anchor first. Those that others need are `stored`."""
 
     shape: Shape
-    depth: Shape  # empty unless it reduces
+    reduction_shape: Shape  # empty unless it reduces
     members: list[Member]
-    anchor: Matmul | LibraryCall | Transform | None = None
+    anchor: Anchor | None = None
     stored: set[Tensor] = field(default_factory=set)
     refusals: list[tuple[Tensor, str]] = field(default_factory=list)  # why it did not join what it reads
     runs_once: bool = False  # in a loop's body: it is the same at every step, so only the first one runs it
@@ -103,12 +94,12 @@ class Group:
     @property
     def reduction_axes(self) -> list[Integer]:
         """The loop indices of its depth."""
-        return [axis for axis in reduction_axes(self.depth) if axis != 0]
+        return [axis for axis in reduction_axes(self.reduction_shape) if axis != 0]
 
     @property
     def reduces(self) -> bool:
         """Whether it has a member with a reducer."""
-        return bool(self.depth)
+        return bool(self.reduction_shape)
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -140,7 +131,7 @@ class Group:
             yield member.tensor, member.address
             yield from ((read.tensor, address_of(read)) for read in member.reads if not read.lookups)
 
-    def varies_with_depth(self, member: Member) -> bool:
+    def spans_reduction(self, member: Member) -> bool:
         """Whether the member has an element for each position of the depth too."""
         return any(symbols_of(axis) <= symbols_of(member.address) for axis in self.reduction_axes)
 
@@ -151,7 +142,7 @@ class Group:
         for member in self.members:
             number = max((available.get(read.tensor, 0) for read in member.reads), default=0)
             available[member.tensor] = number + (member.reducer is not None)
-            if member.reducer or self.varies_with_depth(member):
+            if member.reducer or self.spans_reduction(member):
                 numbers[member] = number
         return numbers
 
@@ -173,7 +164,7 @@ class Group:
 
     def takes_whole_rows(self, setting: Setting) -> bool:
         """Whether giving each result to a single work-group keeps the device busy and the loads contiguous."""
-        rows, length = setting.estimate(product(self.shape)), setting.estimate(product(self.depth))
+        rows, length = setting.estimate(product(self.shape)), setting.estimate(product(self.reduction_shape))
         if rows * length <= 16384:
             return True
         along_rows = self.memory_order(setting)[-1] in self.reduction_axes

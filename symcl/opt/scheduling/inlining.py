@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from symcl.graph.shapes.integers import extreme, product
 from symcl.opt.ir.expansion import Expander
-from symcl.opt.ir.tensors import Map, Matmul, Reduction, Setting, Source, Tensor
+from symcl.opt.ir.tensors import Map, Reduction, Setting, Source, Tensor
 from symcl.opt.ir.values import MOST_DIVISION_DEPTH, Call, Choose, Read, Value, division_depth, walk
 from symcl.opt.scheduling.groups import CACHED
 
@@ -42,9 +42,8 @@ def _visits(reader: Tensor, read: Read, setting: Setting) -> float:
     """How often the reader comes to each element, as through a broadcast or overlapping windows."""
     if read.position == reader.axes:
         return 1
-    visits = reader.size * product(reader.depth if isinstance(reader, Reduction | Matmul) else ())
     reached = product(extreme(place, True) - extreme(place, False) + 1 for place in read.position)
-    return setting.estimate(visits) / max(setting.estimate(reached), 1)
+    return setting.estimate(reader.iterations) / max(setting.estimate(reached), 1)
 
 
 def _masked_values(tensor: Tensor) -> list[Value]:
@@ -91,7 +90,7 @@ def _cost(tensor: Tensor, values: Sequence[Value], costs: dict[Tensor, _Cost]) -
     operations = max(len(calls), 1) + sum(part.operations for part in parts)
     taps = max((part.taps for part in parts), default=1)
     if isinstance(tensor, Reduction) and tensor.unrolled:
-        count = product(tensor.depth)
+        count = product(tensor.reduction_shape)
         assert isinstance(count, int)
         operations, taps = operations * count, taps * count
     costly = any(value.function.costly for value in calls) or any(part.costly for part in parts)

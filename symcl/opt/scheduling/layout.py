@@ -7,19 +7,9 @@ turns channels-last at its first convolution and stays so. Inputs and outputs ar
 from collections.abc import Sequence
 
 from symcl.graph.shapes.integers import Integer, coefficient_of, flatten, substitute, symbol_of, symbols_of
+from symcl.opt.ir.anchors import Anchor
 from symcl.opt.ir.expansion import Expander
-from symcl.opt.ir.tensors import (
-    LibraryCall,
-    Map,
-    Matmul,
-    Reduction,
-    Setting,
-    Source,
-    Tensor,
-    Transform,
-    address_of,
-    tensor_order,
-)
+from symcl.opt.ir.tensors import Map, Reduction, Setting, Source, Tensor, address_of, tensor_order
 from symcl.opt.ir.values import Read, reads
 
 
@@ -92,8 +82,8 @@ def choose_layouts(copies: Sequence[Map], others: Sequence[Tensor], setting: Set
     tensors = tensor_order([*copies, *others])
     for tensor in tensors:
         weights[tensor] = setting.estimate(tensor.size)
-        if isinstance(tensor, LibraryCall):
-            tensor.inputs = {name: _holder(x, holders) for name, x in tensor.inputs.items()}
+        if isinstance(tensor, Anchor):
+            tensor.replace_arrays(lambda array: _holder(array, holders))
         if isinstance(tensor, Map) and tensor.wanted_order is not None:
             _settle_arrangement(tensor, setting)
         if tensor.order is None and isinstance(tensor, Map | Reduction) and "layout" not in setting.excluding:
@@ -101,7 +91,7 @@ def choose_layouts(copies: Sequence[Map], others: Sequence[Tensor], setting: Set
             weights[tensor] = min(weights[tensor], weight)
         for read in reads(tensor.bodies):
             is_arrangement = isinstance(read.tensor, Map) and read.tensor.wanted_order is not None
-            if read.lookups or (isinstance(tensor, Matmul | Transform) and not is_arrangement):
+            if read.lookups or (isinstance(tensor, Anchor) and not is_arrangement):
                 read.tensor.materialised = True
     _drop_arrangements(tensors)
     results: dict[Tensor, None] = {}
@@ -129,9 +119,4 @@ def _drop_arrangements(tensors: list[Tensor]) -> None:
     expand = Expander(dropped.__contains__)
     for tensor in tensors:
         if not dropped.isdisjoint(tensor.sources):
-            if isinstance(tensor, Matmul):
-                tensor.left, tensor.right = expand(tensor.left), expand(tensor.right)
-            elif isinstance(tensor, Transform):
-                tensor.parts = [(position, expand(body)) for position, body in tensor.parts]
-            elif isinstance(tensor, Map | Reduction):
-                tensor.body = expand(tensor.body)
+            tensor.rewrite(expand)

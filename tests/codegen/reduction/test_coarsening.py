@@ -20,11 +20,11 @@ def squares(monkeypatch):
     found = []
 
     def watched(*arguments):
-        chosen = coarsening.squares(*arguments)
+        chosen = coarsening.coarsened(*arguments)
         found.extend([len(chosen[1])] if chosen else [])
         return chosen
 
-    monkeypatch.setattr(kernels, "squares", watched)
+    monkeypatch.setattr(kernels, "coarsened", watched)
     monkeypatch.setattr(coarsening, "_LEAST_ELEMENTS", 0)
     monkeypatch.setattr(coarsening, "CACHED", 100)
     monkeypatch.setattr(Group, "takes_whole_rows", lambda *_: False)

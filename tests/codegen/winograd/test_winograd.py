@@ -6,7 +6,7 @@ from support.targets import device_for, numbers
 
 import symcl
 import symcl.tensor as T
-from symcl.opt.ir.tensors import Transform
+from symcl.opt.ir.winograd import Transform
 
 
 def three_passes(x, w, border, dtype):

@@ -16,6 +16,7 @@ from support.targets import assert_close, device_for, numbers
 import symcl
 import symcl.tensor as T
 from symcl.cli import main
+from symcl.codegen.emit.statements import Evaluate
 from symcl.codegen.matmul import schedules
 from symcl.codegen.matmul.portable import TILINGS, Tiling
 from symcl.codegen.matmul.writer import MatmulWriter
@@ -23,7 +24,7 @@ from symcl.errors import ConfigError
 from symcl.graph.traversal import toposort
 from symcl.linker.autotune import database, search
 from symcl.linker.autotune.benchmark import Benchmark
-from symcl.opt.ir.tensors import Matmul
+from symcl.opt.ir.matmul import Matmul
 from symcl.opt.partition import Stage
 from symcl.opt.specialise import Request, specialise
 from symcl.opt.target import Target
@@ -46,7 +47,7 @@ def store(tmp_path, monkeypatch):
 
 
 def offer(monkeypatch, *tilings):
-    for module in ("symcl.codegen.generate", "symcl.linker.autotune.search"):
+    for module in ("symcl.codegen.matmul.kernels", "symcl.linker.autotune.search"):
         monkeypatch.setattr(f"{module}.ranked_schedules", lambda hooks: [schedules.Schedule(t, 1) for t in tilings])
 
 
@@ -98,9 +99,7 @@ def test_a_faster_schedule_with_a_wrong_result_does_not_win(trials, monkeypatch,
 
 def test_a_schedule_that_does_not_build_is_passed_over(trials, monkeypatch):
     def garbled(tiling, hooks, kernels=Tiling.kernels):
-        return [
-            replace(k, context={**k.context, "offsets": ["?"]}) if tiling == WIDE else k for k in kernels(tiling, hooks)
-        ]
+        return [replace(k, body=[Evaluate("?")]) if tiling == WIDE else k for k in kernels(tiling, hooks)]
 
     monkeypatch.setattr(Tiling, "kernels", garbled)
     assert chosen(tune=True) == TALL.items and WIDE.items not in trials
