@@ -3,6 +3,7 @@
 Variables and tensors name their dtype by a string, as Theano's do. `DTYPES[name]` is its row.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Literal, TypeAlias
@@ -37,6 +38,7 @@ class DType:
     c_type: str  # of an element in a buffer
     compute: str  # the dtype that holds a value inside a kernel; for a float, also that of its sums
     conversion: Conversion | None = None  # None if a C cast does it
+    fraction_bits: int = 0  # of a float's significand, without the implicit one; the rest are its exponent and sign
 
     @cached_property
     def numpy(self) -> np.dtype[np.generic]:
@@ -47,6 +49,39 @@ class DType:
     def itemsize(self) -> int:
         """The bytes of an element in memory."""
         return self.bits // 8
+
+    @cached_property
+    def integer_range(self) -> tuple[int, int]:
+        """The least and the greatest of the consecutive integers that the dtype holds exactly."""
+        if self.kind == "f":
+            return -(2 << self.fraction_bits), 2 << self.fraction_bits
+        if self.kind == "i":
+            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        return 0, 1 if self.kind == "b" else (1 << self.bits) - 1
+
+    @cached_property
+    def max(self) -> int | float:
+        """The greatest finite value."""
+        return math.ldexp(2 - self.eps, self._max_exponent) if self.kind == "f" else self.integer_range[1]
+
+    @cached_property
+    def min(self) -> int | float:
+        """The least finite value."""
+        return -self.max if self.kind == "f" else self.integer_range[0]
+
+    @cached_property
+    def eps(self) -> float:
+        """The distance from 1 to the next value."""
+        return math.ldexp(1, -self.fraction_bits)
+
+    @cached_property
+    def smallest_normal(self) -> float:
+        """The least positive value that no device flushes to zero."""
+        return math.ldexp(1, 1 - self._max_exponent) if self.kind == "f" else 1
+
+    @property
+    def _max_exponent(self) -> int:
+        return (1 << self.bits - self.fraction_bits - 2) - 1
 
 
 _HALF = Conversion("uint16", "vload{a}_half{n}(0, {place})", "vstore{a}_half{n}_rte({value}, {offset}, {place})")
@@ -63,9 +98,9 @@ DTYPES = {
         DType("uint16", "u", 16, "ushort", "uint16"),
         DType("uint32", "u", 32, "uint", "uint32"),
         DType("uint64", "u", 64, "ulong", "uint64"),
-        DType("float16", "f", 16, "half", "float32", _HALF),
-        DType("float32", "f", 32, "float", "float32"),
-        DType("float64", "f", 64, "double", "float64"),
+        DType("float16", "f", 16, "half", "float32", _HALF, fraction_bits=10),
+        DType("float32", "f", 32, "float", "float32", fraction_bits=23),
+        DType("float64", "f", 64, "double", "float64", fraction_bits=52),
     )
 }
 
@@ -85,10 +120,24 @@ def dtype_name(dtype: DTypeLike | None) -> str:
     return name
 
 
+def can_promote(source: str, target: str) -> bool:
+    """Whether `target` is at or above `source` in the promotion lattice, which is NumPy's "safe" casting.
+
+    No value changes on the way up, except that float64 is the top and so takes the 64-bit integers too.
+    """
+    narrow, wide = DTYPES[source], DTYPES[target]
+    if source == target or narrow.kind == "b" or target == "float64":
+        return True
+    if narrow.kind == "f":
+        return wide.kind == "f" and wide.bits > narrow.bits
+    return wide.bits > narrow.bits and (narrow.kind, wide.kind) != ("i", "u")
+
+
 @cache
 def upcast(*dtypes: str) -> str:
-    """The smallest dtype that holds values of all the given dtypes."""
-    return np.result_type(*dtypes).name
+    """The smallest dtype to which all the given dtypes promote. An integer dtype counts as smaller than any float."""
+    bounds = [row for row in DTYPES.values() if all(can_promote(dtype, row.name) for dtype in dtypes)]
+    return min(bounds, key=lambda row: (row.kind == "f", row.bits, row.name not in dtypes)).name
 
 
 def is_float(dtype: str) -> bool:

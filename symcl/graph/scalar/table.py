@@ -44,6 +44,11 @@ class ScalarFunction:
     support: str = ""
     costly: bool = False  # slow or not correctly rounded, so computed once and never again in another kernel
 
+    @property
+    def is_identity(self) -> bool:
+        """Whether the function gives its operand unchanged, once that has been cast as the signature says."""
+        return self.c == "{0}"
+
     def expression(self, dtype: str, vector: bool = False) -> CExpression | None:
         """The C for scalars or for vectors of the dtype, if the row has any."""
         text = self.vector if vector else self.c
