@@ -1,8 +1,9 @@
-"""The flags: their table, their sources, and the `config` object that holds their values.
+"""The global configuration: the table of flags, and the `config` object that holds their values.
 
 This module is private: `symcl` exports `config` and `change_flags`.
 """
 
+import configparser
 import contextlib
 import difflib
 import logging
@@ -10,12 +11,12 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
+import platformdirs
 
 from symcl.errors import ConfigError
 from symcl.flag_text import parse_flags, read_rc_file
@@ -25,18 +26,20 @@ MODE_NAMES = ("FAST_RUN", "FAST_COMPILE", "DebugMode", "NanGuardMode")
 KEPT_FLAGS = ("matmul_precision", "vendor_kernels", "winograd")  # they change the values that a function computes
 DEVICE_FORMS = "auto, gpu, cpu, numpy, openclP or openclP:D (platform P, device D)"
 
+_Value = TypeVar("_Value")
 
-def suggestion(word: str, choices: list[str] | tuple[str, ...]) -> str:
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice closest to a misspelt word, or nothing."""
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
 
 
-def _choice(*choices: str) -> Callable[[Any], str]:
+def _choice(*choices: str) -> Callable[[object], str]:
     by_lower = {choice.lower(): choice for choice in choices}
 
-    def parse(value: Any) -> str:
+    def parse(value: object) -> str:
         text = str(value).strip().lower()
         if text not in by_lower:
             raise ValueError(f"expected one of {', '.join(choices)}.{suggestion(text, choices)}")
@@ -45,13 +48,14 @@ def _choice(*choices: str) -> Callable[[Any], str]:
     return parse
 
 
-def _float_type(value: Any) -> str:
+def _float_dtype(value: object) -> str:
     if isinstance(value, np.dtype | type):
         value = np.dtype(value).name
+    # The dtype table reads `config`, so it cannot be imported here. A test keeps the two in step.
     return _choice("float64", "float32", "float16")(value)
 
 
-def parse_device(value: Any) -> str:
+def parse_device(value: object) -> str:
     """The canonical spelling of a device string. Whether the device exists is settled when it is opened."""
     text = "".join(str(getattr(value, "name", value)).lower().split())
     if match := re.fullmatch(r"opencl([0-9]+)(?::([0-9]+))?", text):
@@ -63,77 +67,57 @@ def parse_device(value: Any) -> str:
     raise ValueError(f"expected {DEVICE_FORMS}.{hint} `symcl devices` lists this machine's devices.")
 
 
-def _folder(value: Any) -> str:
+def _folder(value: object) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value).strip():
         raise ValueError("expected the path of a folder.")
     return os.path.abspath(os.path.expanduser(os.path.expandvars(os.fspath(value))))
 
 
-def _byte_count(value: Any) -> int:
+def _byte_count(value: object) -> int:
     match = re.fullmatch(r"([0-9]+(?:\.[0-9]*)?)\s*(?:([kmgt])i?)?b?", str(value).strip().lower())
     if not match:
         raise ValueError("expected a size such as 500MB or 2GB.")
     return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
 
 
-def _seconds(value: Any) -> float:
+def _seconds(value: object) -> float:
     if not re.fullmatch(r"[0-9]+(\.[0-9]*)?(e[+-]?[0-9]{1,2})?", text := str(value).strip().lower().rstrip("s ")):
         raise ValueError("expected a number of seconds.")
     return float(text)
 
 
-def _names(value: Any) -> str:
+def _names(value: object) -> str:
     text = ":".join(map(str, value)) if isinstance(value, list | tuple | set | frozenset) else value
     if not isinstance(text, str):
         raise ValueError("expected names separated by colons.")
     return ":".join(re.findall(r"[^\s:,]+", text.lower()))
 
 
-def _default_cache_folder() -> str:
-    if sys.platform == "win32":
-        root = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
-    else:
-        root = os.environ.get("XDG_CACHE_HOME") or ("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
-    return os.path.join(root, "symcl")
+def _boolean(value: object) -> bool:
+    state = configparser.ConfigParser.BOOLEAN_STATES.get(str(value).strip().lower())
+    if state is None:
+        raise ValueError("expected true or false.")
+    return state
 
 
-@dataclass(frozen=True)
-class Flag:
-    """One setting. `parse` takes text or a Python value, and raises ValueError with what it expected."""
+class Flag(Generic[_Value]):
+    """One setting, declared as an attribute of `Config`.
+
+    `parse` takes text or a Python value, and raises ValueError with what it expected.
+    """
 
     name: str
-    default: Any
-    parse: Callable[[Any], Any]
 
+    def __init__(self, default: object, parse: Callable[[object], _Value]) -> None:
+        self.default, self.parse = default, parse
 
-def _switch(value: Any) -> bool:
-    """A flag that is on or off."""
-    text = str(value).strip().lower()
-    if text not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise ValueError("expected true or false.")
-    return text in ("true", "yes", "on", "1")
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
 
-
-# A new flag is one row here, and one in docs/flags.md that says what it means.
-FLAGS = (
-    Flag("device", "auto", parse_device),
-    Flag("floatX", "float64", _float_type),
-    Flag("base_compiledir", _default_cache_folder(), _folder),
-    Flag("cache_size", "1GB", _byte_count),
-    Flag("optimizer_excluding", "", _names),
-    Flag("mode", "FAST_RUN", _choice(*MODE_NAMES)),
-    Flag("warn_float64", "ignore", _choice("ignore", "warn", "raise")),
-    Flag("compute_test_value", "off", _choice("off", "ignore", "warn", "raise")),
-    Flag("on_unused_input", "raise", _choice("raise", "warn", "ignore")),
-    Flag("matmul_precision", "float32", _choice("float32", "tf32", "bfloat16")),
-    Flag("vendor_kernels", True, _switch),
-    Flag("winograd", False, _switch),
-    Flag("profile", False, _switch),
-    Flag("tune", False, _switch),
-    Flag("tune_budget", 60, _seconds),
-    Flag("verbose", False, _switch),
-)
-_FLAGS_BY_KEY = {flag.name.lower(): flag for flag in FLAGS}
+    if TYPE_CHECKING:
+        # At run time the value is a plain attribute of `config`, which is read for every node that is made.
+        def __get__(self, instance: "Config", owner: type) -> _Value: ...
+        def __set__(self, instance: "Config", value: object) -> None: ...
 
 
 class CompileFlags(NamedTuple):
@@ -150,11 +134,11 @@ class CompileFlags(NamedTuple):
     tune: bool
     tune_budget: float
 
-    def kept(self) -> dict[str, Any]:
-        """Those that a function's copies and pickles keep, beside its mode."""
+    def kept(self) -> dict[str, str | bool]:
+        """The flags that a function's copies and pickles keep, beside its mode."""
         return {name: getattr(self, name) for name in KEPT_FLAGS}
 
-    def with_kept(self, flags: Mapping[str, Any]) -> "CompileFlags":
+    def with_kept(self, flags: Mapping[str, object]) -> "CompileFlags":
         """These flags, with other values for some of the kept ones."""
         values = dict(_checked(name, value) for name, value in flags.items())
         if others := values.keys() - set(KEPT_FLAGS):
@@ -164,7 +148,7 @@ class CompileFlags(NamedTuple):
         return self._replace(**values)
 
 
-def find_flag(name: str) -> Flag | None:
+def find_flag(name: str) -> Flag[Any] | None:
     """The flag with this name, in any letter case."""
     return _FLAGS_BY_KEY.get(name.lower().replace("-", "_"))
 
@@ -174,7 +158,7 @@ def _unknown_flag(name: str, where: str = "") -> str:
     return f"Unknown flag {name!r}{where}.{suggestion(name, names)} The flags are: {', '.join(names)}."
 
 
-def _checked(name: str, value: Any, where: str = "") -> tuple[str, Any]:
+def _checked(name: str, value: object, where: str = "") -> tuple[str, Any]:
     flag = find_flag(name)
     if flag is None:
         raise ConfigError(_unknown_flag(name, where))
@@ -185,10 +169,12 @@ def _checked(name: str, value: Any, where: str = "") -> tuple[str, Any]:
 
 
 class _UnknownFlagError(ConfigError, AttributeError):
-    """Also an AttributeError, so that `hasattr(config, name)` works."""
+    """The error for an unknown attribute of `config`. It is an AttributeError too, so that `hasattr` works."""
 
 
 class _LogToStderr(logging.Handler):
+    """A handler that follows `sys.stderr` when it is redirected, as `logging.StreamHandler` does not."""
+
     def emit(self, record: logging.LogRecord) -> None:
         print(f"{record.name}: {record.getMessage()}", file=sys.stderr)
 
@@ -206,39 +192,59 @@ def _show_log(shown: bool) -> None:
 class Config:
     """The current flags, as attributes. Assignments are checked, and apply to the whole process."""
 
+    # A new flag is one row here, and one in docs/flags.md that says what it means.
+    device = Flag("auto", parse_device)
+    floatX = Flag("float64", _float_dtype)
+    base_compiledir = Flag(platformdirs.user_cache_dir("symcl", appauthor=False, opinion=False), _folder)
+    cache_size = Flag("1GB", _byte_count)
+    optimizer_excluding = Flag("", _names)
+    mode = Flag("FAST_RUN", _choice(*MODE_NAMES))
+    warn_float64 = Flag("ignore", _choice("ignore", "warn", "raise"))
+    compute_test_value = Flag("off", _choice("off", "ignore", "warn", "raise"))
+    on_unused_input = Flag("raise", _choice("raise", "warn", "ignore"))
+    matmul_precision = Flag("float32", _choice("float32", "tf32", "bfloat16"))
+    vendor_kernels = Flag(True, _boolean)
+    winograd = Flag(False, _boolean)
+    profile = Flag(False, _boolean)
+    tune = Flag(False, _boolean)
+    tune_budget = Flag(60, _seconds)
+    verbose = Flag(False, _boolean)
+
     _chosen: set[str]  # flags that the user has set, which `set_defaults` leaves alone
     _compile_flags: CompileFlags
-
-    if TYPE_CHECKING:
-        device: str
-        floatX: str
 
     def __init__(self) -> None:
         vars(self).update({flag.name: flag.parse(flag.default) for flag in FLAGS}, _chosen=set())
         self._store({})
 
-    def __getattr__(self, name: str) -> Any:
-        raise _UnknownFlagError(_unknown_flag(name))
+    if not TYPE_CHECKING:  # so that a type checker reports a misspelt flag
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if find_flag(name) is None:
+        def __getattr__(self, name: str) -> NoReturn:
             raise _UnknownFlagError(_unknown_flag(name))
-        self._update({name: value})
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if find_flag(name) is None:
+                raise _UnknownFlagError(_unknown_flag(name))
+            self._update({name: value})
 
     def __repr__(self) -> str:
         return "\n".join(f"{flag.name} = {getattr(self, flag.name)!r}" for flag in FLAGS)
 
-    def _update(self, items: Mapping[str, Any], where: str = "") -> None:
+    def _update(self, items: Mapping[str, object], where: str = "") -> None:
         values = dict(_checked(name, value, where) for name, value in items.items())
         self._store(values)
         self._chosen.update(values)
 
-    def _store(self, values: Mapping[str, Any]) -> None:
+    def _store(self, values: Mapping[str, object]) -> None:
         if values.get("verbose", self.verbose) != self.verbose:
-            _show_log(values["verbose"])
+            _show_log(not self.verbose)
         state = vars(self)
         state.update(values)
         state["_compile_flags"] = CompileFlags._make(state[name] for name in CompileFlags._fields)
+
+
+FLAGS: tuple[Flag[Any], ...] = tuple(flag for flag in vars(Config).values() if isinstance(flag, Flag))
+_FLAGS_BY_KEY = {flag.name.lower(): flag for flag in FLAGS}
 
 
 def compile_flags() -> CompileFlags:
@@ -246,14 +252,14 @@ def compile_flags() -> CompileFlags:
     return config._compile_flags
 
 
-def set_defaults(items: Mapping[str, Any], source: str) -> None:
+def set_defaults(items: Mapping[str, object], source: str) -> None:
     """Apply flags from a source of lower priority, such as THEANO_FLAGS: whatever the user has set stays."""
     values = dict(_checked(name, value, f" in {source}") for name, value in items.items())
     config._store({name: value for name, value in values.items() if name not in config._chosen})
 
 
 @contextlib.contextmanager
-def change_flags(flags: Mapping[str, Any] | None = None, /, **more: Any) -> Iterator[None]:
+def change_flags(flags: Mapping[str, object] | None = None, /, **more: object) -> Iterator[None]:
     """Set flags for the length of a `with` block, or of each call to a decorated function."""
     values = dict(_checked(name, value) for name, value in {**(flags or {}), **more}.items())
     previous = {name: getattr(config, name) for name in values}

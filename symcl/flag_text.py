@@ -1,6 +1,5 @@
-"""Reads flags from the text of a variable or an INI file, without judging their names. This module is private."""
+"""Parsers for flags in an environment variable or an INI file. They check neither names nor values."""
 
-import codecs
 import os
 import re
 import unicodedata
@@ -24,7 +23,7 @@ def _visible(text: str) -> str:
 
 
 def parse_flags(text: str, source: str = "SYMCL_FLAGS") -> dict[str, str]:
-    """Split `name=value,name=value` into its items, without judging the names."""
+    """Split `name=value,name=value` into its items."""
     text = _unquoted(_visible(text).strip()).lstrip(",; ")
     items: dict[str, str] = {}
     while text:
@@ -40,26 +39,29 @@ def parse_flags(text: str, source: str = "SYMCL_FLAGS") -> dict[str, str]:
     return items
 
 
-def _decoded(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # what Windows PowerShell's `>` writes
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+def _read_text(path: str | os.PathLike[str]) -> str:
+    """The text of a file in UTF-8, in UTF-16 with a byte-order mark, or in Windows-1252."""
+    data = Path(path).read_bytes()
+    # ftfy tries those in a fixed order, where statistical detectors misread a few short lines of valid UTF-8.
+    from ftfy import guess_bytes  # slow to import, and most users have no file
+
+    return guess_bytes(data)[0]
 
 
 def read_rc_file(path: str | os.PathLike[str]) -> dict[str, str]:
     """The items of an INI file, if it exists. Those outside [global] are named `section.name`.
 
-    configparser is not used because it joins an indented line to the previous value, and refuses a missing header.
+    configparser is not used because it joins an indented line to the previous value, refuses a missing header, and
+    takes a ` #` inside quotes for a comment.
     """
     try:
-        text = _visible(_decoded(Path(path).read_bytes()))
+        text = _visible(_read_text(path))
     except OSError as error:
         if not os.path.exists(path):
             return {}
         raise ConfigError(f"Cannot read the flags in {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"Cannot read the flags in {path}: {error}. Save the file as UTF-8.") from None
     items: dict[str, str] = {}
     prefix = ""
     for number, line in enumerate(map(str.strip, text.splitlines()), start=1):

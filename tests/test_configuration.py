@@ -17,7 +17,7 @@ def load(monkeypatch, tmp_path):
     def load(flags="", rc=None):
         if rc is not None:
             (tmp_path / ".symclrc").write_bytes(rc if isinstance(rc, bytes) else rc.encode())
-        monkeypatch.delenv("SYMCLRC")
+        monkeypatch.delenv("SYMCLRC", raising=False)
         monkeypatch.setenv("HOME", str(tmp_path))
         monkeypatch.setenv("SYMCL_FLAGS", flags)
         return configuration._load()
@@ -67,6 +67,20 @@ def test_file_as_people_save_it(load, rc):
     assert (loaded.device, loaded.floatX) == ("opencl1:0", "float32")
 
 
+@pytest.mark.parametrize("form", ["base_compiledir={}", "[global]\r\ndevice = cpu\r\nbase_compiledir = {}\r\n\x1a"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_short_files_with_paths_beyond_ascii(load, form, encoding):
+    names = ["Müller", "Søren", "Åsa", "Muñoz", "João", "Zoë", "abÜ"]
+    if encoding != "cp1252":
+        names += ["Иван", "bиa", "Łukasz", "田中", "Jザ", "한국"]
+    for folder in (f"/home/{name}" for name in names):
+        assert load(rc=form.format(folder).encode(encoding)).base_compiledir == folder
+
+
+def test_a_comment_in_another_code_page_does_no_harm(load):
+    assert load(rc="# ユーザー\r\ndevice = cpu\r\n".encode("cp932")).device == "cpu"
+
+
 def test_the_variable_overrides_the_file(load):
     loaded = load("device=cpu", "device = gpu\nfloatX = float32")
     assert (loaded.device, loaded.floatX) == ("cpu", "float32")
@@ -90,6 +104,7 @@ def test_paths_keep_their_characters(load, text, folder, in_file):
         ("device=cpu,float32", None, "Cannot read 'float32' in SYMCL_FLAGS"),
         ("cache_size=-1", None, "500MB"),
         ("", "[global]\nfloat32", r"line 2 of .*\.symclrc"),
+        ("", "device=cpu".encode("utf-16")[:-1], r"\.symclrc.*Save the file as UTF-8"),
         ("", "[globl]\ndevice=cpu", r"Unknown flag 'globl.device' in .*\.symclrc"),
     ],
 )
@@ -146,6 +161,12 @@ def test_defaults_from_another_source_yield_to_the_users_flags(load, monkeypatch
         pass
     set_defaults({"device": "cpu", "floatX": "float32"}, "THEANO_FLAGS")
     assert (loaded.device, loaded.floatX) == ("auto", "float32")
+
+
+def test_the_cache_folder_follows_xdg(tmp_path):
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "SYMCL_FLAGS": ""}
+    command = [sys.executable, "-c", "import symcl; print(symcl.config.base_compiledir)"]
+    assert subprocess.check_output(command, env=environment, text=True).strip() == str(tmp_path / "symcl")
 
 
 def test_the_command_reports_a_bad_flag_without_a_traceback():
