@@ -45,7 +45,7 @@ def _read_text(path: str | os.PathLike[str]) -> str:
     # ftfy tries those in a fixed order, where statistical detectors misread a few short lines of valid UTF-8.
     from ftfy import guess_bytes  # slow to import, and most users have no file
 
-    return guess_bytes(data)[0]
+    return guess_bytes(data)[0].removesuffix("\ufffd")  # how it reads the DOS end-of-file mark in Windows-1252
 
 
 def read_rc_file(path: str | os.PathLike[str]) -> dict[str, str]:
