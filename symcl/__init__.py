@@ -1,5 +1,8 @@
 """symcl: a Theano-style symbolic graph compiler for OpenCL devices."""
 
+from symcl import _hooks  # noqa: F401 (first, because it completes `tensor`)
+
+# isort: split
 from symcl import errors, gradient, ifelse, optim, printing, saving, tensor
 from symcl.compile import Function, In, Mode, Out, function
 from symcl.compile.ops import as_op

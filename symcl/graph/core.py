@@ -1,28 +1,47 @@
-"""Variables, the nodes that make them, and the operations that nodes apply."""
+"""The expression graph: variables, the nodes that make them, and the operations that nodes apply."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, overload
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from symcl.configuration import config
 from symcl.errors import NullTypeGradError
+from symcl.graph.dtypes import INTEGER_DTYPES
 from symcl.graph.shapes.environment import ShapeEnv
 from symcl.graph.shapes.integers import Shape
 from symcl.graph.source_info import current_origin, located
 from symcl.graph.types import TensorType
 
-Array: TypeAlias = np.ndarray[Any, Any]
+if TYPE_CHECKING:
+    from symcl.graph.methods import SharedMethods, TensorMethods
+else:
+    # Every variable is an instance of a subclass from `symcl.tensor`, which implements what those two declare.
+    SharedMethods = TensorMethods = object
+
+Array: TypeAlias = NDArray[Any]
 
 _serials = itertools.count()
 
 
-class Variable:
+class Hooks:
+    """The functions of higher layers that operations and variables call. `symcl/_hooks.py` registers them."""
+
+    compute_test_values: Callable[[Apply], None]
+    typed_node: Callable[[Op, Sequence[Any], Sequence[TensorType], Sequence[TensorType]], Apply]
+    function: Callable[[list[Variable], Variable], Callable[..., Any]]
+
+
+hooks = Hooks()
+
+
+class Variable(TensorMethods):
     """A symbolic array. Two variables are equal only if they are the same object."""
 
     def __init__(self, type: TensorType, owner: Apply | None = None, index: int = 0, name: str | None = None) -> None:
@@ -62,24 +81,11 @@ class Variable:
     def __repr__(self) -> str:
         return str(self.name or (f"{self.owner.op}.{self.index}" if self.owner else f"<{self.type}>"))
 
-    if TYPE_CHECKING:
-        # Every variable is an instance of a subclass from `symcl.tensor`, which has these and many more.
-        def __getattr__(self, name: str) -> Any: ...
-        def __getitem__(self, key: Any) -> Variable: ...
-        def __neg__(self) -> Variable: ...
-        def __add__(self, other: Any) -> Variable: ...
-        def __mul__(self, other: Any) -> Variable: ...
-
-        __radd__ = __sub__ = __rsub__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
-        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __add__
-        __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __xor__ = __add__
-        __invert__ = __abs__ = __neg__
-
 
 class Constant(Variable):
     """A variable whose value is fixed when it is made."""
 
-    def __init__(self, type: TensorType, data: Any, name: str | None = None) -> None:
+    def __init__(self, type: TensorType, data: ArrayLike, name: str | None = None) -> None:
         super().__init__(type, name=name)
         self.data: Array = np.array(data, dtype=type.dtype, order="C")
         self.data.flags.writeable = False
@@ -94,10 +100,10 @@ class Constant(Variable):
         return str(self.name or f"TensorConstant{{{text}}}")
 
 
-class SharedVariable(Variable):
+class SharedVariable(Variable, SharedMethods):
     """A variable whose value lives between calls. `symcl.shared` makes one."""
 
-    def __init__(self, type: TensorType, storage: Any, name: str | None = None, device: Any = None) -> None:
+    def __init__(self, type: TensorType, storage: Any, name: str | None = None, device: str | None = None) -> None:
         super().__init__(type, name=name)
         # Nobody writes into it: an update replaces it. It is a NumPy array until a function moves it to a device.
         self.storage = storage
@@ -162,32 +168,32 @@ class Op:
 
     def make_node(self, *inputs: Any) -> Apply:
         """The node that applies this operation to the inputs."""
-        from symcl.graph.signatures import typed_node  # which converts inputs with this module's subclasses
-
         itypes, otypes = getattr(self, "itypes", None), getattr(self, "otypes", None)
         if itypes is None or otypes is None:
             raise NotImplementedError(f"{self} must define make_node(*inputs), or the lists itypes and otypes.")
-        return typed_node(self, inputs, itypes, otypes)
+        return hooks.typed_node(self, inputs, itypes, otypes)
 
     def perform(self, node: Apply, inputs: list[Array], output_storage: list[list[Any]]) -> None:
         """Put the value of output `i` in `output_storage[i][0]`."""
         raise NotImplementedError(f"{self} must define perform(node, inputs, output_storage).")
 
+    @overload
+    def __call__(self, *inputs: Any, return_list: Literal[True], **options: Any) -> list[Variable]: ...
+    @overload
+    def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any: ...
     def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
         """The output variable, or a list if there are several."""
         node = self.make_node(*inputs, **options)
         if not isinstance(node, Apply):
             raise TypeError(f"{self}.make_node must return an Apply, but returned {node!r:.80}.")
         if config.compute_test_value != "off":
-            from symcl.graph.interpreter.eager import compute_test_values  # which evaluates this module's nodes
-
-            compute_test_values(node)
+            hooks.compute_test_values(node)
         outputs = node.outputs
         if self.default_output is not None and not return_list:
             return outputs[self.default_output]
         return list(outputs) if return_list or len(outputs) != 1 else outputs[0]
 
-    def _properties(self) -> tuple[Any, ...] | None:
+    def _properties(self) -> tuple[object, ...] | None:
         names = getattr(self, "__props__", None)
         return None if names is None else tuple(getattr(self, name) for name in names)
 
@@ -235,9 +241,9 @@ class Primitive(Op):
         """The node that applies this operation to the inputs."""
         node = Apply(self, inputs, [output_type() for output_type in self.output_types(*inputs)])
         for operand in self.shape_operands(node):
-            if operand.ndim or "int" not in operand.dtype:
+            if operand.ndim or operand.dtype not in INTEGER_DTYPES:
                 raise TypeError(f"{self} needs integer scalars for sizes and positions, but got {operand.type}.")
         return node
 
-    def _properties(self) -> tuple[Any, ...]:
+    def _properties(self) -> tuple[object, ...]:
         return tuple(vars(self).values())

@@ -8,8 +8,9 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from symcl.graph.dtypes import dtype_name
+from symcl.graph.dtypes import dtype_name, is_float
 
 if TYPE_CHECKING:
     from symcl.graph.core import Constant, Variable
@@ -17,12 +18,12 @@ if TYPE_CHECKING:
 MAX_RANK = 32
 
 
-def for_summing(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+def for_summing(array: NDArray[Any]) -> NDArray[Any]:
     """The array in the dtype that the interpreter sums it in. NumPy adds in sequence, where float32 would drift."""
-    return array.astype("float64", copy=False) if array.dtype.kind == "f" else array
+    return array.astype("float64", copy=False) if is_float(array.dtype.name) else array
 
 
-def pairwise_sum(array: np.ndarray[Any, Any], axes: tuple[int, ...]) -> np.ndarray[Any, Any]:
+def pairwise_sum(array: NDArray[Any], axes: tuple[int, ...]) -> NDArray[Any]:
     """The interpreter's sum, which keeps its axes. NumPy adds pairwise only along the innermost axis in memory."""
     moved = np.asarray(np.moveaxis(for_summing(array), axes, range(-len(axes), 0)), order="C")
     return np.expand_dims(moved.sum(tuple(range(-len(axes), 0)), moved.dtype), axes)
@@ -40,7 +41,11 @@ class TensorType:
     constant_class: ClassVar[type[Constant]]
 
     def __init__(
-        self, dtype: Any, broadcastable: Iterable[Any], name: str | None = None, sparse_grad: bool = False
+        self,
+        dtype: DTypeLike,
+        broadcastable: Iterable[int | np.bool_],
+        name: str | None = None,
+        sparse_grad: bool = False,
     ) -> None:
         pattern = tuple(map(bool, broadcastable))
         if len(pattern) > MAX_RANK:
@@ -54,7 +59,9 @@ class TensorType:
         """The number of axes."""
         return len(self.broadcastable)
 
-    def clone(self, dtype: Any = None, broadcastable: Iterable[Any] | None = None) -> TensorType:
+    def clone(
+        self, dtype: DTypeLike | None = None, broadcastable: Iterable[int | np.bool_] | None = None
+    ) -> TensorType:
         """This type with the given parts replaced."""
         pattern = self.broadcastable if broadcastable is None else tuple(map(bool, broadcastable))
         return interned_type(self.dtype if dtype is None else dtype_name(dtype), pattern)

@@ -31,6 +31,9 @@ Axes: TypeAlias = Axis | Sequence[Axis] | set[int] | Array
 # Extents: one integer, a sequence of them, or an integer vector such as `x.shape`.
 ShapeLike: TypeAlias = IntLike | Sequence[IntLike] | Array
 
+# A shape that an array is checked against, in which None allows any extent.
+PartialShape: TypeAlias = ShapeLike | Sequence[IntLike | None]
+
 # A dtype as NumPy takes it, or "floatX" for `config.floatX`.
 DTypeLike: TypeAlias = Literal["floatX"] | npt.DTypeLike
 

@@ -1,12 +1,11 @@
 """Symbolic arrays and the functions on them, with the names and rules of `theano.tensor`."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from symcl.graph.core import Apply, Constant, Op, Variable
 from symcl.graph.dtypes import DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, SIGNED_DTYPES, UNSIGNED_DTYPES
 from symcl.graph.types import TensorType
-from symcl.tensor import extra_ops, sharedvar, xlogx
+from symcl.tensor import extra_ops, nnet, shared_randomstreams, sharedvar, signal, xlogx
 from symcl.tensor.constructors import (
     bcol,
     bmatrix,
@@ -337,21 +336,10 @@ float_dtypes = continuous_dtypes = list(FLOAT_DTYPES)
 discrete_dtypes = ["bool", *INTEGER_DTYPES]
 integer_dtypes, int_dtypes, uint_dtypes = list(INTEGER_DTYPES), list(SIGNED_DTYPES), list(UNSIGNED_DTYPES)
 
+# `symcl.gradient` is built on this package, so `symcl/_hooks.py` adds these names.
+FROM_GRADIENT = ("Lop", "Rop", "consider_constant", "grad", "hessian", "jacobian", "verify_grad")
 if TYPE_CHECKING:
-    from symcl.tensor import nnet, shared_randomstreams, signal
-
-# These are built on this package, so they are imported when first used.
-_SUBMODULES = ("nnet", "shared_randomstreams", "signal")
-_FROM_GRADIENT = ("Lop", "Rop", "consider_constant", "grad", "hessian", "jacobian", "verify_grad")
-
-
-def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return importlib.import_module(f"{__name__}.{name}")
-    if name in _FROM_GRADIENT:
-        return getattr(importlib.import_module("symcl.gradient"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
+    from symcl.gradient import Lop, Rop, consider_constant, grad, hessian, jacobian, verify_grad
 
 # fmt: off
 __all__ = [  # noqa: RUF022

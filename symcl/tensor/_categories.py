@@ -1,6 +1,6 @@
-"""Draws from categories whose float weights lie along a last axis.
+"""Categorical and multinomial samplers, whose float weights lie along a last axis.
 
-The weights become integers, whose running totals are exact. So each category's chance is as accurate as its weight,
+The weights become integers, whose prefix sums are exact. So each category's chance is as accurate as its weight,
 however many there are, and one of weight 0 never comes up. Invalid weights give valid indices, for callers to refuse.
 """
 
@@ -33,9 +33,9 @@ def are_valid(weights: Variable) -> Variable:
     return ~is_bad.any(-1) & (weights > 0).any(-1)
 
 
-def _shares(weights: Variable, parts: Variable | None = None) -> Variable:
+def _integer_weights(weights: Variable, parts: Variable | None = None) -> Variable:
     """int64 in proportion to the weights. Each row adds up to about 2 ** 62, or that over `parts`."""
-    weights = _sampling.widened(weights)
+    weights = _sampling.for_sampling(weights)
     dtype = weights.dtype
     relative = weights / _along_last("max", weights, dtype)  # whose sum cannot overflow
     relative = elementwise("switch", (relative > 0) & (relative < 2), relative, 0)
@@ -57,21 +57,22 @@ def choices(state: State, weights: Variable, count: Variable, replace: bool) -> 
         message = "Without replacement, size cannot exceed the number of categories."
         return checked(_order(state, weights), message, count <= columns)[:, :count]
     if is_single:
-        shares = _shares(weights)
+        shares = _integer_weights(weights)
         points = _points(state, [rows, count], _along_last("sum", shares, "int64"))
         found = _along_last("sum", Cumulative(1, "sum")(shares) <= points, "int64")
     else:
         # One table holds all the rows, so that one search serves them.
-        shares = _shares(weights, rows)
-        bounds, totals = Cumulative(0, "sum")(reshape(shares, [rows * columns])), _along_last("sum", shares, "int64")
+        shares = _integer_weights(weights, rows)
+        bounds = Cumulative(0, "sum")(reshape(shares, [rows * columns]))
+        totals = _along_last("sum", shares, "int64")
         points = Cumulative(0, "sum")(totals) - totals + _points(state, [rows, count], totals)
         found = SearchSorted("right")(bounds, points) - pad_right(Iota()(rows) * columns, 2)
     return elementwise("maximum", elementwise("minimum", found, columns - 1), 0)
 
 
 def _order(state: State, weights: Variable) -> Variable:
-    """The order of drawing without replacement: that in which exponential clocks ring. Weights of 0 come last."""
-    weights, shape = _sampling.widened(weights), extents(weights)
+    """The order of drawing without replacement: an exponential race. Weights of 0 come last."""
+    weights, shape = _sampling.for_sampling(weights), extents(weights)
     times = elementwise("log", _sampling.standard_exponential(state, shape, weights.dtype)) - elementwise(
         "log", weights
     )
@@ -83,10 +84,10 @@ def _order(state: State, weights: Variable) -> Variable:
 
 def counts(state: State, shape: Extents, trials: Variable, weights: Variable) -> Variable:
     """How often each category comes up, as int64. The trials and the rows of weights broadcast to `shape`."""
-    shares = _shares(pad_left(weights, len(shape) + 1))
+    shares = _integer_weights(pad_left(weights, len(shape) + 1))
     upper = Cumulative(len(shape), "sum")(shares)
     if not (isinstance(trials, Constant) and trials.ndim == 0 and trials.data <= _FEW_TRIALS):
-        return _counts_by_halves(state, shape, trials, upper, _sampling.widened(weights).dtype)
+        return _counts_by_halves(state, shape, trials, upper, _sampling.for_sampling(weights).dtype)
     points = pad_right(_points(state, [*shape, trials], _along_last("sum", shares, "int64")), len(shape) + 2)
     lower, upper = (restore_axes(bound, [len(shape)]) for bound in (upper - shares, upper))
     return Reduce((len(shape),), "sum", "int64", "int32")((lower <= points) & (points < upper))

@@ -1,19 +1,18 @@
 """The parameters of random draws. Known values are checked at once and cost a call nothing; others, by each call."""
 
-from typing import Any
-
 import numpy as np
 
 from symcl.configuration import config
 from symcl.graph.constants import constant
 from symcl.graph.core import Constant, Variable
-from symcl.graph.dtypes import dtype_name, is_float, upcast
+from symcl.graph.dtypes import DTYPES, dtype_name, is_float, upcast, widened_dtype
 from symcl.graph.ops.assertions import asserted
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.modifiers import GradientRule
 from symcl.tensor import _categories
 from symcl.tensor._sampling import folded
 from symcl.tensor.conversion import as_tensor_variable, checked
+from symcl.tensor.typing import DTypeLike, TensorLike
 
 _NO_GRADIENT = GradientRule(
     "undefined",
@@ -21,7 +20,7 @@ _NO_GRADIENT = GradientRule(
 )
 
 
-def parameter(value: Any) -> Variable:
+def parameter(value: TensorLike) -> Variable:
     """A parameter as a variable, which is a constant if its value is known. A Python float keeps all its digits."""
     x = constant(value, "float64") if isinstance(value, float) else folded(as_tensor_variable(value))
     return _NO_GRADIENT(x) if is_float(x.dtype) and not isinstance(x, Constant) else x
@@ -40,7 +39,7 @@ def required(x: Variable, holds: Variable, rule: str) -> Variable:
 def _limited(x: Variable, least: int, most: int, rule: str) -> Variable:
     """`x`, required to lie between two integers. Those that its dtype already ensures cost nothing."""
     if is_float(x.dtype):
-        return required(x, (x >= least) & (x <= constant(most, upcast(x.dtype, "float32"))), rule)
+        return required(x, (x >= least) & (x <= constant(most, widened_dtype(x.dtype))), rule)
     lowest, highest = integer_range(x.dtype)
     if least <= lowest and highest <= most:
         return x
@@ -54,16 +53,12 @@ def bounded(x: Variable, name: str, most: int) -> Variable:
     return _limited(x, 0, most, f"{name} must lie between 0 and {most}")
 
 
-def integer_range(dtype: Any) -> tuple[int, int]:
+def integer_range(dtype: DTypeLike) -> tuple[int, int]:
     """The ends of the run of integers that a dtype holds exactly."""
-    dtype = dtype_name(dtype)
-    if is_float(dtype):
-        most = 2 ** (np.finfo(dtype).nmant + 1)
-        return -most, most
-    return (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return DTYPES[dtype_name(dtype)].integer_range
 
 
-def within_integers(x: Variable, name: str, dtype: Any) -> Variable:
+def within_integers(x: Variable, name: str, dtype: DTypeLike) -> Variable:
     """An integer parameter that the sample's dtype must hold exactly."""
     least, most = integer_range(dtype)
     return _limited(x, least, most, f"For a sample of {dtype_name(dtype)}, {name} must lie between {least} and {most}")
@@ -73,19 +68,19 @@ def within_dtype(x: Variable, name: str, dtype: str) -> Variable:
     """A parameter that, if it is known, must be finite in the sample's float dtype."""
     if not isinstance(x, Constant):
         return x
-    return required(x, abs(x) <= constant(np.finfo(dtype).max), f"{name} must be finite in {dtype}")
+    return required(x, abs(x) <= constant(DTYPES[dtype].max, dtype), f"{name} must be finite in {dtype}")
 
 
-def fitting(counts: Variable, dtype: Any, bound: Variable | None) -> Variable:
+def fitting(counts: Variable, dtype: DTypeLike, bound: Variable | None) -> Variable:
     """int64 counts, behind a check that they do not overflow the dtype, unless a known bound ensures it."""
     dtype = dtype_name(dtype)
-    most = int(np.finfo(dtype).max) if is_float(dtype) else integer_range(dtype)[1]
+    most = int(DTYPES[dtype].max)
     if most >= 2**63 - 1 or (isinstance(bound, Constant) and (bound.data <= most).all()):
         return counts
     return required(counts, counts <= most, f"A count is too large for {dtype}. Use a wider dtype")
 
 
-def float_dtype(dtype: Any, *parameters: Any) -> str:
+def float_dtype(dtype: DTypeLike | None, *parameters: TensorLike) -> str:
     """The dtype of a continuous sample."""
     given = [as_tensor_variable(x).dtype for x in parameters]
     chosen = upcast(config.floatX, *given) if dtype is None else dtype_name(dtype)
@@ -94,7 +89,7 @@ def float_dtype(dtype: Any, *parameters: Any) -> str:
     return chosen
 
 
-def probabilities(value: Any, name: str, distinct: Variable | None = None) -> Variable:
+def probabilities(value: TensorLike, name: str, distinct: Variable | None = None) -> Variable:
     """Weights along a last axis. For draws without replacement, each row must have `distinct` of them above 0."""
     x = parameter(value)
     if x.ndim == 0:
@@ -107,8 +102,8 @@ def probabilities(value: Any, name: str, distinct: Variable | None = None) -> Va
     data = x.data.astype("float64")
     required(x, constant((np.isfinite(data) & (data >= 0)).all(-1) & data.any(-1)), rule)
     # Scaled first, so that a narrower dtype turns no weight into 0 or infinity.
-    dtype = upcast(config.floatX, "float32")
-    scaled = np.maximum(data / data.max(-1, keepdims=True, initial=0), np.finfo(dtype).tiny)
+    dtype = widened_dtype(config.floatX)
+    scaled = np.maximum(data / data.max(-1, keepdims=True, initial=0), DTYPES[dtype].smallest_normal)
     weights = constant(np.where(data > 0, scaled, 0), dtype)
     if distinct is None or not data.size:
         return weights

@@ -1,4 +1,4 @@
-"""From a generator's state to samples, elementwise in the position wherever possible, so that draws fuse.
+"""Samplers, which turn a generator's state into samples. They are elementwise wherever possible, so that draws fuse.
 
 Both front ends draw through these functions, and check the parameters first. Constant parameters may be float64
 on any device, because their arithmetic is done here.
@@ -12,7 +12,7 @@ import numpy as np
 
 from symcl.graph.constants import constant
 from symcl.graph.core import Constant, Variable
-from symcl.graph.dtypes import is_float, upcast
+from symcl.graph.dtypes import DTYPES, is_float, is_narrow_float, widened_dtype
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.views import Iota, element_count, reshape
 from symcl.graph.scalar import (
@@ -23,8 +23,6 @@ from symcl.tensor.known import known_value
 
 State: TypeAlias = Variable | tuple[Variable, Variable]  # the key and the number of calls so far, as uint64
 Extents: TypeAlias = Sequence[Variable]
-
-_FRACTION_BITS = {"float32": 23, "float64": 52}
 
 
 def folded(x: Variable) -> Variable:
@@ -38,9 +36,14 @@ def in_dtype(x: Variable, dtype: str) -> Variable:
     return constant(x.data.astype(dtype)) if isinstance(x, Constant) else cast(x, dtype)
 
 
-def widened(x: Variable) -> Variable:
-    """`x` as a float of at least 32 bits."""
-    return cast(x, "float64" if x.dtype == "float64" else "float32")
+def sampling_dtype(dtype: str) -> str:
+    """The float dtype in which a sample or a parameter of this dtype is computed. Integers ask for no float64."""
+    return widened_dtype(dtype) if is_float(dtype) else "float32"
+
+
+def for_sampling(x: Variable) -> Variable:
+    """`x` in its `sampling_dtype`."""
+    return cast(x, sampling_dtype(x.dtype))
 
 
 # Bits and integers
@@ -93,15 +96,17 @@ def _tail(bits: Variable, dtype: str) -> tuple[Variable, Variable]:
 
 def unit_uniform(state: State, shape: Extents, dtype: str) -> Variable:
     """Uniform float32 or float64 values that are never 0 or 1. Both use the leading bits."""
-    count = _FRACTION_BITS[dtype]
+    count = DTYPES[dtype].fraction_bits
     return _fraction(random_bits(state, shape), 64 - count, count, dtype)
 
 
-def _rounded_down_to_half(x: Variable) -> Variable:
-    nearest = cast(cast(x, "float16"), "float32")
-    # Between 0.6 and 1.2 times the gap to the float16 below, so the difference rounds to that one.
-    gap = elementwise("maximum", abs(nearest) * constant(0.6 * 2.0**-10, "float32"), constant(2.0**-24, "float32"))
-    return cast(elementwise("switch", nearest > x, nearest - gap, nearest), "float16")
+def _rounded_down(x: Variable, dtype: str) -> Variable:
+    """`x` in a narrower float dtype, rounded towards minus infinity."""
+    nearest, row = cast(cast(x, dtype), x.dtype), DTYPES[dtype]
+    # Between 0.6 and 1.2 ulps, so the difference rounds to the next value down.
+    smallest_subnormal = row.smallest_normal * row.eps
+    gap = elementwise("maximum", abs(nearest) * constant(0.6 * row.eps, x.dtype), constant(smallest_subnormal, x.dtype))
+    return cast(elementwise("switch", nearest > x, nearest - gap, nearest), dtype)
 
 
 def _lower_bound(low: Variable, high: Variable, dtype: str) -> Variable:
@@ -115,13 +120,13 @@ def _lower_bound(low: Variable, high: Variable, dtype: str) -> Variable:
 
 def uniform(state: State, shape: Extents, low: Variable, high: Variable, dtype: str) -> Variable:
     """Floats from `low` up to but not including `high`."""
-    wide, high = upcast(dtype, "float32"), in_dtype(high, dtype)
+    wide, high = widened_dtype(dtype), in_dtype(high, dtype)
     low, high = in_dtype(_lower_bound(low, high, dtype), wide), in_dtype(high, wide)
     scale = folded(elementwise("switch", elementwise("isinf", high - low), constant(2, wide), constant(1, wide)))
     x = (unit_uniform(state, shape, wide) * folded(high / scale - low / scale) + folded(low / scale)) * scale
     # Rounding gives each end half the share of the floats between, so `low` takes both.
     x = elementwise("switch", elementwise("eq", x, high), low, x)
-    return _rounded_down_to_half(x) if dtype == "float16" else x
+    return _rounded_down(x, dtype) if is_narrow_float(dtype) else x
 
 
 def standard_normal(state: State, shape: Extents, dtype: str) -> Variable:
@@ -156,9 +161,9 @@ def standard_cauchy(state: State, shape: Extents, dtype: str) -> Variable:
 
 def bernoulli(state: State, shape: Extents, p: Variable) -> Variable:
     """Bool values that are true with the chance `p`, however near that is to 0 or 1."""
-    bits, p = random_bits(state, shape), folded(widened(p))
+    bits, p = random_bits(state, shape), folded(for_sampling(p))
     if isinstance(p, Constant) and (np.abs(p.data - 0.5) <= 0.5 - 2.0**-7).all():
-        # Dropout's chances need only one word, which spares the generator some products.
+        # Dropout's chances need only one word, which spares the generator some multiplications.
         return bit_field(bits, 33, 31) < constant(np.rint(p.data * 2.0**31), "int32")
     p = elementwise("switch", p > 0, elementwise("minimum", p, 1), 0)  # so that the cast is defined
     return bit_field(bits, 2, 62) < folded(cast(p * constant(2.0**62, p.dtype), "int64"))
@@ -166,7 +171,7 @@ def bernoulli(state: State, shape: Extents, p: Variable) -> Variable:
 
 def geometric(state: State, shape: Extents, p: float, dtype: str) -> Variable:
     """The number of trials up to the first success. An integer dtype that is too narrow gives its largest value."""
-    wide, rate = "float64" if dtype == "float64" else "float32", -math.log1p(-p)
+    wide, rate = sampling_dtype(dtype), -math.log1p(-p)
     # A float has too few digits to tell long waits apart. Their last bits are as good as uniform, so they are drawn.
     spare = 0 if is_float(dtype) else min(max(-math.frexp(rate)[1] - 12, 0), 62)
     blocks = standard_exponential(state, shape, wide) * constant(1 / (rate * 2**spare), wide)
@@ -175,14 +180,14 @@ def geometric(state: State, shape: Extents, p: float, dtype: str) -> Variable:
     blocks = cast(elementwise("minimum", blocks, constant(2.0 ** (63 - spare), wide)), "uint64")
     last_bits = random_bits(state, shape, "high") & constant(2**spare - 1, "uint64")
     trials = blocks * constant(2**spare, "uint64") + last_bits + constant(1, "uint64")
-    return elementwise("minimum", trials, constant(min(np.iinfo(dtype).max, 2**63 - 1), "uint64"))
+    return elementwise("minimum", trials, constant(min(DTYPES[dtype].max, 2**63 - 1), "uint64"))
 
 
 def _fixed_point(x: Variable) -> tuple[Variable, Variable]:
     """The whole part and 64 bits of fraction of a number between 0 and 2 ** 64."""
     if not is_float(x.dtype):
         return in_dtype(x, "uint64"), constant(0, "uint64")
-    x = widened(x)
+    x = for_sampling(x)
     whole = elementwise("floor", x)
     return folded(cast(whole, "uint64")), folded(cast((x - whole) * constant(2.0**64, x.dtype), "uint64"))
 
@@ -199,6 +204,6 @@ def rare_successes(bits: Variable, n: Variable, p: Variable) -> Variable:
 
 def binomial(state: State, shape: Extents, n: Variable, p: Variable) -> Variable:
     """Binomial int64 counts."""
-    n, p = in_dtype(n, "int64"), widened(p)
+    n, p = in_dtype(n, "int64"), for_sampling(p)
     count = rare_successes(random_bits(state, shape), n, elementwise("minimum", p, 1 - p))
     return elementwise("switch", folded(p > 0.5), n - count, count)

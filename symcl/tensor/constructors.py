@@ -1,15 +1,16 @@
 """Functions and types that make new input variables, such as `matrix` and `ivector`."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
 from symcl.graph.core import Variable
 from symcl.graph.types import TensorType
+from symcl.tensor.typing import DTypeLike
 
 _PATTERNS = [(), (False,), (True, False), (False, True), *((False,) * ndim for ndim in range(2, 8))]
 
 
-def tensor(dtype: Any = "floatX", broadcastable: Any = (), name: str | None = None) -> Variable:
+def tensor(dtype: DTypeLike = "floatX", broadcastable: Iterable[int] = (), name: str | None = None) -> Variable:
     """A new variable of any dtype and broadcast pattern."""
     if name is not None and not isinstance(name, str):
         raise TypeError(
@@ -18,8 +19,22 @@ def tensor(dtype: Any = "floatX", broadcastable: Any = (), name: str | None = No
     return TensorType(dtype, broadcastable)(name)
 
 
-def _maker(kind: str, pattern: tuple[bool, ...]) -> Callable[..., Variable]:
-    def make(name: str | None = None, dtype: Any = None) -> Variable:
+class Constructor(Protocol):
+    """The signature of `matrix` and its kin."""
+
+    def __call__(self, name: str | None = None, dtype: DTypeLike | None = None) -> Variable:
+        """A new variable. The default dtype is floatX."""
+
+
+class PluralConstructor(Protocol):
+    """The signature of `matrices` and its kin. For the sake of unpacking, it omits that one letter gives no list."""
+
+    def __call__(self, *names: str | int) -> list[Variable]:
+        """A list of new variables: one for each name, for each letter of a single string, or as many as a number."""
+
+
+def _maker(kind: str, pattern: tuple[bool, ...]) -> Constructor:
+    def make(name: str | None = None, dtype: DTypeLike | None = None) -> Variable:
         return tensor("floatX" if dtype is None else dtype, pattern, name)
 
     make.__name__ = make.__qualname__ = kind
@@ -28,7 +43,7 @@ def _maker(kind: str, pattern: tuple[bool, ...]) -> Callable[..., Variable]:
     return make
 
 
-def _several(make: Callable[..., Variable]) -> Callable[..., Any]:
+def _several(make: Callable[..., Variable]) -> PluralConstructor:
     def make_several(*names: Any) -> Any:
         """A list of new variables: one for each name, for each letter of a single string, or as many as a number."""
         if len(names) != 1:

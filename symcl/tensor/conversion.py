@@ -1,8 +1,8 @@
-"""Turning what users pass (numbers, arrays, lists of variables, axes, shapes) into what primitives take."""
+"""Conversions from what users pass (numbers, arrays, lists of variables, axes, shapes) to what primitives take."""
 
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from symcl.graph import constants
 from symcl.graph.analysis.sources import derived_from
 from symcl.graph.constants import as_size
 from symcl.graph.core import Apply, Array, Constant, Variable
-from symcl.graph.dtypes import is_float, upcast
+from symcl.graph.dtypes import is_float, upcast, widened_dtype
 from symcl.graph.ops.elementwise import Elemwise, cast, elementwise
 from symcl.graph.ops.indexing import Gather
 from symcl.graph.ops.views import (
@@ -27,20 +27,23 @@ from symcl.graph.ops.views import (
     pad_left,
 )
 from symcl.tensor.known import known_value, made_by_op, vector_elements
+from symcl.tensor.typing import Axes, DTypeLike, IntLike, ShapeLike, TensorLike
 
 
 class NotScalarConstantError(SymclError, ValueError):
     """A variable is not one constant value."""
 
 
-def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None) -> Variable:
+def as_tensor_variable(x: TensorLike | Apply, name: str | None = None, ndim: int | None = None) -> Variable:
     """`x` as a variable: itself, a constant for a number or an array, or a stack for a list that holds variables.
 
     With `ndim`, broadcastable axes are added or dropped in front to reach that rank.
     """
     if isinstance(x, Variable):
         variable = x
-    elif isinstance(x, Apply) and len(x.outputs) == 1:
+    elif isinstance(x, Apply):
+        if len(x.outputs) != 1:
+            raise TypeError(f"Expected a variable, but got a node with {len(x.outputs)} outputs. Choose one of them.")
         variable = x.outputs[0]
     elif holds_variables(x):
         variable = stack_rows([as_tensor_variable(item) for item in x], 0)
@@ -53,7 +56,9 @@ def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None)
     return dimshuffle(variable, range(variable.ndim - ndim, variable.ndim))
 
 
-def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Constant:
+def constant(
+    x: TensorLike, name: str | None = None, ndim: int | None = None, dtype: DTypeLike | None = None
+) -> Constant:
     """A constant with a copy of `x`. A Python number takes the smallest dtype that holds it."""
     if isinstance(x, Constant):
         x = x.data
@@ -72,7 +77,7 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
     return constants.constant(result.data.reshape(shape[len(shape) - ndim :]), name=name)
 
 
-def holds_variables(value: Any) -> bool:
+def holds_variables(value: object) -> TypeGuard[Iterable[TensorLike]]:
     """Whether a list, tuple or object array has a variable at any depth."""
     pending = [value] if isinstance(value, list | tuple | np.ndarray) else []
     while pending:
@@ -86,11 +91,16 @@ def holds_variables(value: Any) -> bool:
     return False
 
 
-def in_common_dtype(values: Sequence[Any]) -> list[Variable]:
+def in_common_dtype(values: Iterable[TensorLike]) -> list[Variable]:
     """The values as variables of the one dtype that holds them all."""
     variables = [as_tensor_variable(value) for value in values]
     dtype = upcast(*sorted({x.dtype for x in variables}))
     return [cast(x, dtype) for x in variables]
+
+
+def widened(x: Variable) -> Variable:
+    """`x` in the dtype for several steps of arithmetic, so that a narrow float neither overflows nor rounds early."""
+    return cast(x, widened_dtype(x.dtype))
 
 
 def stack_rows(rows: Sequence[Variable], axis: int) -> Variable:
@@ -101,12 +111,12 @@ def stack_rows(rows: Sequence[Variable], axis: int) -> Variable:
     if rows[0].ndim == 0:
         return MakeVector(rows[0].dtype)(*rows)
     order: list[int | str] = [*range(axis), "x", *range(axis, rows[0].ndim)]
-    widened = [dimshuffle(x, order) for x in rows]
-    return Concatenate(axis)(*widened) if len(rows) > 1 else widened[0]
+    expanded = [dimshuffle(x, order) for x in rows]
+    return Concatenate(axis)(*expanded) if len(rows) > 1 else expanded[0]
 
 
 def get_scalar_constant_value(
-    orig_v: Any, elemwise: bool = True, only_process_constants: bool = False, max_recur: int = 10
+    orig_v: TensorLike, elemwise: bool = True, only_process_constants: bool = False, max_recur: int = 10
 ) -> Array:
     """The one value that every element of a variable is known to have. Raises NotScalarConstantError otherwise."""
     x = as_tensor_variable(orig_v)
@@ -125,16 +135,16 @@ def get_scalar_constant_value(
     return np.asarray(value.flat[0])
 
 
-def as_static_int(value: Any, what: str) -> int:
+def as_static_int(value: object, what: str) -> int:
     """An integer that must be known while the graph is built, such as an axis."""
-    known = known_value(value) if isinstance(value, Variable) else value
+    known: Any = known_value(value) if isinstance(value, Variable) else value
     try:
-        return operator.index(known)  # type: ignore[arg-type]
+        return operator.index(known)
     except TypeError:
         raise TypeError(f"{what} must be a constant integer, but got {value!r:.80}.") from None
 
 
-def as_axis(axis: Any, ndim: int) -> int:
+def as_axis(axis: object, ndim: int) -> int:
     """One axis, counted from the front."""
     position = as_static_int(axis, "An axis")
     if not -ndim <= position < ndim:
@@ -142,23 +152,25 @@ def as_axis(axis: Any, ndim: int) -> int:
     return position % ndim
 
 
-def as_axis_list(axes: Any, ndim: int) -> list[int]:
+def as_axis_list(axes: Axes, ndim: int) -> list[int]:
     """One axis or several distinct ones, counted from the front, in the order given."""
     if isinstance(axes, Variable) and (known := known_value(axes)) is not None:
         axes = known
-    several = isinstance(axes, list | tuple | range | set) or (isinstance(axes, np.ndarray) and axes.ndim)
-    found = [as_axis(axis, ndim) for axis in (axes if several else [axes])]
+    if isinstance(axes, list | tuple | range | set) or (isinstance(axes, np.ndarray) and axes.ndim):
+        found = [as_axis(axis, ndim) for axis in axes]
+    else:
+        found = [as_axis(axes, ndim)]
     if len(set(found)) < len(found):
         raise ValueError(f"Each axis may be named once, but got {axes}.")
     return found
 
 
-def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
+def as_axes(axes: Axes | None, ndim: int) -> tuple[int, ...]:
     """The sorted axes of a reduction, where None means all."""
     return tuple(range(ndim) if axes is None else sorted(as_axis_list(axes, ndim)))
 
 
-def as_integer(value: Any, what: str = "A size") -> Variable:
+def as_integer(value: TensorLike, what: str = "A size") -> Variable:
     """An int64 scalar, which is a constant if its value is known."""
     x = as_size(value) if isinstance(value, int) else as_tensor_variable(value)
     if x.ndim or is_float(x.dtype):
@@ -168,18 +180,22 @@ def as_integer(value: Any, what: str = "A size") -> Variable:
     return cast(x, "int64") if known is None else derived_from(as_size(int(known)), x)
 
 
-def as_shape(shape: Any, ndim: int | None = None) -> list[Variable]:
+def _shape_vector_entries(shape: Variable, ndim: int | None) -> list[Variable]:
+    if (items := vector_elements(shape)) is not None:
+        return items
+    if ndim is None:
+        raise ValueError(
+            f"The length of the shape vector {shape} is not known, so neither is the result's rank. "
+            "Pass a tuple of scalars, or give ndim."
+        )
+    shape = checked(shape, f"A shape vector must have {ndim} entries.", same(Extent(0)(shape), ndim))
+    return [Gather((0,))(shape, as_size(i)) for i in range(ndim)]
+
+
+def as_shape(shape: ShapeLike, ndim: int | None = None) -> list[Variable]:
     """The extents in an integer, a sequence of integers or an integer vector. `ndim` is their number, if known."""
     if isinstance(shape, Variable) and shape.ndim == 1:
-        items = vector_elements(shape)
-        if items is None and ndim is None:
-            raise ValueError(
-                f"The length of the shape vector {shape} is not known, so neither is the result's rank. "
-                "Pass a tuple of scalars, or give ndim."
-            )
-        if items is None:
-            shape = checked(shape, f"A shape vector must have {ndim} entries.", same(Extent(0)(shape), ndim))
-            items = [Gather((0,))(shape, as_size(i)) for i in range(ndim or 0)]
+        items: Sequence[TensorLike] = _shape_vector_entries(shape, ndim)
     else:
         items = list(shape) if np.iterable(shape) and not isinstance(shape, Variable) else [shape]
     if ndim is not None and len(items) != ndim:
@@ -187,18 +203,18 @@ def as_shape(shape: Any, ndim: int | None = None) -> list[Variable]:
     return [as_integer(item, "An extent") for item in items]
 
 
-def same(left: Any, right: Any) -> Variable:
+def same(left: IntLike, right: IntLike) -> Variable:
     """Whether two sizes are equal."""
     return elementwise("eq", as_size(left), as_size(right))
 
 
 def checked(x: Variable, message: str, *conditions: Variable, index_error: bool = False) -> Variable:
     """`x`, behind a check at each call that all the scalar conditions hold."""
-    open_questions = [cast(condition, "int8") for condition in conditions if not known_value(condition)]
-    return ShapeCheck(message, index_error)(x, *open_questions) if open_questions else x
+    undecided = [cast(condition, "int8") for condition in conditions if not known_value(condition)]
+    return ShapeCheck(message, index_error)(x, *undecided) if undecided else x
 
 
-def get_vector_length(v: Any) -> int:
+def get_vector_length(v: TensorLike) -> int:
     """The length of a vector, if it is known while the graph is built. Raises ValueError otherwise."""
     x = as_tensor_variable(v)
     if x.ndim != 1:

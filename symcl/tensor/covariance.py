@@ -1,16 +1,15 @@
 """Covariance matrices."""
 
-from typing import Any
-
 from symcl.graph.core import Variable
 from symcl.graph.ops.views import extents, pad_left
 from symcl.tensor import maths
 from symcl.tensor.products import dot
 from symcl.tensor.reductions import as_real
 from symcl.tensor.shapes import join, squeeze
+from symcl.tensor.typing import TensorLike
 
 
-def _as_rows(value: Any, rowvar: bool) -> Variable:
+def _as_rows(value: TensorLike, rowvar: bool) -> Variable:
     x = as_real(value)
     if x.ndim not in (1, 2):
         raise ValueError(f"cov needs a vector or a matrix, but got a {x.type}.")
@@ -18,13 +17,13 @@ def _as_rows(value: Any, rowvar: bool) -> Variable:
 
 
 def cov(
-    m: Any,
-    y: Any = None,
+    m: TensorLike,
+    y: TensorLike | None = None,
     rowvar: bool = True,
     bias: bool = False,
     ddof: int | None = None,
-    fweights: Any = None,
-    aweights: Any = None,
+    fweights: TensorLike | None = None,
+    aweights: TensorLike | None = None,
 ) -> Variable:
     """NumPy's `cov`: the covariances of the rows of `m` and `y`, or of their columns if `rowvar` is false."""
     rows = join(0, *(_as_rows(x, rowvar) for x in (m, y) if x is not None))

@@ -1,6 +1,6 @@
 """Arrays made from sizes: constant fills, ranges, and triangular and diagonal masks."""
 
-from typing import Any
+from typing import overload
 
 import numpy as np
 
@@ -13,43 +13,46 @@ from symcl.tensor import maths
 from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked
 from symcl.tensor.known import known_value
 from symcl.tensor.maths import cast
+from symcl.tensor.typing import DTypeLike, IntLike, ShapeLike, TensorLike
 
 
-def _or_floatx(dtype: Any) -> str:
+def _or_floatx(dtype: DTypeLike | None) -> str:
     return dtype_name("floatX" if dtype is None else dtype)
 
 
-def alloc(value: Any, *shape: Any) -> Variable:
+def alloc(value: TensorLike, *shape: IntLike) -> Variable:
     """`value` broadcast to the given extents. An extent that is the constant 1 is broadcastable."""
     return broadcast(as_tensor_variable(value), as_shape(shape))
 
 
-def zeros(shape: Any, dtype: Any = None) -> Variable:
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Variable:
     """An array of zeros, by default of floatX."""
     return broadcast(constant(0, _or_floatx(dtype)), as_shape(shape))
 
 
-def ones(shape: Any, dtype: Any = None) -> Variable:
+def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Variable:
     """An array of ones, by default of floatX."""
     return broadcast(constant(1, _or_floatx(dtype)), as_shape(shape))
 
 
-def _filled_like(model: Any, value: int, dtype: Any) -> Variable:
+def _filled_like(model: TensorLike, value: int, dtype: DTypeLike | None) -> Variable:
     model = as_tensor_variable(model)
     return derived_from(filled_like(model, value, None if dtype is None else dtype_name(dtype)), model)
 
 
-def zeros_like(model: Any, dtype: Any = None, opt: bool = False) -> Variable:
+def zeros_like(model: TensorLike, dtype: DTypeLike | None = None, opt: bool = False) -> Variable:
     """Zeros with the shape, broadcast pattern and, by default, dtype of `model`. `opt` has no effect."""
     return _filled_like(model, 0, dtype)
 
 
-def ones_like(model: Any, dtype: Any = None, opt: bool = False) -> Variable:
+def ones_like(model: TensorLike, dtype: DTypeLike | None = None, opt: bool = False) -> Variable:
     """Ones with the shape, broadcast pattern and, by default, dtype of `model`. `opt` has no effect."""
     return _filled_like(model, 1, dtype)
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Variable:
+def arange(
+    start: TensorLike, stop: TensorLike | None = None, step: TensorLike = 1, dtype: DTypeLike | None = None
+) -> Variable:
     """The values from `start` up to but without `stop`, `step` apart. Integer arguments give int64."""
     given = (0, start, step) if stop is None else (start, stop, step)
     start, stop, step = bounds = [as_tensor_variable(bound) for bound in given]
@@ -75,32 +78,33 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
     return cast(values if from_zero else values + start, dtype)
 
 
-def _diagonal_numbers(rows: Any, columns: Any) -> Variable:
+def _diagonal_numbers(rows: IntLike, columns: IntLike | None) -> Variable:
     """For each place of a matrix, the number of the diagonal that it lies on."""
     sizes = [as_integer(rows), as_integer(rows if columns is None else columns)]
     numbers = Iota()(sizes[1]).dimshuffle("x", 0) - Iota()(sizes[0]).dimshuffle(0, "x")
     return checked(numbers, "A matrix cannot have a negative number of rows or columns.", *(n >= 0 for n in sizes))
 
 
-def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
+def eye(n: IntLike, m: IntLike | None = None, k: IntLike = 0, dtype: DTypeLike | None = None) -> Variable:
     """An `n` by `m` matrix with ones on diagonal `k` and zeros elsewhere."""
     return cast(maths.eq(_diagonal_numbers(n, m), as_integer(k, "A diagonal")), _or_floatx(dtype))
 
 
-def identity_like(x: Any) -> Variable:
+def identity_like(x: TensorLike) -> Variable:
     """`eye` with the shape and dtype of a matrix."""
     x = as_tensor_variable(x)
     if x.ndim != 2:
         raise TypeError(f"identity_like needs a matrix, but got a {x.type}.")
-    return eye(*extents(x), dtype=x.dtype)  # type: ignore[misc]
+    rows, columns = extents(x)
+    return eye(rows, columns, dtype=x.dtype)
 
 
-def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
+def tri(N: IntLike, M: IntLike | None = None, k: IntLike = 0, dtype: DTypeLike | None = None) -> Variable:
     """An `N` by `M` matrix with ones on and below diagonal `k` and zeros above."""
     return cast(_diagonal_numbers(N, M) <= as_integer(k, "A diagonal"), _or_floatx(dtype))
 
 
-def _triangle(m: Any, k: Any, lower: bool) -> Variable:
+def _triangle(m: TensorLike, k: IntLike, lower: bool) -> Variable:
     m = as_tensor_variable(m)
     if m.ndim < 2:
         raise TypeError(f"A triangle needs at least 2 axes, but got a {m.type}.")
@@ -108,12 +112,12 @@ def _triangle(m: Any, k: Any, lower: bool) -> Variable:
     return maths.switch(numbers <= k if lower else numbers >= k, m, constant(0, m.dtype))
 
 
-def tril(m: Any, k: Any = 0) -> Variable:
+def tril(m: TensorLike, k: IntLike = 0) -> Variable:
     """`m` with zeros above diagonal `k` of its last two axes."""
     return _triangle(m, k, lower=True)
 
 
-def triu(m: Any, k: Any = 0) -> Variable:
+def triu(m: TensorLike, k: IntLike = 0) -> Variable:
     """`m` with zeros below diagonal `k` of its last two axes."""
     return _triangle(m, k, lower=False)
 
@@ -124,7 +128,11 @@ class _Grid:
     def __init__(self, dense: bool) -> None:
         self._dense = dense
 
-    def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
+    @overload
+    def __getitem__(self, key: slice) -> Variable: ...
+    @overload
+    def __getitem__(self, key: tuple[slice, ...]) -> list[Variable]: ...
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Variable | list[Variable]:
         slices = key if isinstance(key, tuple) else (key,)
         if not all(isinstance(s, slice) and s.stop is not None and not isinstance(s.step, complex) for s in slices):
             raise TypeError(f"A grid takes slices with a stop and a real step, but got {key}.")

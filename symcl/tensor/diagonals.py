@@ -1,6 +1,4 @@
-"""Reading and writing diagonals."""
-
-from typing import Any
+"""Functions that read and write diagonals."""
 
 from symcl.graph.core import Variable
 from symcl.graph.ops.indexing import gather
@@ -10,9 +8,10 @@ from symcl.tensor.conversion import as_axis_list, as_integer, as_tensor_variable
 from symcl.tensor.creation import eye, zeros
 from symcl.tensor.indexing import set_subtensor
 from symcl.tensor.shapes import moveaxis
+from symcl.tensor.typing import Axis, IntLike, TensorLike
 
 
-def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Variable:
+def diagonal(a: TensorLike, offset: IntLike = 0, axis1: Axis = 0, axis2: Axis = 1) -> Variable:
     """The elements at (i, i + offset) of two axes, along a new last axis."""
     a = as_tensor_variable(a)
     if a.ndim < 2:
@@ -24,12 +23,12 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Variabl
     return moveaxis(gather(a, sorted(axes), [steps + start for _, start in pairs]), 0, -1)
 
 
-def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Variable:
+def trace(a: TensorLike, offset: IntLike = 0, axis1: Axis = 0, axis2: Axis = 1) -> Variable:
     """The sum of `diagonal`."""
     return diagonal(a, offset, axis1, axis2).sum(-1)
 
 
-def diag(v: Any, k: Any = 0) -> Variable:
+def diag(v: TensorLike, k: IntLike = 0) -> Variable:
     """A square matrix with a vector on diagonal `k`, or diagonal `k` of a matrix."""
     v = as_tensor_variable(v)
     if v.ndim != 1:
@@ -38,14 +37,14 @@ def diag(v: Any, k: Any = 0) -> Variable:
     return set_subtensor(diagonal(zeros((size, size), v.dtype), k), v)
 
 
-def _fill_value(a: Variable, val: Any) -> Variable:
+def _fill_value(a: Variable, val: TensorLike) -> Variable:
     value = as_tensor_variable(val)
     if value.ndim:
         raise TypeError(f"A diagonal is filled with a scalar, but got a {value.type}.")
     return maths.cast(value, a.dtype)
 
 
-def fill_diagonal_offset(a: Any, val: Any, offset: Any) -> Variable:
+def fill_diagonal_offset(a: TensorLike, val: TensorLike, offset: IntLike) -> Variable:
     """A copy of a matrix with a scalar all along diagonal `offset`."""
     a = as_tensor_variable(a)
     if a.ndim != 2:
@@ -54,7 +53,7 @@ def fill_diagonal_offset(a: Any, val: Any, offset: Any) -> Variable:
     return rebroadcast(maths.switch(eye(rows, columns, offset, "bool"), _fill_value(a, val), a), a.broadcastable)
 
 
-def fill_diagonal(a: Any, val: Any) -> Variable:
+def fill_diagonal(a: TensorLike, val: TensorLike) -> Variable:
     """A copy of `a` with a scalar wherever all indices are equal. Above rank 2, all extents must be equal."""
     a = as_tensor_variable(a)
     if a.ndim <= 2:

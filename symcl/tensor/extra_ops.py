@@ -1,6 +1,7 @@
-"""Running totals, repeats, counts, searches and index arithmetic, as in `theano.tensor.extra_ops`."""
+"""Cumulative sums, repeats, counts, searches and index arithmetic, as in `theano.tensor.extra_ops`."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal, TypeVar, overload
 
 from symcl.graph.constants import as_size, constant
 from symcl.graph.core import Variable
@@ -9,13 +10,21 @@ from symcl.graph.ops.prefix_scans import Cumulative
 from symcl.graph.ops.sorting import ArgSort, SearchSorted
 from symcl.graph.ops.views import Iota, element_count, extents, filled_like, pad_left
 from symcl.tensor import creation, maths
-from symcl.tensor.conversion import as_integer, as_shape, as_static_int, as_tensor_variable, checked, in_common_dtype
-from symcl.tensor.conversion import same as same_size
+from symcl.tensor.conversion import (
+    as_integer,
+    as_shape,
+    as_static_int,
+    as_tensor_variable,
+    checked,
+    in_common_dtype,
+    same,
+)
 from symcl.tensor.diagonals import fill_diagonal, fill_diagonal_offset
 from symcl.tensor.indexing import as_index, flatnonzero, limited, take, take_along_axis
 from symcl.tensor.maths import cast
 from symcl.tensor.shapes import join, shape_padright, slice_axis, squeeze, stack, stretch
 from symcl.tensor.sorting import along, argsort
+from symcl.tensor.typing import Axis, DTypeLike, IntLike, ShapeLike, TensorLike
 
 __all__ = [
     "Unique",
@@ -37,23 +46,25 @@ __all__ = [
     "unravel_index",
 ]
 
+_Item = TypeVar("_Item")
 
-def _running(kind: str, x: Any, axis: Any) -> Variable:
+
+def _prefix_scan(kind: str, x: TensorLike, axis: Axis | None) -> Variable:
     x, axis = along(x, axis)
     return Cumulative(axis, kind)(cast(x, "int64") if x.dtype == "bool" else x)
 
 
-def cumsum(x: Any, axis: Any = None) -> Variable:
-    """The running sum along an axis, or of the flattened array. The dtype stays, except that bool gives int64."""
-    return _running("sum", x, axis)
+def cumsum(x: TensorLike, axis: Axis | None = None) -> Variable:
+    """The cumulative sum along an axis, or of the flattened array. The dtype stays, but bool gives int64."""
+    return _prefix_scan("sum", x, axis)
 
 
-def cumprod(x: Any, axis: Any = None) -> Variable:
-    """The running product along an axis, or of the flattened array. The dtype stays, except that bool gives int64."""
-    return _running("prod", x, axis)
+def cumprod(x: TensorLike, axis: Axis | None = None) -> Variable:
+    """The cumulative product along an axis, or of the flattened array. The dtype stays, but bool gives int64."""
+    return _prefix_scan("prod", x, axis)
 
 
-def diff(x: Any, n: Any = 1, axis: Any = -1) -> Variable:
+def diff(x: TensorLike, n: IntLike = 1, axis: Axis | None = -1) -> Variable:
     """The differences of neighbours along an axis, taken `n` times."""
     x, axis = along(x, axis)
     if (times := as_static_int(n, "n")) < 0:
@@ -63,14 +74,14 @@ def diff(x: Any, n: Any = 1, axis: Any = -1) -> Variable:
     return x
 
 
-def _vector(value: Any, what: str, integers: bool = False) -> Variable:
+def _vector(value: TensorLike, what: str, integers: bool = False) -> Variable:
     x = as_index(value) if integers else as_tensor_variable(value)
     if x.ndim != 1:
         raise TypeError(f"{what} must be a vector, but got a {x.type}.")
     return x
 
 
-def repeat(x: Any, repeats: Any, axis: Any = None) -> Variable:
+def repeat(x: TensorLike, repeats: TensorLike, axis: Axis | None = None) -> Variable:
     """Each element repeated along an axis, or in the flattened array. `repeats` is one count, or one for each."""
     x, axis = along(x, axis)
     counts = as_index(repeats)
@@ -79,16 +90,16 @@ def repeat(x: Any, repeats: Any, axis: Any = None) -> Variable:
         return stretch(x, ones, [*ones[:axis], as_integer(squeeze(counts)), *ones[axis + 1 :]])
     counts = cast(_vector(counts, "repeats"), "int64")
     message = f"repeat needs one count for each position along axis {axis}, and none may be negative."
-    counts = checked(counts, message, same_size(extents(counts)[0], extents(x)[axis]), (counts >= 0).all())
+    counts = checked(counts, message, same(extents(counts)[0], extents(x)[axis]), (counts >= 0).all())
     return take(x, SearchSorted("right")(cumsum(counts), Iota()(counts.sum())), axis)
 
 
-def compress(condition: Any, x: Any, axis: Any = None) -> Variable:
+def compress(condition: TensorLike, x: TensorLike, axis: Axis | None = None) -> Variable:
     """The positions along an axis, or of the flattened array, at which a vector is not zero."""
     return take(x, flatnonzero(_vector(condition, "The condition")), axis)
 
 
-def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Variable:
+def choose(a: TensorLike, choices: TensorLike, out: None = None, mode: str = "raise") -> Variable:
     """For each element of `a`, the element at the same place of the choice with that number."""
     if out is not None:
         raise TypeError("A symbolic function cannot write into `out`. Use its result.")
@@ -101,14 +112,16 @@ def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Varia
     index = limited(index, count, mode)
     if mode == "raise":
         index = maths.switch(index < 0, count, cast(index, "int64"))  # a negative number is out of range too
-    places = [
+    coordinates = [
         shape_padright(constant([0]) if flag else Iota()(n), len(lengths) - 1 - axis)
         for axis, (n, flag) in enumerate(zip(lengths, choices.broadcastable[1:]))
     ]
-    return choices[(index, *places)]
+    return choices[(index, *coordinates)]
 
 
-def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: bool = False) -> Variable:
+def bincount(
+    x: TensorLike, weights: TensorLike | None = None, minlength: IntLike | None = None, assert_nonneg: bool = False
+) -> Variable:
     """How often each of 0, 1, ... occurs in a vector, or the sum of its weights. Negative values are always refused."""
     x = _vector(x, "The input of bincount", integers=True)
     values = cast(x, "int64")
@@ -118,11 +131,11 @@ def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: 
     if weights is not None:
         amounts = cast(amounts, "int64") if amounts.dtype == "bool" else amounts
         message = "bincount needs one weight for each value."
-        amounts = checked(amounts, message, same_size(extents(amounts)[0], extents(x)[0]))
+        amounts = checked(amounts, message, same(extents(amounts)[0], extents(x)[0]))
     return Scatter((0,), add=True)(creation.zeros([length], amounts.dtype), amounts, values)
 
 
-def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Variable:
+def searchsorted(x: TensorLike, v: TensorLike, side: str = "left", sorter: TensorLike | None = None) -> Variable:
     """Where each value of `v` would go in the sorted vector `x`, or in `x[sorter]`."""
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', but got {side!r}.")
@@ -130,15 +143,35 @@ def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Vari
     return SearchSorted(side)(*in_common_dtype([x if sorter is None else take(x, sorter), v]))
 
 
-def to_one_hot(y: Any, nb_class: Any, dtype: Any = None) -> Variable:
+def to_one_hot(y: TensorLike, nb_class: IntLike, dtype: DTypeLike | None = None) -> Variable:
     """Rows of `nb_class` zeros with a one at each label of `y`, by default of floatX. A bad label is an IndexError."""
     classes = Iota()(as_integer(nb_class, "nb_class"))
     return cast(maths.eq(shape_padright(take(classes, y)), classes), "floatX" if dtype is None else dtype)
 
 
+@overload
 def unique(
-    x: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False, axis: Any = None
-) -> Any:
+    x: TensorLike,
+    return_index: Literal[False] = False,
+    return_inverse: Literal[False] = False,
+    return_counts: Literal[False] = False,
+    axis: Axis | None = None,
+) -> Variable: ...
+@overload
+def unique(
+    x: TensorLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Axis | None = None,
+) -> list[Variable]: ...
+def unique(
+    x: TensorLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Axis | None = None,
+) -> Variable | list[Variable]:
     """The distinct elements in order, or the distinct slices along an axis. Each NaN counts as distinct.
 
     The flags add, in a list: where each first occurs, the positions that rebuild the input, and how often each occurs.
@@ -175,22 +208,28 @@ class Unique:
     """Theano's spelling of `unique`: `Unique(return_counts=True)(x)`."""
 
     def __init__(
-        self, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False, axis: Any = None
+        self,
+        return_index: bool = False,
+        return_inverse: bool = False,
+        return_counts: bool = False,
+        axis: Axis | None = None,
     ) -> None:
         self._options = (return_index, return_inverse, return_counts, axis)
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: TensorLike) -> Any:
         """`unique` of `x`."""
         return unique(x, *self._options)
 
 
-def _in_order(items: Any, order: str) -> list[Any]:
+def _in_order(items: Iterable[_Item], order: str) -> list[_Item]:
     if order not in ("C", "F"):
         raise ValueError(f"order must be 'C' or 'F', but got {order!r}.")
     return list(items)[:: 1 if order == "C" else -1]
 
 
-def unravel_index(indices: Any, dims: Any, order: str = "C", ndim: int | None = None) -> tuple[Variable, ...]:
+def unravel_index(
+    indices: TensorLike, dims: ShapeLike, order: str = "C", ndim: int | None = None
+) -> tuple[Variable, ...]:
     """Flat positions in an array of shape `dims`, as one array of coordinates for each axis."""
     rest, lengths = cast(as_index(indices), "int64"), _in_order(as_shape(dims, ndim), order)
     inside = ((rest >= 0) & (rest < element_count(lengths))).all()
@@ -202,7 +241,9 @@ def unravel_index(indices: Any, dims: Any, order: str = "C", ndim: int | None = 
     return tuple(_in_order(reversed(coordinates), order))
 
 
-def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: str = "C") -> Variable:
+def ravel_multi_index(
+    multi_index: Iterable[TensorLike], dims: ShapeLike, mode: str = "raise", order: str = "C"
+) -> Variable:
     """One array of coordinates for each axis of an array of shape `dims`, as flat positions."""
     coordinates = [cast(as_index(index), "int64") for index in multi_index]
     position = as_size(0)
@@ -214,19 +255,19 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: s
     return position
 
 
-def bartlett(M: Any) -> Variable:
+def bartlett(M: IntLike) -> Variable:
     """The triangular window of `M` points, as float64."""
     count = as_integer(M, "M")
     last = cast(count - 1, "float64")
     return maths.switch(last > 0, 1 - abs(2 * Iota()(count) - last) / last, 1)
 
 
-def cpu_contiguous(x: Any) -> Variable:
+def cpu_contiguous(x: TensorLike) -> Variable:
     """`x` itself: the compiler chooses layouts."""
     return as_tensor_variable(x)
 
 
-def permute_row_elements(x: Any, y: Any, inverse: Any = 0) -> Variable:
+def permute_row_elements(x: TensorLike, y: TensorLike, inverse: IntLike = 0) -> Variable:
     """Each row of `x` (its last axis) rearranged by the permutation in the matching row of `y`, or by its inverse."""
     x, y = as_tensor_variable(x), as_index(y)
     y = inverse_permutation(y) if as_static_int(inverse, "inverse") else y
@@ -234,7 +275,7 @@ def permute_row_elements(x: Any, y: Any, inverse: Any = 0) -> Variable:
     return take_along_axis(pad_left(x, ndim), pad_left(y, ndim), -1)
 
 
-def inverse_permutation(perm: Any) -> Variable:
+def inverse_permutation(perm: TensorLike) -> Variable:
     """The inverse of each permutation along the last axis."""
     perm = as_index(perm)
     return cast(argsort(perm), perm.dtype)

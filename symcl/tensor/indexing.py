@@ -4,7 +4,8 @@ An indexing expression is up to three nodes: a Slice, a Gather and a DimShuffle.
 so that a write can undo them one by one and stop at the array that was indexed.
 """
 
-from typing import Any
+from types import EllipsisType
+from typing import Literal, overload
 
 import numpy as np
 
@@ -34,9 +35,10 @@ from symcl.tensor import maths
 from symcl.tensor.conversion import as_axis, as_integer, as_tensor_variable, checked, holds_variables, same
 from symcl.tensor.known import listed_integers, made_by_op
 from symcl.tensor.shapes import addbroadcast, flatten, stack, unbroadcast
+from symcl.tensor.typing import Axis, IndexLike, IntLike, TensorLike
 
 
-def as_index(value: Any) -> Variable:
+def as_index(value: TensorLike) -> Variable:
     """An integer or bool array that is used as an index."""
     if isinstance(value, bool | int):
         return constant(value, "bool" if isinstance(value, bool) else "int64")
@@ -48,7 +50,7 @@ def as_index(value: Any) -> Variable:
     return index
 
 
-def flatnonzero(a: Any) -> Variable:
+def flatnonzero(a: TensorLike) -> Variable:
     """The positions of the elements that are not zero, counted row by row."""
     a = as_tensor_variable(a)
     if isinstance(a, Constant):
@@ -57,8 +59,14 @@ def flatnonzero(a: Any) -> Variable:
     return SearchSorted("right")(Cumulative(0, "sum")(marks), Iota()(marks.sum()))
 
 
-def nonzero(a: Any, return_matrix: bool = False) -> Any:
-    """The positions of the elements that are not zero: a tuple with a vector for each axis, or those as a matrix."""
+@overload
+def nonzero(a: TensorLike, return_matrix: Literal[False] = False) -> tuple[Variable, ...]: ...
+@overload
+def nonzero(a: TensorLike, return_matrix: Literal[True]) -> Variable: ...
+@overload
+def nonzero(a: TensorLike, return_matrix: bool = False) -> Variable | tuple[Variable, ...]: ...
+def nonzero(a: TensorLike, return_matrix: bool = False) -> Variable | tuple[Variable, ...]:
+    """The positions of the nonzero elements: a tuple with a vector for each axis, or those as a matrix."""
     a = as_tensor_variable(a)
     if not a.ndim:
         raise ValueError("nonzero needs at least one axis. Flatten the scalar first.")
@@ -70,12 +78,12 @@ def nonzero(a: Any, return_matrix: bool = False) -> Any:
     return stack(found) if return_matrix else tuple(found)
 
 
-def nonzero_values(a: Any) -> Variable:
+def nonzero_values(a: TensorLike) -> Variable:
     """The elements that are not zero, as a vector."""
     return subtensor(flatten(a), flatnonzero(a))
 
 
-def _entries(key: Any, ndim: int) -> list[Any]:
+def _entries(key: IndexLike, ndim: int) -> list[Variable | slice | EllipsisType | None]:
     """The key as slices, None, index variables and exactly one Ellipsis followed by the slices that it stands for."""
     if isinstance(key, list) and any(item is None or item is ... or isinstance(item, slice) for item in key):
         key = tuple(key)
@@ -108,7 +116,7 @@ def _plain_slice(item: slice, broadcastable: bool) -> slice:
     return slice(*bounds)
 
 
-def _from_list(x: Variable, items: list[Variable], key: Any) -> Variable | None:
+def _from_list(x: Variable, items: list[Variable], key: IndexLike) -> Variable | None:
     """Part of a shape, taken while the graph is built so that sizes stay scalar expressions."""
     if isinstance(key, slice):
         if not all(b is None or isinstance(b, int | np.integer) for b in (key.start, key.stop, key.step)):
@@ -131,18 +139,18 @@ def _from_list(x: Variable, items: list[Variable], key: Any) -> Variable | None:
     return derived_from(result, x)
 
 
-def subtensor(x: Variable, key: Any) -> Variable:
+def subtensor(x: Variable, key: IndexLike) -> Variable:
     """`x[key]`."""
     items = listed_integers(x)
     listed = None if items is None else _from_list(x, items, key)
     return _select(x, key) if listed is None else listed
 
 
-def _select(x: Variable, key: Any) -> Variable:
+def _select(x: Variable, key: IndexLike) -> Variable:
     lengths = extents(x)
     slices: list[slice] = []
     indices: dict[int, Variable] = {}
-    order: list[Any] = []  # of the result's axes that no index array makes: an axis of `x`, or "x"
+    order: list[int | str] = []  # of the result's axes that no index array makes: an axis of `x`, or "x"
     index_entries, index_place = [], 0
     for number, item in enumerate(_entries(key, x.ndim)):
         axis = len(slices)
@@ -186,7 +194,7 @@ def _mask_positions(mask: Variable, lengths: list[Variable], axis: int) -> list[
 
 def inc_subtensor(
     x: Variable,
-    y: Any,
+    y: TensorLike,
     inplace: bool = False,
     set_instead_of_inc: bool = False,
     tolerate_inplace_aliasing: bool = False,
@@ -201,7 +209,7 @@ def inc_subtensor(
     if values.ndim > x.ndim:
         raise TypeError(f"Cannot write values with {values.ndim} axes into a region with {x.ndim}.")
     values = pad_left(cast(values, x.dtype), x.ndim)
-    steps: Any = None  # how many nodes are left to undo, once the indexing expression is reached
+    steps: int | None = None  # how many nodes are left to undo, once the indexing expression is reached
     while steps != 0:
         if not x.owner or not made_by_op(x, (Slice, Gather, DimShuffle, Reshape)):
             raise TypeError(f"Expected the result of indexing, as in set_subtensor(a[1:3], values), but got {x}.")
@@ -222,12 +230,14 @@ def inc_subtensor(
     return values
 
 
-def set_subtensor(x: Variable, y: Any, inplace: bool = False, tolerate_inplace_aliasing: bool = False) -> Variable:
+def set_subtensor(
+    x: Variable, y: TensorLike, inplace: bool = False, tolerate_inplace_aliasing: bool = False
+) -> Variable:
     """`set_subtensor(a[key], y)` is a copy of `a` with `a[key]` replaced by `y`. Of repeated indices the last wins."""
     return inc_subtensor(x, y, set_instead_of_inc=True)
 
 
-def limited(index: Variable, extent: Any, mode: str) -> Variable:
+def limited(index: Variable, extent: IntLike, mode: str) -> Variable:
     """The index brought into range if `mode` is "clip" or "wrap"; with "raise", as it is."""
     if mode not in ("raise", "clip", "wrap"):
         raise ValueError(f"mode must be 'raise', 'clip' or 'wrap', but got {mode!r}.")
@@ -237,14 +247,16 @@ def limited(index: Variable, extent: Any, mode: str) -> Variable:
     return index % maths.maximum(extent, 1) if mode == "wrap" else maths.clip(index, 0, extent - 1)
 
 
-def take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Variable:
+def take(a: TensorLike, indices: TensorLike, axis: Axis | None = None, mode: str = "raise") -> Variable:
     """The elements at `indices` along an axis, or of the flattened array. `mode` may also be "clip" or "wrap"."""
     a = flatten(a) if axis is None else as_tensor_variable(a)
     axis = 0 if axis is None else as_axis(axis, a.ndim)
-    return _select(a, (*[slice(None)] * axis, limited(as_index(indices), extents(a)[axis], mode)))
+    index = limited(as_index(indices), extents(a)[axis], mode)
+    key: tuple[slice | Variable, ...] = (*[slice(None)] * axis, index)
+    return _select(a, key)
 
 
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Variable:
+def take_along_axis(arr: TensorLike, indices: TensorLike, axis: Axis | None = -1) -> Variable:
     """For each line along an axis, the elements at that line's own indices, as `argsort` gives them."""
     arr, index = flatten(arr) if axis is None else as_tensor_variable(arr), limited(as_index(indices), 0, "raise")
     if index.ndim != arr.ndim:

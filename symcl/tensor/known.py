@@ -1,10 +1,8 @@
-"""What can be known while a graph is built: the values of constant expressions, and the elements of shapes."""
-
-from typing import Any
+"""Static evaluation while a graph is built: the values of constant expressions, and the elements of shapes."""
 
 from symcl.graph import constants
 from symcl.graph.constants import as_size
-from symcl.graph.core import Array, Constant, Variable
+from symcl.graph.core import Array, Constant, Op, Variable
 from symcl.graph.dtypes import INTEGER_DTYPES
 from symcl.graph.interpreter.evaluation import evaluate
 from symcl.graph.ops.elementwise import Elemwise, cast
@@ -22,7 +20,7 @@ from symcl.graph.ops.views import (
 from symcl.graph.traversal import postorder
 
 
-def made_by_op(x: Variable, kinds: Any) -> bool:
+def made_by_op(x: Variable, kinds: type[Op] | tuple[type[Op], ...]) -> bool:
     """Whether an operation of one of these classes made the variable."""
     return x.owner is not None and isinstance(x.owner.op, kinds)
 

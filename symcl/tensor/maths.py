@@ -14,6 +14,7 @@ from symcl.graph.ops.elementwise import Elemwise, elementwise
 from symcl.graph.ops.views import broadcast, extents, filled_like, pad_left
 from symcl.graph.scalar.table import FUNCTIONS
 from symcl.tensor.conversion import as_tensor_variable
+from symcl.tensor.typing import DTypeLike, TensorLike
 
 
 class ElementwiseFunction:
@@ -28,7 +29,7 @@ class ElementwiseFunction:
         self.scalar_op = FUNCTIONS[row or name]
         self._variadic = variadic
 
-    def __call__(self, *inputs: Any, name: str | None = None) -> Variable:
+    def __call__(self, *inputs: TensorLike, name: str | None = None) -> Variable:
         """The function of variables, arrays or numbers, which broadcast against each other."""
         operands = [as_tensor_variable(x) for x in inputs]
         if self._variadic and operands:
@@ -122,12 +123,12 @@ erf = ElementwiseFunction("erf", "The error function.")
 erfc = ElementwiseFunction("erfc", "`1 - erf(a)`, accurate for large `a`.")
 
 
-def cast(x: Any, dtype: Any) -> Variable:
+def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
     """`x` in another dtype. Floats become integers by rounding towards zero."""
     return primitive.cast(as_tensor_variable(x), dtype_name(dtype))
 
 
-def as_float(x: Any) -> Variable:
+def as_float(x: TensorLike) -> Variable:
     """`x` in the float dtype that `exp(x)` would have."""
     x = as_tensor_variable(x)
     return cast(x, FUNCTIONS["exp"].signature(x.dtype)[1])
@@ -138,13 +139,13 @@ def scaled(x: Variable, factor: float) -> Variable:
     return x * np.asarray(factor, x.dtype)
 
 
-def clip(x: Any, min: Any, max: Any) -> Variable:
+def clip(x: TensorLike, min: TensorLike | None, max: TensorLike | None) -> Variable:
     """`x` limited to the interval from `min` to `max`, either of which may be None. At the ends the slope is 1."""
     x = as_tensor_variable(x) if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)
 
 
-def round(a: Any, mode: str | None = None) -> Variable:
+def round(a: TensorLike, mode: str | None = None) -> Variable:
     """Round to a whole number. `mode` is "half_to_even" (the default) or "half_away_from_zero"."""
     if mode not in (None, "half_to_even", "half_away_from_zero"):
         raise ValueError(f"The rounding mode must be 'half_to_even' or 'half_away_from_zero', but got {mode!r}.")
@@ -152,44 +153,46 @@ def round(a: Any, mode: str | None = None) -> Variable:
     return elementwise(f"round_{mode or 'half_to_even'}", a) if is_float(a.dtype) else a
 
 
-def iround(a: Any, mode: str | None = None) -> Variable:
+def iround(a: TensorLike, mode: str | None = None) -> Variable:
     """`round`, as int64."""
     return cast(round(a, mode), "int64")
 
 
-def ceil_intdiv(a: Any, b: Any) -> Variable:
+def ceil_intdiv(a: TensorLike, b: TensorLike) -> Variable:
     """The quotient of integers, rounded up."""
     return int_div(a, b) + neq(mod(a, b), 0)
 
 
-def divmod(x: Any, y: Any) -> tuple[Variable, Variable]:
+def divmod(x: TensorLike, y: TensorLike) -> tuple[Variable, Variable]:
     """`x // y` and `x % y`."""
     return int_div(x, y), mod(x, y)
 
 
-def deg2rad(a: Any) -> Variable:
+def deg2rad(a: TensorLike) -> Variable:
     """Degrees as radians."""
     return scaled(as_float(a), math.pi / 180)
 
 
-def rad2deg(a: Any) -> Variable:
+def rad2deg(a: TensorLike) -> Variable:
     """Radians as degrees."""
     return scaled(as_float(a), 180 / math.pi)
 
 
-def isfinite(a: Any) -> Variable:
+def isfinite(a: TensorLike) -> Variable:
     """Whether an element is neither NaN nor infinite."""
     return ~(isnan(a) | isinf(a))
 
 
-def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Variable:
+def isclose(
+    a: TensorLike, b: TensorLike, rtol: TensorLike = 1e-05, atol: TensorLike = 1e-08, equal_nan: bool = False
+) -> Variable:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
     a, b = as_float(a), as_float(b)
     close = (le(abs(a - b), atol + rtol * abs(b)) & isfinite(b)) | eq(a, b)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 
-def second(a: Any, b: Any) -> Variable:
+def second(a: TensorLike, b: TensorLike) -> Variable:
     """`b`, broadcast against `a`."""
     a, b = as_tensor_variable(a), as_tensor_variable(b)
     ndim = a.ndim if a.ndim > b.ndim else b.ndim
@@ -201,7 +204,7 @@ def second(a: Any, b: Any) -> Variable:
 fill = second
 
 
-def real(z: Any) -> Variable:
+def real(z: TensorLike) -> Variable:
     """`z` itself, since every dtype is real."""
     return as_tensor_variable(z)
 
@@ -209,6 +212,6 @@ def real(z: Any) -> Variable:
 conj = real
 
 
-def imag(z: Any) -> Variable:
+def imag(z: TensorLike) -> Variable:
     """Zeros, since every dtype is real."""
     return filled_like(as_tensor_variable(z), 0)

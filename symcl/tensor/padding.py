@@ -1,4 +1,4 @@
-"""Growing arrays at their edges."""
+"""Padding of arrays."""
 
 from typing import Any
 
@@ -12,15 +12,16 @@ from symcl.tensor.conversion import as_integer, as_tensor_variable, checked
 from symcl.tensor.indexing import take
 from symcl.tensor.known import known_value
 from symcl.tensor.shapes import join
+from symcl.tensor.typing import TensorLike
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
-def _is_sequence(value: Any) -> bool:
+def _is_sequence(value: object) -> bool:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray | Variable) and value.ndim > 0)
 
 
-def _pairs(value: Any, ndim: int, what: str) -> list[list[Any]]:
+def _pairs(value: Any, ndim: int, what: str) -> list[list[TensorLike]]:
     """One (before, after) for each axis, from a scalar, one pair, or a pair for each axis."""
     rows = list(value) if _is_sequence(value) else [value]
     rows = [list(row) for row in rows] if all(map(_is_sequence, rows)) else [rows]
@@ -42,7 +43,7 @@ def _sources(positions: Variable, extent: Variable, mode: str) -> Variable:
     return maths.minimum(folded, 2 * extent - 2 - folded)
 
 
-def pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Variable:
+def pad(array: TensorLike, pad_width: TensorLike, mode: str = "constant", constant_values: TensorLike = 0) -> Variable:
     """NumPy's `pad`, in the modes "constant", "edge", "reflect", "symmetric" and "wrap"."""
     if mode not in _MODES:
         raise ValueError(f"The mode of pad must be one of {', '.join(_MODES)}, but got {mode!r}.")
@@ -65,5 +66,5 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: Any
     return x
 
 
-def _fill(value: Any, x: Variable) -> Variable:
+def _fill(value: TensorLike, x: Variable) -> Variable:
     return maths.cast(np.float64(value) if isinstance(value, float) else value, x.dtype)

@@ -1,25 +1,31 @@
-"""Matrix and tensor products. Each is one contraction, with no reshapes around it."""
+"""`dot`, `matmul` and their kin. Each is one contraction, with no reshapes around it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
-from symcl.graph.core import Variable
+import numpy as np
+
+from symcl.graph.core import Array, Variable
 from symcl.graph.ops.contractions import Contraction
 from symcl.graph.ops.views import dimshuffle
 from symcl.tensor.conversion import as_axis_list, as_static_int, as_tensor_variable, in_common_dtype
 from symcl.tensor.shapes import flatten, shape_padright
+from symcl.tensor.typing import Axes, IntLike, TensorLike
+
+# The number of axes that are summed over, or those of each operand.
+ContractedAxes: TypeAlias = IntLike | Sequence[Axes] | Array
 
 
 def contract(a: Variable, left: Sequence[int], b: Variable, right: Sequence[int], result: Sequence[int]) -> Variable:
     """The contraction of two arrays whose axes carry integer labels."""
-    # Numbering the labels by first use lets equal products merge, however they were spelled.
+    # Numbering the labels by first use lets equal contractions merge, however they were spelled.
     number = {label: n for n, label in enumerate(dict.fromkeys([*left, *right]))}
     lists = [tuple(number[label] for label in labels) for labels in (left, right, result)]
     return Contraction(*lists)(*in_common_dtype([a, b]))
 
 
-def _paired_product(a: Variable, b: Variable, axes: Any, batched: bool) -> Variable:
-    if isinstance(axes, list | tuple) or getattr(axes, "ndim", 0) > 0:
+def _contract_axes(a: Variable, b: Variable, axes: ContractedAxes, batched: bool) -> Variable:
+    if isinstance(axes, list | tuple) or (isinstance(axes, np.ndarray) and axes.ndim):
         if len(axes) != 2:
             raise ValueError(f"axes must be a number, or a pair that lists each operand's axes, but got {axes}.")
         of_a, of_b = as_axis_list(axes[0], a.ndim), as_axis_list(axes[1], b.ndim)
@@ -38,23 +44,23 @@ def _paired_product(a: Variable, b: Variable, axes: Any, batched: bool) -> Varia
     return contract(a, range(a.ndim), b, right, result)
 
 
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
+def tensordot(a: TensorLike, b: TensorLike, axes: ContractedAxes = 2) -> Variable:
     """The sum of products over the last `axes` axes of `a` and the first of `b`, or over a pair of lists of axes."""
-    return _paired_product(as_tensor_variable(a), as_tensor_variable(b), axes, batched=False)
+    return _contract_axes(as_tensor_variable(a), as_tensor_variable(b), axes, batched=False)
 
 
-def batched_tensordot(x: Any, y: Any, axes: Any = 2) -> Variable:
+def batched_tensordot(x: TensorLike, y: TensorLike, axes: ContractedAxes = 2) -> Variable:
     """`tensordot` for each position along the first axis. Listed axes count that axis too."""
-    return _paired_product(as_tensor_variable(x), as_tensor_variable(y), axes, batched=True)
+    return _contract_axes(as_tensor_variable(x), as_tensor_variable(y), axes, batched=True)
 
 
-def dot(a: Any, b: Any) -> Variable:
+def dot(a: TensorLike, b: TensorLike) -> Variable:
     """NumPy's `dot`: the sum of products over the last axis of `a` and the last but one (or only) axis of `b`."""
     a, b = as_tensor_variable(a), as_tensor_variable(b)
     return tensordot(a, b, [a.ndim - 1, max(b.ndim - 2, 0)]) if a.ndim and b.ndim else a * b
 
 
-def batched_dot(a: Any, b: Any) -> Variable:
+def batched_dot(a: TensorLike, b: TensorLike) -> Variable:
     """`dot` for each position along the first axis."""
     a, b = as_tensor_variable(a), as_tensor_variable(b)
     if not a.ndim or not b.ndim:
@@ -64,13 +70,13 @@ def batched_dot(a: Any, b: Any) -> Variable:
     return batched_tensordot(a, b, [a.ndim - 1, max(b.ndim - 2, 1)])
 
 
-def outer(x: Any, y: Any) -> Variable:
+def outer(x: TensorLike, y: TensorLike) -> Variable:
     """The matrix of all products of an element of `x` and one of `y`."""
     return dimshuffle(flatten(x), [0, "x"]) * dimshuffle(flatten(y), ["x", 0])
 
 
-def matmul(x1: Any, x2: Any) -> Variable:
-    """`x1 @ x2`: matrix products over the last two axes. The leading axes broadcast where they are marked so."""
+def matmul(x1: TensorLike, x2: TensorLike) -> Variable:
+    """`x1 @ x2`: matrix multiplication over the last two axes. The leading axes broadcast where they are marked so."""
     a, b = as_tensor_variable(x1), as_tensor_variable(x2)
     if not a.ndim or not b.ndim:
         raise ValueError(f"matmul needs at least one axis on each operand, but got ranks {a.ndim} and {b.ndim}. Use *.")
@@ -86,7 +92,7 @@ def matmul(x1: Any, x2: Any) -> Variable:
     return contract(a, left, b, right, [*range(rank), row, column])
 
 
-Labelled = tuple[Variable, list[int]]
+Labelled: TypeAlias = tuple[Variable, list[int]]
 
 
 def without_broadcast_axes(operands: Sequence[Labelled], labels: Sequence[int]) -> list[Labelled]:

@@ -7,13 +7,13 @@ generator is Philox4x32-10, so a seed gives the same draws on every device, up t
 import secrets
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symcl.graph.constants import as_size, constant
-from symcl.graph.core import Constant, Variable
-from symcl.graph.dtypes import dtype_name, is_float, upcast
+from symcl.graph.core import Array, Constant, Variable
+from symcl.graph.dtypes import dtype_name, is_float, widened_dtype
 from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.indexing import take_along_axis
 from symcl.graph.ops.sorting import ArgSort
@@ -31,9 +31,10 @@ from symcl.tensor._draw_parameters import (
     within_dtype,
     within_integers,
 )
-from symcl.tensor._random_state import key_from, new_state
+from symcl.tensor._random_state import RandomState, Seed, key_from, new_state
 from symcl.tensor._sampling import in_dtype
 from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked, same
+from symcl.tensor.typing import DTypeLike, IntLike, ShapeLike, TensorLike
 
 __all__ = ["MRG_RandomStreams", "RandomStreams"]
 
@@ -41,7 +42,7 @@ _TRUNCATED_DEVIATION = 0.8796256610342398  # of a standard normal cut off at two
 _MOST_TRIALS = 2**63 - 1
 
 
-def _shape(size: Any, ndim: int | None, *parameters: Variable) -> list[Variable]:
+def _shape(size: ShapeLike | None, ndim: int | None, *parameters: Variable) -> list[Variable]:
     """The sample's extents: `size`, or else those to which the parameters broadcast."""
     rank = max((x.ndim for x in parameters), default=0)
     if size is None:
@@ -56,15 +57,33 @@ def _shape(size: Any, ndim: int | None, *parameters: Variable) -> list[Variable]
     return shape
 
 
-def _numbering(x: Variable, count: Variable, dtype: Any) -> Variable:
+def _numbering(x: Variable, count: Variable, dtype: DTypeLike) -> Variable:
     """`x`, which holds numbers below `count`, behind a check that the dtype tells them all apart."""
     most = integer_range(dtype)[1]
     message = f"{dtype_name(dtype)} cannot number more than {most + 1} elements. Use a wider dtype."
     return checked(x, message, count <= most + 1) if most < 2**53 else x
 
 
+if TYPE_CHECKING:
+
+    class Draw(Variable):
+        """A random sample, as a type checker sees it: a `TensorVariable` that has been given these attributes."""
+
+        rng: RandomState
+        rstate: RandomState
+        update: tuple[RandomState, Variable]
+
+    class Shuffled(Variable):
+        """A shuffled array, as a type checker sees it."""
+
+        permutation: Draw
+
+else:
+    Draw = Shuffled = Variable
+
+
 class _Streams:
-    """Seeding, and the distributions that both classes have.
+    """The base of both kinds of stream: seeding, and the distributions that they share.
 
     `size` is a tuple of integers or integer scalars, or a shape such as `x.shape`; without it, the sample has the
     parameters' shape. `ndim` is needed only for a shape vector of unknown length. A draw's `rng` is its state (the
@@ -74,58 +93,68 @@ class _Streams:
     # Theano's MRG_RandomStreams takes any `std` or `p` that a call computes. Checks would make dropout wait.
     _checks_variables = True
 
-    def __init__(self, seed: Any) -> None:
-        self.state_updates: list[tuple[Variable, Variable]] = []
+    def __init__(self, seed: Seed | None) -> None:
+        self.state_updates: list[tuple[RandomState, Variable]] = []
         self.default_instance_seed = secrets.randbits(64) if seed is None else seed
         self.seed()
 
-    def seed(self, seed: Any = None) -> None:
+    def seed(self, seed: Seed | None = None) -> None:
         """Restart all of this object's draws from a seed, by default the one that it was made with."""
         self.rstate = key_from(self.default_instance_seed if seed is None else seed)
         for number, (state, _) in enumerate(self.state_updates):
             state.set_value(self._initial_state(number))
 
-    def updates(self) -> list[tuple[Variable, Variable]]:
+    def updates(self) -> list[tuple[RandomState, Variable]]:
         """The state of each draw, with its next value."""
         return list(self.state_updates)
 
-    def _initial_state(self, number: int) -> Any:
+    def _initial_state(self, number: int) -> Array:
         return np.array([philox(number, 0, self.rstate)[0], 0], "uint64")
 
-    def _new_state(self) -> Variable:
+    def _new_state(self) -> RandomState:
         number = len(self.state_updates)
         state = new_state(self._initial_state(number), f"random_state{number}")
         self.state_updates.append((state, state.default_update))
         return state
 
-    def _draw(self, state: Variable, sample: Variable, dtype: Any, shape: Sequence[Variable] = ()) -> Variable:
+    def _draw(self, state: RandomState, sample: Variable, dtype: DTypeLike, shape: Sequence[Variable] = ()) -> Draw:
         pattern = [isinstance(n, Constant) and n.data == 1 for n in shape] + [False] * (sample.ndim - len(shape))
         draw: Any = rebroadcast(cast(sample, dtype_name(dtype)), pattern)
         draw.rng = draw.rstate = state
         draw.update = (state, state.default_update)
         return draw
 
-    def _uniform(self, size: Any, low: Any, high: Any, ndim: int | None, dtype: Any) -> Variable:
+    def _uniform(
+        self, size: ShapeLike | None, low: TensorLike, high: TensorLike, ndim: int | None, dtype: DTypeLike | None
+    ) -> Draw:
         dtype = float_dtype(dtype, low, high)
         low, high = within_dtype(parameter(low), "low", dtype), within_dtype(parameter(high), "high", dtype)
         shape, state = _shape(size, ndim, low, high), self._new_state()
         return self._draw(state, _sampling.uniform(state, shape, low, high, dtype), dtype, shape)
 
     def _normal(
-        self, size: Any, avg: Any, std: Any, ndim: int | None, dtype: Any, cut: float | None = None
-    ) -> Variable:
+        self,
+        size: ShapeLike | None,
+        avg: TensorLike,
+        std: TensorLike,
+        ndim: int | None,
+        dtype: DTypeLike | None,
+        cut: float | None = None,
+    ) -> Draw:
         """With `cut`, the standard draw is truncated at two deviations and then divided by it."""
         dtype, avg, std = float_dtype(dtype, avg, std), parameter(avg), parameter(std)
         if isinstance(std, Constant) or self._checks_variables:
             std = required(std, ~(std < 0), "std cannot be negative")
-        shape, state, wide = _shape(size, ndim, avg, std), self._new_state(), upcast(dtype, "float32")
+        shape, state, wide = _shape(size, ndim, avg, std), self._new_state(), widened_dtype(dtype)
         if cut is None:
             z = _sampling.standard_normal(state, shape, wide)
         else:
             z = _sampling.truncated_normal(state, shape, wide) / constant(cut, wide)
         return self._draw(state, z * in_dtype(std, wide) + in_dtype(avg, wide), dtype, shape)
 
-    def _binomial(self, size: Any, n: Any, p: Any, ndim: int | None, dtype: Any) -> Variable:
+    def _binomial(
+        self, size: ShapeLike | None, n: TensorLike, p: TensorLike, ndim: int | None, dtype: DTypeLike
+    ) -> Draw:
         n, p = bounded(parameter(n), "n", _MOST_TRIALS), parameter(p)
         is_single = isinstance(n, Constant) and n.ndim == 0 and n.data == 1
         if isinstance(p, Constant) or self._checks_variables or not is_single:
@@ -135,7 +164,9 @@ class _Streams:
             return self._draw(state, _sampling.bernoulli(state, shape, p), dtype, shape)
         return self._draw(state, fitting(_sampling.binomial(state, shape, n, p), dtype, n), dtype, shape)
 
-    def _multinomial(self, size: Any, n: Any, pvals: Any, ndim: int | None, dtype: Any) -> Variable:
+    def _multinomial(
+        self, size: ShapeLike | None, n: TensorLike, pvals: TensorLike, ndim: int | None, dtype: DTypeLike
+    ) -> Draw:
         n, weights = in_dtype(bounded(parameter(n), "n", _MOST_TRIALS), "int64"), probabilities(pvals, "pvals")
         shape, state = _shape(size, ndim, n, weights.sum(-1)), self._new_state()
         return self._draw(state, fitting(_categories.counts(state, shape, n, weights), dtype, n), dtype, shape)
@@ -144,34 +175,50 @@ class _Streams:
 class RandomStreams(_Streams):
     """A source of random draws. Without a seed, it takes one from the operating system."""
 
-    def __init__(self, seed: Any = None) -> None:
+    def __init__(self, seed: Seed | None = None) -> None:
         super().__init__(seed)
 
     def uniform(
-        self, size: Any = None, low: Any = 0.0, high: Any = 1.0, ndim: int | None = None, dtype: Any = None
-    ) -> Variable:
+        self,
+        size: ShapeLike | None = None,
+        low: TensorLike = 0.0,
+        high: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Draw:
         """Floats from `low` up to but not including `high`."""
         return self._uniform(size, low, high, ndim, dtype)
 
     def normal(
-        self, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None
-    ) -> Variable:
+        self,
+        size: ShapeLike | None = None,
+        avg: TensorLike = 0.0,
+        std: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Draw:
         """Normal floats."""
         return self._normal(size, avg, std, ndim, dtype)
 
     def binomial(
         self,
-        size: Any = None,
-        n: Any = 1,
-        p: Any = 0.5,
+        size: ShapeLike | None = None,
+        n: TensorLike = 1,
+        p: TensorLike = 0.5,
         ndim: int | None = None,
-        dtype: Any = "int64",
-        prob: Any = None,
-    ) -> Variable:
+        dtype: DTypeLike = "int64",
+        prob: TensorLike | None = None,
+    ) -> Draw:
         """The number of successes in `n` trials with the chance `p`, whose old name is `prob`."""
         return self._binomial(size, n, p if prob is None else prob, ndim, dtype)
 
-    def poisson(self, size: Any = None, lam: Any = None, ndim: int | None = None, dtype: Any = "int64") -> Variable:
+    def poisson(
+        self,
+        size: ShapeLike | None = None,
+        lam: TensorLike | None = None,
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
+    ) -> Draw:
         """Poisson counts with the mean `lam`, by default 1."""
         mean = bounded(parameter(1 if lam is None else lam), "lam", 2**62)
         shape, state = _shape(size, ndim, mean), self._new_state()
@@ -179,8 +226,13 @@ class RandomStreams(_Streams):
         return self._draw(state, fitting(_sampling.poisson(state, shape, mean), dtype, most), dtype, shape)
 
     def random_integers(
-        self, size: Any = None, low: Any = 0, high: Any = 1, ndim: int | None = None, dtype: Any = "int64"
-    ) -> Variable:
+        self,
+        size: ShapeLike | None = None,
+        low: TensorLike = 0,
+        high: TensorLike = 1,
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
+    ) -> Draw:
         """Integers from `low` to `high`, both included."""
         low, high = parameter(low), parameter(high)
         if is_float(low.dtype) or is_float(high.dtype):
@@ -192,18 +244,25 @@ class RandomStreams(_Streams):
         return self._draw(state, cast(_sampling.integers(state, shape, low, high), wide), dtype, shape)
 
     def multinomial(
-        self, size: Any = None, n: Any = 1, pvals: Any = (0.5, 0.5), ndim: int | None = None, dtype: Any = "int64"
-    ) -> Variable:
+        self,
+        size: ShapeLike | None = None,
+        n: TensorLike = 1,
+        pvals: TensorLike = (0.5, 0.5),
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
+    ) -> Draw:
         """How often each category comes up in `n` draws, along a new last axis. `pvals` is scaled to sum to 1."""
         return self._multinomial(size, n, pvals, ndim, dtype)
 
-    def permutation(self, size: Any = None, n: Any = 1, ndim: int | None = None, dtype: Any = "int64") -> Variable:
+    def permutation(
+        self, size: ShapeLike | None = None, n: IntLike = 1, ndim: int | None = None, dtype: DTypeLike = "int64"
+    ) -> Draw:
         """Permutations of `range(n)`, along a new last axis."""
         shape, state, n = _shape(size, ndim), self._new_state(), as_integer(n, "n")
         order = ArgSort(len(shape))(_sampling.random_bits(state, [*shape, n]))
         return self._draw(state, _numbering(order, n, dtype), dtype, shape)
 
-    def shuffle_row_elements(self, input: Any) -> Variable:
+    def shuffle_row_elements(self, input: TensorLike) -> Shuffled:
         """`input` shuffled along its last axis, each row on its own. The result's `permutation` is the order."""
         x = as_tensor_variable(input)
         if x.ndim == 0:
@@ -215,13 +274,13 @@ class RandomStreams(_Streams):
 
     def choice(
         self,
-        size: Any = None,
-        a: Any = 2,
+        size: ShapeLike | None = None,
+        a: TensorLike = 2,
         replace: bool = True,
-        p: Any = None,
+        p: TensorLike | None = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
-    ) -> Variable:
+        dtype: DTypeLike = "int64",
+    ) -> Draw:
         """Elements of the vector `a`, or of `range(a)`, with the probabilities `p` or else equal ones.
 
         Elements of a float vector keep their dtype.
@@ -254,69 +313,69 @@ class MRG_RandomStreams(_Streams):
 
     _checks_variables = False
 
-    def __init__(self, seed: Any = 12345) -> None:
+    def __init__(self, seed: Seed | None = 12345) -> None:
         if isinstance(seed, Integral) and seed == 0:
             raise ValueError("The seed of MRG_RandomStreams cannot be 0.")
         super().__init__(seed)
 
     def uniform(
         self,
-        size: Any,
-        low: Any = 0.0,
-        high: Any = 1.0,
+        size: ShapeLike,
+        low: TensorLike = 0.0,
+        high: TensorLike = 1.0,
         ndim: int | None = None,
-        dtype: Any = None,
-        nstreams: Any = None,
-    ) -> Variable:
+        dtype: DTypeLike | None = None,
+        nstreams: IntLike | None = None,
+    ) -> Draw:
         """Floats from `low` up to but not including `high`."""
         return self._uniform(size, low, high, ndim, dtype)
 
     def normal(
         self,
-        size: Any,
-        avg: Any = 0.0,
-        std: Any = 1.0,
+        size: ShapeLike,
+        avg: TensorLike = 0.0,
+        std: TensorLike = 1.0,
         ndim: int | None = None,
-        dtype: Any = None,
-        nstreams: Any = None,
+        dtype: DTypeLike | None = None,
+        nstreams: IntLike | None = None,
         truncate: bool = False,
-    ) -> Variable:
+    ) -> Draw:
         """Normal floats. With `truncate` they lie within `2 * std` of `avg`, so their deviation is below `std`."""
         return self._normal(size, avg, std, ndim, dtype, 1 if truncate else None)
 
     def truncated_normal(
         self,
-        size: Any,
-        avg: Any = 0.0,
-        std: Any = 1.0,
+        size: ShapeLike,
+        avg: TensorLike = 0.0,
+        std: TensorLike = 1.0,
         ndim: int | None = None,
-        dtype: Any = None,
-        nstreams: Any = None,
-    ) -> Variable:
+        dtype: DTypeLike | None = None,
+        nstreams: IntLike | None = None,
+    ) -> Draw:
         """Truncated normal floats, widened so that their deviation is `std`."""
         return self._normal(size, avg, std, ndim, dtype, _TRUNCATED_DEVIATION)
 
     def binomial(
         self,
-        size: Any = None,
-        n: Any = 1,
-        p: Any = 0.5,
+        size: ShapeLike | None = None,
+        n: TensorLike = 1,
+        p: TensorLike = 0.5,
         ndim: int | None = None,
-        dtype: Any = "int64",
-        nstreams: Any = None,
-    ) -> Variable:
+        dtype: DTypeLike = "int64",
+        nstreams: IntLike | None = None,
+    ) -> Draw:
         """The number of successes in `n` trials with the chance `p`."""
         return self._binomial(size, n, p, ndim, dtype)
 
     def multinomial(
         self,
-        size: Any = None,
-        n: Any = 1,
-        pvals: Any = None,
+        size: ShapeLike | None = None,
+        n: TensorLike = 1,
+        pvals: TensorLike | None = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
-        nstreams: Any = None,
-    ) -> Variable:
+        dtype: DTypeLike = "int64",
+        nstreams: IntLike | None = None,
+    ) -> Draw:
         """How often each category along the last axis of `pvals` comes up in `n` draws."""
         if pvals is None:
             raise TypeError("multinomial needs pvals, with one distribution in each row.")
@@ -324,14 +383,14 @@ class MRG_RandomStreams(_Streams):
 
     def choice(
         self,
-        size: Any = 1,
-        a: Any = None,
+        size: ShapeLike = 1,
+        a: TensorLike | None = None,
         replace: bool = True,
-        p: Any = None,
+        p: TensorLike | None = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
-        nstreams: Any = None,
-    ) -> Variable:
+        dtype: DTypeLike = "int64",
+        nstreams: IntLike | None = None,
+    ) -> Draw:
         """`size` column numbers for each row of the matrix `p`, drawn with that row's probabilities."""
         if a is not None or p is None or as_tensor_variable(p).ndim != 2:
             raise TypeError("This choice takes a matrix p and no a. RandomStreams.choice draws from a vector.")
@@ -342,12 +401,12 @@ class MRG_RandomStreams(_Streams):
 
     def multinomial_wo_replacement(
         self,
-        size: Any = None,
-        n: Any = 1,
-        pvals: Any = None,
+        size: ShapeLike | None = None,
+        n: IntLike = 1,
+        pvals: TensorLike | None = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
-        nstreams: Any = None,
-    ) -> Variable:
+        dtype: DTypeLike = "int64",
+        nstreams: IntLike | None = None,
+    ) -> Draw:
         """The old name of `choice(size=n, replace=False, p=pvals)`."""
         return self.choice(n, None, False, pvals, ndim, dtype)

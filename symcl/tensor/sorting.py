@@ -1,7 +1,5 @@
 """Sorting and selecting the largest elements."""
 
-from typing import Any
-
 from symcl.graph.core import Variable
 from symcl.graph.dtypes import INTEGER_DTYPES, dtype_name
 from symcl.graph.ops.indexing import take_along_axis
@@ -11,15 +9,16 @@ from symcl.tensor import maths
 from symcl.tensor.conversion import as_axis, as_integer, as_tensor_variable, checked
 from symcl.tensor.known import known_value
 from symcl.tensor.shapes import flatten, flip, slice_axis
+from symcl.tensor.typing import Axis, DTypeLike, IntLike, TensorLike
 
 
-def along(x: Any, axis: Any) -> tuple[Variable, int]:
+def along(x: TensorLike, axis: Axis | None) -> tuple[Variable, int]:
     """An array and one of its axes, where None means the only axis of the flattened array."""
     x = as_tensor_variable(x)
     return (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
 
 
-def argsort(a: Any, axis: Any = -1, kind: str | None = "quicksort", order: None = None) -> Variable:
+def argsort(a: TensorLike, axis: Axis | None = -1, kind: str | None = "quicksort", order: None = None) -> Variable:
     """The positions that sort an axis. Every `kind` gives a stable sort, with NaN last."""
     if kind not in (None, "quicksort", "mergesort", "heapsort", "stable") or order:
         raise ValueError(f"Expected one of NumPy's kinds of sort and no order, but got {kind!r} and {order!r}.")
@@ -27,14 +26,14 @@ def argsort(a: Any, axis: Any = -1, kind: str | None = "quicksort", order: None 
     return ArgSort(axis)(a)
 
 
-def sort(a: Any, axis: Any = -1, kind: str | None = "quicksort", order: None = None) -> Variable:
+def sort(a: TensorLike, axis: Axis | None = -1, kind: str | None = "quicksort", order: None = None) -> Variable:
     """`a` in ascending order along an axis, with NaN last."""
     a, axis = along(a, axis)
     return rebroadcast(take_along_axis(a, argsort(a, axis, kind, order), axis), a.broadcastable)
 
 
 def topk_and_argtopk(
-    x: Any, kth: Any, axis: Any = -1, sorted: bool = True, idx_dtype: Any = "int64"
+    x: TensorLike, kth: IntLike, axis: Axis | None = -1, sorted: bool = True, idx_dtype: DTypeLike = "int64"
 ) -> tuple[Variable, Variable]:
     """The `kth` largest elements along an axis (the `-kth` smallest if it is negative), and their positions.
 
@@ -54,11 +53,15 @@ def topk_and_argtopk(
     return take_along_axis(x, positions, axis), maths.cast(positions, idx_dtype)
 
 
-def topk(x: Any, kth: Any, axis: Any = -1, sorted: bool = True, idx_dtype: Any = "int64") -> Variable:
+def topk(
+    x: TensorLike, kth: IntLike, axis: Axis | None = -1, sorted: bool = True, idx_dtype: DTypeLike = "int64"
+) -> Variable:
     """The elements that `topk_and_argtopk` finds."""
     return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[0]
 
 
-def argtopk(x: Any, kth: Any, axis: Any = -1, sorted: bool = True, idx_dtype: Any = "int64") -> Variable:
+def argtopk(
+    x: TensorLike, kth: IntLike, axis: Axis | None = -1, sorted: bool = True, idx_dtype: DTypeLike = "int64"
+) -> Variable:
     """The positions that `topk_and_argtopk` finds."""
     return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[1]

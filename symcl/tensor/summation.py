@@ -2,15 +2,15 @@
 
 import itertools
 import re
-from typing import Any
 
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.reductions import plain_sum
 from symcl.graph.ops.views import dimshuffle, extents
-from symcl.tensor.conversion import checked, in_common_dtype, same
+from symcl.tensor.conversion import checked, in_common_dtype, same, widened
 from symcl.tensor.diagonals import diagonal
 from symcl.tensor.products import Labelled, contract, without_broadcast_axes
+from symcl.tensor.typing import TensorLike
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
@@ -58,33 +58,33 @@ def _summed(operand: Labelled, needed: set[int]) -> Labelled:
     return plain_sum(x, unneeded), [label for label in labels if label in needed]
 
 
-def _survivors(pending: list[Labelled], pair: tuple[int, int], result: list[int]) -> list[int]:
-    """The labels that the product of two operands must keep."""
+def _kept_labels(pending: list[Labelled], pair: tuple[int, int], result: list[int]) -> list[int]:
+    """The labels that the contraction of two operands must keep."""
     later = set(result).union(*(labels for i, (_, labels) in enumerate(pending) if i not in pair))
     return [label for label in dict.fromkeys(pending[pair[0]][1] + pending[pair[1]][1]) if label in later]
 
 
-def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Variable:
+def einsum(subscripts: str, *operands: TensorLike, optimize: object = None) -> Variable:
     """NumPy's `einsum`. Only axes marked broadcastable broadcast.
 
-    Extents are not known yet, so whatever `optimize` says, the next product is always the one of lowest rank.
+    Extents are not known yet, so whatever `optimize` says, the next contraction is always the one of lowest rank.
     """
     if not isinstance(subscripts, str) or not operands:
         raise TypeError("einsum takes a string and then the operands, as in einsum('ij,jk->ik', a, b).")
     arrays = in_common_dtype(operands)
     dtype = arrays[0].dtype
     terms, result = _parse(subscripts, [x.ndim for x in arrays])
-    is_one_product = len(terms) == 2 and set(terms[0]) ^ set(terms[1]) <= set(result)
-    if dtype == "float16" and not is_one_product:  # only the last step rounds
-        arrays = [cast(x, "float32") for x in arrays]
+    is_one_contraction = len(terms) == 2 and set(terms[0]) ^ set(terms[1]) <= set(result)
+    if not is_one_contraction:  # only the last step rounds
+        arrays = [widened(x) for x in arrays]
     pending = [_without_repeats(x, labels) for x, labels in zip(arrays, terms)]
     pending = without_broadcast_axes(pending, [label for term in terms for label in term])
     for i in range(len(pending)):
         pending[i] = _summed(pending[i], set(result).union(*(own for _, own in pending[:i] + pending[i + 1 :])))
     while len(pending) > 1:
         pairs = itertools.combinations(range(len(pending)), 2)
-        i, j = min(pairs, key=lambda pair: len(_survivors(pending, pair, result)))
-        labels = result if len(pending) == 2 else _survivors(pending, (i, j), result)
+        i, j = min(pairs, key=lambda pair: len(_kept_labels(pending, pair, result)))
+        labels = result if len(pending) == 2 else _kept_labels(pending, (i, j), result)
         pending[i] = contract(*pending[i], *pending[j], labels), labels
         del pending[j]
     x, labels = pending[0]

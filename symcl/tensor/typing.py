@@ -1,5 +1,5 @@
 """Type aliases for annotating code that builds expressions. A result is a `TensorVariable`."""
 
-from symcl.graph.typing import Axes, Axis, DTypeLike, IndexLike, IntLike, ShapeLike, TensorLike
+from symcl.graph.typing import Axes, Axis, DTypeLike, IndexLike, IntLike, PartialShape, ShapeLike, TensorLike
 
-__all__ = ["Axes", "Axis", "DTypeLike", "IndexLike", "IntLike", "ShapeLike", "TensorLike"]
+__all__ = ["Axes", "Axis", "DTypeLike", "IndexLike", "IntLike", "PartialShape", "ShapeLike", "TensorLike"]

@@ -1,4 +1,4 @@
-"""Which values a variable of some type accepts, by Theano's rules."""
+"""The filter that decides which values a variable of some type accepts, by Theano's rules."""
 
 from typing import Any
 
@@ -6,10 +6,11 @@ import numpy as np
 
 from symcl.configuration import config
 from symcl.graph.core import Array, Variable
+from symcl.graph.dtypes import DTYPES
 from symcl.graph.types import TensorType
 
 
-def is_device_array(value: Any) -> bool:
+def is_device_array(value: object) -> bool:
     """Whether the value is a `DeviceArray`, whose class this package may not import."""
     return hasattr(type(value), "from_pyopencl")
 
@@ -35,7 +36,7 @@ def filter_value(
     return value
 
 
-def as_numbers(value: Any, what: str) -> Array:
+def as_numbers(value: object, what: str) -> Array:
     """The value as a NumPy array of real numbers."""
     if isinstance(value, Variable):
         raise TypeError(f"{what} must hold numbers, but is the symbolic variable {value}. Use givens or updates.")
@@ -51,7 +52,7 @@ def as_numbers(value: Any, what: str) -> Array:
             array = np.array(array.tolist())
     except (ValueError, TypeError) as error:
         raise TypeError(f"{what} must be a rectangular array of numbers, but NumPy says: {error}") from None
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" and array.dtype.name not in DTYPES:
         raise TypeError(f"{what} must hold real numbers of at most 64 bits, but got {value!r:.80} ({array.dtype}).")
     return array
 

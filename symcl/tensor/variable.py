@@ -1,13 +1,14 @@
 """The classes of the variables that users hold, with their operators and methods."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from symcl.configuration import compile_flags, config
 from symcl.graph.analysis.sources import derived_from
-from symcl.graph.core import Constant, Variable
+from symcl.graph.core import Apply, Array, Constant, Variable, hooks
 from symcl.graph.ops.views import element_count, extents
 from symcl.graph.types import TensorType
 from symcl.tensor import (
@@ -22,11 +23,14 @@ from symcl.tensor import (
     shapes,
     sorting,
 )
+from symcl.tensor.typing import Axes, Axis, DTypeLike, IndexLike, ShapeLike, TensorLike
+
+_Result = TypeVar("_Result")
 
 _DATA = (Variable, int, float, complex, np.ndarray, np.generic, list, tuple, str, bytes, type(None))
 
 
-def _is_left_to(other: Any, reflection: str) -> bool:
+def _defers_to(other: TensorLike, reflection: str) -> bool:
     """Whether an operand is no tensor, and has a reflected operator of its own for Python to try."""
     if isinstance(other, _DATA) or not any(reflection in vars(base) for base in type(other).__mro__[:-1]):
         return False
@@ -37,21 +41,25 @@ def _is_left_to(other: Any, reflection: str) -> bool:
     return False
 
 
-def _operators(function: Callable[..., Any], reflection: str) -> tuple[Any, Any]:
+def _operators(
+    function: Callable[[TensorLike, TensorLike], _Result], reflection: str
+) -> tuple[Callable[[Variable, TensorLike], _Result], Callable[[Variable, TensorLike], _Result]]:
     """A binary operator and its reflection, which has this name."""
 
-    def method(self: Variable, other: Any) -> Any:
-        return NotImplemented if _is_left_to(other, reflection) else function(self, other)
+    def method(self: Variable, other: TensorLike) -> _Result:
+        return NotImplemented if _defers_to(other, reflection) else function(self, other)
 
-    def reflected(self: Variable, other: Any) -> Any:
+    def reflected(self: Variable, other: TensorLike) -> _Result:
         return function(other, self)
 
     return method, reflected
 
 
-def _comparison(function: Callable[..., Variable], reflection: str) -> Any:
-    def method(self: Variable, other: Any) -> Variable:
-        if _is_left_to(other, reflection):
+def _comparison(
+    function: Callable[[TensorLike, TensorLike], Variable], reflection: str
+) -> Callable[[Variable, TensorLike], Variable]:
+    def method(self: Variable, other: TensorLike) -> Variable:
+        if _defers_to(other, reflection):
             return NotImplemented
         result = function(self, other)
         vars(result)["_is_comparison"] = True
@@ -60,7 +68,7 @@ def _comparison(function: Callable[..., Variable], reflection: str) -> Any:
     return method
 
 
-def _unary(function: Callable[..., Variable]) -> Any:
+def _unary(function: Callable[[Variable], Variable]) -> Callable[[Variable], Variable]:
     def method(self: Variable) -> Variable:
         return function(self)
 
@@ -68,7 +76,7 @@ def _unary(function: Callable[..., Variable]) -> Any:
     return method
 
 
-def _spread(arguments: tuple[Any, ...]) -> Any:
+def _spread(arguments: tuple[Any, ...]) -> Iterable[Axis | str]:
     """The items of a method that takes either several arguments or one sequence."""
     return (
         arguments[0]
@@ -78,7 +86,10 @@ def _spread(arguments: tuple[Any, ...]) -> Any:
 
 
 class TensorOperators(Variable):
-    """What every tensor can do, whether it is an input, a result, a constant or shared."""
+    """The operators and methods of every tensor, whether it is an input, a result, a constant or shared.
+
+    `graph/methods.py` declares each of them for type checkers.
+    """
 
     __array_priority__ = 1000  # makes NumPy leave `array * variable` to us
 
@@ -170,19 +181,25 @@ class TensorOperators(Variable):
         """Zeros, since every dtype is real."""
         return creation.zeros_like(self)
 
-    def astype(self, dtype: Any) -> Variable:
+    def astype(self, dtype: DTypeLike) -> Variable:
         """The array in another dtype."""
         return maths.cast(self, dtype)
 
-    def clip(self, a_min: Any, a_max: Any) -> Variable:
+    def clip(self, a_min: TensorLike | None, a_max: TensorLike | None) -> Variable:
         """The array limited to an interval."""
         return maths.clip(self, a_min, a_max)
 
-    def mean(self, axis: Any = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None) -> Variable:
+    def mean(
+        self,
+        axis: Axes | None = None,
+        dtype: DTypeLike | None = None,
+        keepdims: bool = False,
+        acc_dtype: DTypeLike | None = None,
+    ) -> Variable:
         """The mean over the given axes, by default all."""
         return reductions.mean(self, axis, dtype, keepdims=keepdims, acc_dtype=acc_dtype)
 
-    def reshape(self, shape: Any, ndim: int | None = None) -> Variable:
+    def reshape(self, shape: ShapeLike, ndim: int | None = None) -> Variable:
         """The array with new extents, given as one tuple or vector."""
         one_extent = isinstance(shape, int | np.integer) or (isinstance(shape, Variable) and not shape.ndim)
         if ndim is not None and (not isinstance(ndim, int | np.integer) or (one_extent and ndim != 1)):
@@ -195,19 +212,19 @@ class TensorOperators(Variable):
         """The elements as a vector."""
         return shapes.flatten(self)
 
-    def dimshuffle(self, *pattern: Any) -> Variable:
+    def dimshuffle(self, *pattern: Axis | str | Sequence[Axis | str] | Array) -> Variable:
         """The array with its axes in the order given. An "x" adds a broadcastable axis, and one left out is dropped."""
         return shapes.dimshuffle(self, _spread(pattern))
 
-    def transpose(self, *axes: Any) -> Variable:
+    def transpose(self, *axes: Axis | str | Sequence[Axis | str] | Array | None) -> Variable:
         """The array with its axes in the order given, by default reversed."""
         return shapes.transpose(self, _spread(axes) if axes and axes[0] is not None else None)
 
-    def compress(self, a: Any, axis: Any = None) -> Variable:
+    def compress(self, a: TensorLike, axis: Axis | None = None) -> Variable:
         """The positions of `a` at which this vector is not zero. The roles are Theano's, and the reverse of NumPy's."""
         return extra_ops.compress(self, a, axis)
 
-    def fill(self, value: Any) -> Variable:
+    def fill(self, value: TensorLike) -> Variable:
         """`value`, broadcast to this array's shape."""
         return maths.second(self, value)
 
@@ -215,7 +232,7 @@ class TensorOperators(Variable):
         """A new variable with the same value."""
         return maths.tensor_copy(self, name=name)
 
-    def transfer(self, target: Any) -> Variable:
+    def transfer(self, target: object) -> Variable:
         """The variable itself: a function runs wholly on its own device."""
         return self
 
@@ -226,30 +243,28 @@ class TensorOperators(Variable):
             vars(twin).pop(name, None)
         return twin
 
-    def get_parents(self) -> list[Any]:
+    def get_parents(self) -> list[Apply]:
         """The node that made this variable, in a list that is empty for an input."""
         return [self.owner] if self.owner else []
 
-    def dot(self, right: Any) -> Variable:
-        """The product that `T.dot` gives."""
+    def dot(self, right: TensorLike) -> Variable:
+        """`T.dot(self, right)`."""
         return products.dot(self, right)
 
-    def eval(self, inputs_to_values: Mapping[Variable, Any] | None = None) -> Any:
+    def eval(self, inputs_to_values: Mapping[Variable, ArrayLike] | None = None) -> Array:
         """The value, given those of the inputs. The function is compiled once for each set of inputs and flags."""
-        import symcl  # the compiler is built on this package
-
         given = dict(inputs_to_values or {})
         inputs = tuple(sorted(given, key=id))
         compiled = vars(self).setdefault("_compiled", {})
         key = (inputs, compile_flags(), config.on_unused_input, config.warn_float64)
         if key not in compiled:
-            compiled[key] = symcl.function(list(inputs), self)
+            compiled[key] = hooks.function(list(inputs), self)
         return compiled[key](*(given[variable] for variable in inputs))
 
-    def __getitem__(self, key: Any) -> Variable:
+    def __getitem__(self, key: IndexLike) -> Variable:
         return indexing.subtensor(self, key)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+    def __setitem__(self, key: IndexLike, value: TensorLike) -> NoReturn:
         raise TypeError("A variable cannot be assigned to. Write x = set_subtensor(x[key], value) instead.")
 
     def __iter__(self) -> Iterator[Variable]:
@@ -265,8 +280,13 @@ class TensorOperators(Variable):
         return True
 
 
-class TensorVariable(TensorOperators):
-    """A symbolic array: an input, or the result of an operation."""
+if TYPE_CHECKING:
+    # A constant or a shared variable serves wherever a result does, though Theano's `isinstance` tells them apart.
+    TensorVariable: TypeAlias = Variable
+else:
+
+    class TensorVariable(TensorOperators):
+        """A symbolic array: an input, or the result of an operation."""
 
 
 class TensorConstant(TensorOperators, Constant):

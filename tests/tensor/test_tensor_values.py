@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
-import symcl
 import symcl.tensor as T
 from symcl import DeviceArray, change_flags, shared
 from symcl.errors import ConfigError
+from symcl.graph.core import hooks
 from symcl.tensor.values import filter_value
 
 
@@ -116,8 +116,8 @@ def test_shared_options():
 
 
 def test_eval_compiles_once(monkeypatch):
-    calls, original = [], symcl.function
-    monkeypatch.setattr(symcl, "function", lambda *args: calls.append(args) or original(*args))
+    calls, original = [], hooks.function
+    monkeypatch.setattr(hooks, "function", lambda *args: calls.append(args) or original(*args))
     x, y = T.dscalars("xy")
     z = x - y
     assert [z.eval({x: 5, y: 1}), z.eval({y: 5, x: 1}), len(calls)] == [4, -4, 1]

@@ -1,66 +1,87 @@
-"""Reads the many forms in which `scan` takes its arguments and a step function gives its results."""
+"""The forms in which `scan` takes its arguments and a step function gives its results, and their parsers."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
 from symcl.graph.constants import as_size, constant_size
 from symcl.graph.core import SharedVariable, Variable
+from symcl.graph.dtypes import INTEGER_DTYPES
 from symcl.graph.ops.control import check_steps
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.slicing import take_slices
 from symcl.graph.ops.views import Extent, extents
 from symcl.tensor.conversion import as_tensor_variable, checked
+from symcl.tensor.typing import IntLike, TensorLike
+
+UpdatesLike: TypeAlias = Mapping[Any, TensorLike] | Iterable[tuple[SharedVariable, TensorLike]]
+
+# `sequences` or `outputs_info`: one entry or a list. An entry is an array, a dict that adds its taps, or None.
+_Entry: TypeAlias = TensorLike | Mapping[str, Any] | None
+ScanInputs: TypeAlias = _Entry | Sequence[_Entry]
 
 
-class OrderedUpdates(OrderedDict[SharedVariable, Any]):
+class OrderedUpdates(OrderedDict[SharedVariable, TensorLike]):
     """New values for shared variables, in order. Two of these can be joined with `+`."""
 
-    def __init__(self, updates: Any = ()) -> None:
+    def __init__(self, updates: UpdatesLike = ()) -> None:
         super().__init__()
         self.update(updates)
 
-    def __setitem__(self, key: SharedVariable, value: Any) -> None:
+    def __setitem__(self, key: SharedVariable, value: TensorLike) -> None:
         if not isinstance(key, SharedVariable):
             raise TypeError(f"Only shared variables can be updated, but got {key!r}. Make it with symcl.shared.")
         super().__setitem__(key, value)
 
-    def update(self, other: Any = None) -> None:  # type: ignore[override]
+    def update(self, other: UpdatesLike | None = None) -> None:  # type: ignore[override]
         """Add the updates from a mapping or from pairs. A second, different value for a variable is an error."""
-        added: dict[SharedVariable, Any] = {}
+        added: dict[SharedVariable, TensorLike] = {}
         for key, value in other.items() if isinstance(other, Mapping) else other or ():
             if added.setdefault(key, self.get(key, value)) is not value:
                 raise KeyError(f"{key} has two different updates. Combine them into one expression.")
         for key, value in added.items():
             self[key] = value
 
-    def __add__(self, other: Any) -> "OrderedUpdates":
+    def __add__(self, other: UpdatesLike) -> "OrderedUpdates":
         joined = OrderedUpdates(self)
         joined.update(other)
         return joined
 
-    def __radd__(self, other: Any) -> "OrderedUpdates":
+    def __radd__(self, other: UpdatesLike) -> "OrderedUpdates":
         return OrderedUpdates(other) + self
 
 
 class until:
     """Returned last by a step function, it ends the loop after the first step in which `condition` is not zero."""
 
-    def __init__(self, condition: Any) -> None:
+    def __init__(self, condition: TensorLike) -> None:
         self.condition: Variable = as_tensor_variable(condition)
         if self.condition.ndim:
             raise TypeError(f"until needs a scalar, but got a {self.condition.type}. Reduce it with .all() or .any().")
 
 
-def as_list(value: Any) -> list[Any]:
+# A step function by what it returns, which decides whether a loop gives one variable or a list. The types leave out
+# that a list of one output gives a variable too; `return_list` avoids that.
+_Several: TypeAlias = list[Variable] | tuple[Variable, Variable, *tuple[Variable, ...]]
+_Updates: TypeAlias = Mapping[Any, TensorLike] | list[tuple[Any, Any]]
+StepFunction: TypeAlias = Callable[..., object]
+OneOutputStep: TypeAlias = Callable[
+    ..., Variable | tuple[Variable, _Updates | until] | tuple[Variable, _Updates, until]
+]
+SeveralOutputsStep: TypeAlias = Callable[
+    ..., _Several | tuple[_Several, _Updates | until] | tuple[_Several, _Updates, until]
+]
+
+
+def as_list(value: object) -> list[Any]:
     """None as no items, a list or tuple as its items, and anything else as one item."""
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _taps(entry: Any, key: str, default: int) -> tuple[Any, list[int]]:
+def _taps(entry: _Entry, key: str, default: int) -> tuple[TensorLike | None, list[int]]:
     """The array and the taps of a bare array or of a dict."""
     if not isinstance(entry, Mapping):
         return entry, [default]
@@ -75,7 +96,7 @@ def _taps(entry: Any, key: str, default: int) -> tuple[Any, list[int]]:
     return entry.get(key), [int(tap) for tap in taps]
 
 
-def read_sequences(sequences: Any, go_backwards: bool) -> list[Variable]:
+def read_sequences(sequences: ScanInputs, go_backwards: bool) -> list[Variable]:
     """For each tap of each sequence, an array whose row `i` belongs to step `i`."""
     found = []
     for position, entry in enumerate(as_list(sequences)):
@@ -93,14 +114,14 @@ def read_sequences(sequences: Any, go_backwards: bool) -> list[Variable]:
     return found
 
 
-def read_steps(n_steps: Any, sequences: list[Variable]) -> Variable:
+def read_steps(n_steps: IntLike | None, sequences: list[Variable]) -> Variable:
     """The number of steps, as an int64 scalar."""
     if n_steps is None:
         if not sequences:
             raise ValueError("scan cannot tell how many steps to run. Pass sequences or n_steps.")
         return reduce(partial(elementwise, "minimum"), (extents(sequence)[0] for sequence in sequences))
     steps = as_size(int(n_steps)) if isinstance(n_steps, Integral) else as_tensor_variable(n_steps)
-    if steps.ndim or "int" not in steps.dtype:
+    if steps.ndim or steps.dtype not in INTEGER_DTYPES:
         raise TypeError(f"n_steps must be an integer scalar, but got a {steps.type}. Cast it with T.cast(n, 'int64').")
     check_steps(constant_size(steps) or 0, [])
     steps = cast(steps, "int64")
@@ -123,7 +144,7 @@ class Recurrent:
     taps: list[int]
 
 
-def read_outputs_info(outputs_info: Any) -> list[Recurrent | None]:
+def read_outputs_info(outputs_info: ScanInputs) -> list[Recurrent | None]:
     """One entry for each output: None unless it is fed back."""
     found: list[Recurrent | None] = []
     for position, entry in enumerate(as_list(outputs_info)):
@@ -149,7 +170,7 @@ class StepResults:
     condition: Variable | None = None
 
 
-def _is_updates(value: Any) -> bool:
+def _is_updates(value: object) -> TypeGuard[UpdatesLike]:
     if isinstance(value, list | tuple) and value:
         return all(isinstance(p, list | tuple) and len(p) == 2 and isinstance(p[0], SharedVariable) for p in value)
     return isinstance(value, Mapping)

@@ -1,9 +1,9 @@
-"""`scan`: traces a step function once and closes what it built into a `Loop`."""
+"""The tracer behind `scan`, which calls a step function once and closes what it built into a `Loop`."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextvars import ContextVar
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
@@ -16,8 +16,12 @@ from symcl.graph.ops.views import rebroadcast
 from symcl.graph.traversal import ancestors, leaves, replace
 from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.loops.arguments import (
+    OneOutputStep,
     OrderedUpdates,
     Recurrent,
+    ScanInputs,
+    SeveralOutputsStep,
+    StepFunction,
     StepResults,
     as_list,
     read_outputs_info,
@@ -25,21 +29,87 @@ from symcl.tensor.loops.arguments import (
     read_sequences,
     read_steps,
 )
+from symcl.tensor.typing import IntLike, TensorLike
 
 _tracing_depth = ContextVar("tracing_depth", default=0)
 
 
+@overload
 def scan(
-    fn: Callable[..., Any],
-    sequences: Any = None,
-    outputs_info: Any = None,
-    non_sequences: Any = None,
-    n_steps: Any = None,
+    fn: OneOutputStep,
+    sequences: ScanInputs = None,
+    outputs_info: ScanInputs = None,
+    non_sequences: TensorLike | None = None,
+    n_steps: IntLike | None = None,
     truncate_gradient: int = -1,
     go_backwards: bool = False,
-    mode: Any = None,
+    mode: object = None,
     name: str | None = None,
-    profile: Any = False,
+    profile: object = False,
+    allow_gc: bool | None = None,
+    strict: bool = False,
+    return_list: Literal[False] = False,
+) -> tuple[Variable, OrderedUpdates]: ...
+@overload
+def scan(
+    fn: SeveralOutputsStep,
+    sequences: ScanInputs = None,
+    outputs_info: ScanInputs = None,
+    non_sequences: TensorLike | None = None,
+    n_steps: IntLike | None = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: object = None,
+    name: str | None = None,
+    profile: object = False,
+    allow_gc: bool | None = None,
+    strict: bool = False,
+    return_list: bool = False,
+) -> tuple[list[Variable], OrderedUpdates]: ...
+@overload
+def scan(
+    fn: StepFunction,
+    sequences: ScanInputs = None,
+    outputs_info: ScanInputs = None,
+    non_sequences: TensorLike | None = None,
+    n_steps: IntLike | None = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: object = None,
+    name: str | None = None,
+    profile: object = False,
+    allow_gc: bool | None = None,
+    strict: bool = False,
+    *,
+    return_list: Literal[True],
+) -> tuple[list[Variable], OrderedUpdates]: ...
+@overload
+def scan(
+    fn: StepFunction,
+    sequences: ScanInputs = None,
+    outputs_info: ScanInputs = None,
+    non_sequences: TensorLike | None = None,
+    n_steps: IntLike | None = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: object = None,
+    name: str | None = None,
+    profile: object = False,
+    allow_gc: bool | None = None,
+    strict: bool = False,
+    return_list: bool = False,
+) -> tuple[Any, OrderedUpdates]: ...
+def scan(
+    fn: StepFunction,
+    sequences: ScanInputs = None,
+    outputs_info: ScanInputs = None,
+    non_sequences: TensorLike | None = None,
+    n_steps: IntLike | None = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: object = None,
+    name: str | None = None,
+    profile: object = False,
     allow_gc: bool | None = None,
     strict: bool = False,
     return_list: bool = False,
@@ -67,13 +137,13 @@ def scan(
     return loop.histories if return_list else unwrapped(loop.histories), loop.updates
 
 
-def unwrapped(outputs: list[Variable]) -> Any:
+def unwrapped(outputs: list[Variable]) -> Variable | list[Variable] | None:
     """None for no outputs, and a lone output without its list."""
     return outputs if len(outputs) > 1 else outputs[0] if outputs else None
 
 
 class TracedLoop(NamedTuple):
-    """Each output's rows, its last value if it is fed back, and the shared variables' last values."""
+    """A loop's results: each output's rows, its last value if it is fed back, and the shared variables' last values."""
 
     histories: list[Variable]
     finals: list[Variable | None]
@@ -81,18 +151,20 @@ class TracedLoop(NamedTuple):
     may_stop_early: bool
 
 
-class _State(NamedTuple):
+class _Carry(NamedTuple):
+    """A loop-carried value: before the loop, at the start of a step, and at its end."""
+
     initial: Variable
     current: Variable
     following: Variable
 
 
 def trace_loop(
-    fn: Callable[..., Any],
-    sequences: Any,
-    outputs_info: Any,
-    non_sequences: Any,
-    n_steps: Any = None,
+    fn: StepFunction,
+    sequences: ScanInputs,
+    outputs_info: ScanInputs,
+    non_sequences: TensorLike | None,
+    n_steps: IntLike | None = None,
     truncate_gradient: int = -1,
     go_backwards: bool = False,
     strict: bool = False,
@@ -115,13 +187,13 @@ def trace_loop(
         )
 
     with without_test_values():
-        states: list[_State] = []
+        states: list[_Carry] = []
         newest: dict[int, int] = {}  # the position of an output -> that of the state with its last value
         for position, (entry, past) in enumerate(zip(fed_back, pasts, strict=True)):
             if entry:
                 newest[position] = len(states)
                 following = _fed_back_value(step.outputs[position], entry, position)
-                states += map(_State, entry.past, past, [following, *past])
+                states += map(_Carry, entry.past, past, [following, *past])
         barriers = [x for x in passed if x.owner]
         updated = _shared_states(step, barriers)
         states += updated
@@ -139,12 +211,12 @@ def trace_loop(
         # A default update that reads a step's arguments means nothing outside the loop.
         default = getattr(shared, "default_update", None)
         if isinstance(default, Variable) and not placeholders.isdisjoint(leaves([default])):
-            shared.default_update = final  # type: ignore[attr-defined]
+            shared.default_update = final
     last_values = [finals[newest[i]] if i in newest else None for i in range(len(histories))]
     return TracedLoop(histories, last_values, updates, op.until)
 
 
-def _traced(fn: Callable[..., Any], *arguments: Variable) -> Any:
+def _traced(fn: StepFunction, *arguments: Variable) -> object:
     """What the step function returns. Scans within it are counted on the way in, before Python's stack runs out."""
     token = _tracing_depth.set(_tracing_depth.get() + 1)
     try:
@@ -181,19 +253,19 @@ def _fed_back_value(output: Variable, entry: Recurrent, position: int) -> Variab
     return rebroadcast(output, initial.broadcastable)
 
 
-def _results(step: StepResults, states: Sequence[_State]) -> list[Variable]:
+def _results(step: StepResults, states: Sequence[_Carry]) -> list[Variable]:
     """The body's outputs."""
     return [state.following for state in states] + step.outputs + as_list(step.condition)
 
 
-def _shared_states(step: StepResults, barriers: Collection[Variable]) -> list[_State]:
+def _shared_states(step: StepResults, barriers: Collection[Variable]) -> list[_Carry]:
     """A state for each shared variable that a step updates. Default updates are added to the step's own."""
-    states: list[_State] = []
+    states: list[_Carry] = []
     unsearched = _results(step, [])
     while True:
         for x in leaves(unsearched, barriers):
-            if isinstance(x, SharedVariable) and getattr(x, "default_update", None) is not None:
-                step.updates.setdefault(x, x.default_update)
+            if isinstance(x, SharedVariable) and (default := getattr(x, "default_update", None)) is not None:
+                step.updates.setdefault(x, default)
         added = [_shared_state(*update) for update in list(step.updates.items())[len(states) :]]
         if not added:
             return states
@@ -201,14 +273,14 @@ def _shared_states(step: StepResults, barriers: Collection[Variable]) -> list[_S
         unsearched = [state.following for state in added]
 
 
-def _shared_state(shared: SharedVariable, update: Any) -> _State:
+def _shared_state(shared: SharedVariable, update: TensorLike) -> _Carry:
     value = as_tensor_variable(update)
     if (value.dtype, value.ndim) != (shared.dtype, shared.ndim):
         raise TypeError(
             f"The update of {shared} must be a {shared.type}, but the step function gives a {value.type}. "
             "Cast or reshape it to match."
         )
-    return _State(shared, shared, rebroadcast(value, shared.broadcastable))
+    return _Carry(shared, shared, rebroadcast(value, shared.broadcastable))
 
 
 def _refuse_unlisted(results: list[Variable], passed: list[Variable], updates: OrderedUpdates) -> None:
@@ -220,7 +292,7 @@ def _refuse_unlisted(results: list[Variable], passed: list[Variable], updates: O
 
 
 def _close_body(
-    rows: list[Variable], states: list[_State], results: list[Variable], barriers: list[Variable], first_serial: int
+    rows: list[Variable], states: list[_Carry], results: list[Variable], barriers: list[Variable], first_serial: int
 ) -> tuple[Subgraph, list[Variable]]:
     """The body, and the outer variables that it reads.
 

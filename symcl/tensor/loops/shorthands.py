@@ -1,27 +1,65 @@
 """Common uses of `scan`."""
 
-from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import Any, overload
 
 from symcl.graph.constants import as_size
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.views import Iota
 from symcl.tensor.conversion import checked
-from symcl.tensor.loops.arguments import OrderedUpdates, as_list, read_outputs_info, read_sequences, read_steps
+from symcl.tensor.loops.arguments import (
+    OneOutputStep,
+    OrderedUpdates,
+    ScanInputs,
+    SeveralOutputsStep,
+    StepFunction,
+    as_list,
+    read_outputs_info,
+    read_sequences,
+    read_steps,
+)
 from symcl.tensor.loops.scanning import TracedLoop, scan, trace_loop, unwrapped
+from symcl.tensor.typing import IntLike, TensorLike
 
-Step = Callable[..., Any]
 
-
+@overload
 def map(
-    fn: Step,
-    sequences: Any,
-    non_sequences: Any = None,
+    fn: OneOutputStep,
+    sequences: ScanInputs,
+    non_sequences: TensorLike | None = None,
     truncate_gradient: int = -1,
     go_backwards: bool = False,
-    mode: Any = None,
+    mode: object = None,
+    name: str | None = None,
+) -> tuple[Variable, OrderedUpdates]: ...
+@overload
+def map(
+    fn: SeveralOutputsStep,
+    sequences: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: object = None,
+    name: str | None = None,
+) -> tuple[list[Variable], OrderedUpdates]: ...
+@overload
+def map(
+    fn: StepFunction,
+    sequences: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: object = None,
+    name: str | None = None,
+) -> tuple[Any, OrderedUpdates]: ...
+def map(
+    fn: StepFunction,
+    sequences: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: object = None,
     name: str | None = None,
 ) -> tuple[Any, OrderedUpdates]:
     """`fn` applied to each row of the sequences, and the updates. See `scan`."""
@@ -32,13 +70,43 @@ def _last_values(loop: TracedLoop) -> list[Variable]:
     return [rows[-1] if final is None else final for rows, final in zip(loop.histories, loop.finals, strict=True)]
 
 
+@overload
 def reduce(
-    fn: Step,
-    sequences: Any,
-    outputs_info: Any,
-    non_sequences: Any = None,
+    fn: OneOutputStep,
+    sequences: ScanInputs,
+    outputs_info: ScanInputs,
+    non_sequences: TensorLike | None = None,
     go_backwards: bool = False,
-    mode: Any = None,
+    mode: object = None,
+    name: str | None = None,
+) -> tuple[Variable, OrderedUpdates]: ...
+@overload
+def reduce(
+    fn: SeveralOutputsStep,
+    sequences: ScanInputs,
+    outputs_info: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    go_backwards: bool = False,
+    mode: object = None,
+    name: str | None = None,
+) -> tuple[list[Variable], OrderedUpdates]: ...
+@overload
+def reduce(
+    fn: StepFunction,
+    sequences: ScanInputs,
+    outputs_info: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    go_backwards: bool = False,
+    mode: object = None,
+    name: str | None = None,
+) -> tuple[Any, OrderedUpdates]: ...
+def reduce(
+    fn: StepFunction,
+    sequences: ScanInputs,
+    outputs_info: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    go_backwards: bool = False,
+    mode: object = None,
     name: str | None = None,
 ) -> tuple[Any, OrderedUpdates]:
     """The outputs of the last step of `scan`, and the updates. Empty sequences give the initial values."""
@@ -46,27 +114,124 @@ def reduce(
     return unwrapped(_last_values(loop)), loop.updates
 
 
+@overload
 def foldl(
-    fn: Step, sequences: Any, outputs_info: Any, non_sequences: Any = None, mode: Any = None, name: str | None = None
+    fn: OneOutputStep,
+    sequences: ScanInputs,
+    outputs_info: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    mode: object = None,
+    name: str | None = None,
+) -> tuple[Variable, OrderedUpdates]: ...
+@overload
+def foldl(
+    fn: SeveralOutputsStep,
+    sequences: ScanInputs,
+    outputs_info: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    mode: object = None,
+    name: str | None = None,
+) -> tuple[list[Variable], OrderedUpdates]: ...
+@overload
+def foldl(
+    fn: StepFunction,
+    sequences: ScanInputs,
+    outputs_info: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    mode: object = None,
+    name: str | None = None,
+) -> tuple[Any, OrderedUpdates]: ...
+def foldl(
+    fn: StepFunction,
+    sequences: ScanInputs,
+    outputs_info: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    mode: object = None,
+    name: str | None = None,
 ) -> tuple[Any, OrderedUpdates]:
     """`reduce` from the first row to the last."""
     return reduce(fn, sequences, outputs_info, non_sequences, False, mode, name)
 
 
+@overload
 def foldr(
-    fn: Step, sequences: Any, outputs_info: Any, non_sequences: Any = None, mode: Any = None, name: str | None = None
+    fn: OneOutputStep,
+    sequences: ScanInputs,
+    outputs_info: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    mode: object = None,
+    name: str | None = None,
+) -> tuple[Variable, OrderedUpdates]: ...
+@overload
+def foldr(
+    fn: SeveralOutputsStep,
+    sequences: ScanInputs,
+    outputs_info: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    mode: object = None,
+    name: str | None = None,
+) -> tuple[list[Variable], OrderedUpdates]: ...
+@overload
+def foldr(
+    fn: StepFunction,
+    sequences: ScanInputs,
+    outputs_info: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    mode: object = None,
+    name: str | None = None,
+) -> tuple[Any, OrderedUpdates]: ...
+def foldr(
+    fn: StepFunction,
+    sequences: ScanInputs,
+    outputs_info: ScanInputs,
+    non_sequences: TensorLike | None = None,
+    mode: object = None,
+    name: str | None = None,
 ) -> tuple[Any, OrderedUpdates]:
     """`reduce` from the last row to the first."""
     return reduce(fn, sequences, outputs_info, non_sequences, True, mode, name)
 
 
+@overload
 def scan_checkpoints(
-    fn: Step,
-    sequences: Any = None,
-    outputs_info: Any = None,
-    non_sequences: Any = None,
+    fn: OneOutputStep,
+    sequences: ScanInputs = None,
+    outputs_info: ScanInputs = None,
+    non_sequences: TensorLike | None = None,
     name: str = "checkpointscan_fn",
-    n_steps: Any = None,
+    n_steps: IntLike | None = None,
+    save_every_N: int = 10,
+    padding: bool = True,
+) -> tuple[Variable, OrderedUpdates]: ...
+@overload
+def scan_checkpoints(
+    fn: SeveralOutputsStep,
+    sequences: ScanInputs = None,
+    outputs_info: ScanInputs = None,
+    non_sequences: TensorLike | None = None,
+    name: str = "checkpointscan_fn",
+    n_steps: IntLike | None = None,
+    save_every_N: int = 10,
+    padding: bool = True,
+) -> tuple[list[Variable], OrderedUpdates]: ...
+@overload
+def scan_checkpoints(
+    fn: StepFunction,
+    sequences: ScanInputs = None,
+    outputs_info: ScanInputs = None,
+    non_sequences: TensorLike | None = None,
+    name: str = "checkpointscan_fn",
+    n_steps: IntLike | None = None,
+    save_every_N: int = 10,
+    padding: bool = True,
+) -> tuple[Any, OrderedUpdates]: ...
+def scan_checkpoints(
+    fn: StepFunction,
+    sequences: ScanInputs = None,
+    outputs_info: ScanInputs = None,
+    non_sequences: TensorLike | None = None,
+    name: str = "checkpointscan_fn",
+    n_steps: IntLike | None = None,
     save_every_N: int = 10,
     padding: bool = True,
 ) -> tuple[Any, OrderedUpdates]:
@@ -83,7 +248,7 @@ def scan_checkpoints(
     steps, size = read_steps(n_steps, arrays), as_size(int(save_every_N))
     steps = checked(steps, "n_steps cannot be negative.", steps >= 0)
 
-    def stretch(start: Variable, *arguments: Variable) -> tuple[list[Variable], OrderedUpdates]:
+    def segment(start: Variable, *arguments: Variable) -> tuple[list[Variable], OrderedUpdates]:
         given = iter(arguments)
         count = elementwise("minimum", steps - start, size)
         initial = [entry and next(given) for entry in fed_back]
@@ -93,4 +258,4 @@ def scan_checkpoints(
         return _last_values(loop), loop.updates
 
     starts = Iota()((steps + size - 1) // size) * size
-    return scan(stretch, starts, outputs_info, non_sequences)
+    return scan(segment, starts, outputs_info, non_sequences)

@@ -1,25 +1,25 @@
 """The two convolutions whose signatures in `nnet` differ from those in `abstract_conv`."""
 
-from typing import Any
-
 from symcl.graph.core import Variable
 from symcl.tensor.nnet import abstract_conv
+from symcl.tensor.nnet._arguments import BorderMode
 from symcl.tensor.nnet.conv import refuse_unknown
+from symcl.tensor.typing import PartialShape, ShapeLike, TensorLike
 
 
 def conv2d(
-    input: Any,
-    filters: Any,
-    input_shape: Any = None,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
+    input: TensorLike,
+    filters: TensorLike,
+    input_shape: PartialShape | None = None,
+    filter_shape: PartialShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: ShapeLike = (1, 1),
     filter_flip: bool = True,
-    image_shape: Any = None,
-    filter_dilation: Any = (1, 1),
+    image_shape: PartialShape | None = None,
+    filter_dilation: ShapeLike = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
-    **kwargs: Any,
+    **kwargs: object,
 ) -> Variable:
     """Convolve (batch, channels, rows, columns) images with (features, channels per group, rows, columns) filters.
 
@@ -36,14 +36,14 @@ def conv2d(
 
 
 def conv2d_transpose(
-    input: Any,
-    filters: Any,
-    output_shape: Any,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    input_dilation: Any = (1, 1),
+    input: TensorLike,
+    filters: TensorLike,
+    output_shape: PartialShape,
+    filter_shape: PartialShape | None = None,
+    border_mode: BorderMode = "valid",
+    input_dilation: ShapeLike = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1),
+    filter_dilation: ShapeLike = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:

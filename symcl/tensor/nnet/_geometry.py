@@ -1,7 +1,6 @@
 """The settings of a convolution, and the three arrays that they relate."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from symcl.graph.constants import as_size
 from symcl.graph.core import Variable
@@ -10,12 +9,23 @@ from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.slicing import take_slices, write_slices
 from symcl.graph.ops.views import broadcast, extents, rebroadcast, reshape
 from symcl.graph.ops.windows import OverlapAdd, Windows
-from symcl.tensor.nnet._arguments import Size, as_floats, check_rank, entries, fixed_sizes, setting, sizes, with_shape
+from symcl.tensor.nnet._arguments import (
+    BorderMode,
+    Size,
+    as_floats,
+    check_rank,
+    entries,
+    fixed_sizes,
+    setting,
+    sizes,
+    with_shape,
+)
+from symcl.tensor.typing import PartialShape, ShapeLike, TensorLike
 
 NAMED_BORDERS = ("valid", "full", "half", "same")
 
 
-def read_border(border_mode: Any, rank: int) -> list[Any]:
+def read_border(border_mode: BorderMode, rank: int) -> list[str | tuple[Size, ...]]:
     """For each axis, a mode's name or the padding before and after."""
     if not isinstance(border_mode, str):
         return [tuple(sizes(entry, 2, "border_mode", 0)) for entry in entries(border_mode, rank, "border_mode")]
@@ -27,19 +37,19 @@ def read_border(border_mode: Any, rank: int) -> list[Any]:
     return [border_mode] * rank
 
 
-def padding(border: Any, extent: Size, span: Size, stride: int) -> tuple[Size, Size]:
+def padding(border: str | tuple[Size, ...], extent: Size, span: Size, stride: int) -> tuple[Size, Size]:
     """The zeros before and after one axis, for a filter that spans `span` positions."""
+    if not isinstance(border, str):
+        return border[0], border[1]
     if border == "valid":
         return 0, 0
     if border == "full":
         return span - 1, span - 1
     if border == "half":
         return span // 2, span // 2
-    if border == "same":
-        total = span - 1 if stride == 1 else span - 1 - (extent - 1) % stride
-        total = max(total, 0) if isinstance(total, int) else elementwise("maximum", total, 0)
-        return total // 2, total - total // 2
-    return border
+    total = span - 1 if stride == 1 else span - 1 - (extent - 1) % stride
+    total = max(total, 0) if isinstance(total, int) else elementwise("maximum", total, 0)
+    return total // 2, total - total // 2
 
 
 class Geometry:
@@ -48,12 +58,12 @@ class Geometry:
     def __init__(
         self,
         convdim: int,
-        imshp: Any = None,
-        kshp: Any = None,
-        border_mode: Any = "valid",
-        subsample: Any = None,
+        imshp: PartialShape | None = None,
+        kshp: PartialShape | None = None,
+        border_mode: BorderMode = "valid",
+        subsample: ShapeLike | None = None,
         filter_flip: bool = True,
-        filter_dilation: Any = None,
+        filter_dilation: ShapeLike | None = None,
         num_groups: int = 1,
         unshared: bool = False,
     ) -> None:
@@ -90,7 +100,7 @@ class Geometry:
         operands = [*(side for pair in self._padding(image, window) for side in pair), *wanted]
         return Convolution(result, self.subsample, self.filter_dilation, self.num_groups)(a, b, *map(as_size, operands))
 
-    def _output(self, image: Any, filters: Any) -> Variable:
+    def _output(self, image: TensorLike, filters: TensorLike) -> Variable:
         x, w = as_floats(image, filters)
         x, w = self._image(x), self._flipped(self._filters(w))
         window = extents(w)[-self.convdim :]
@@ -101,8 +111,8 @@ class Geometry:
             y = self._apply("output", x, w, extents(x)[2:], window)
         return rebroadcast(y, (x.broadcastable[0], w.broadcastable[0]) + (False,) * self.convdim)
 
-    def _image_gradient(self, filters: Any, gradient: Any, shape: Any) -> Variable:
-        w, g = as_floats(filters, gradient)
+    def _image_gradient(self, filters: TensorLike, grad_output: TensorLike, shape: ShapeLike) -> Variable:
+        w, g = as_floats(filters, grad_output)
         w, g = self._flipped(self._filters(w)), check_rank(g, self.convdim + 2, "The output's gradient")
         image, window = sizes(shape, self.convdim, "The image's extents", 0), extents(w)[-self.convdim :]
         if not self.unshared:
@@ -110,10 +120,10 @@ class Geometry:
         patches = _merged(Contraction(_OUTPUT, _FILTERS, _PATCHES)(self._grouped(g, 1), self._grouped(w, 0)), 1)
         empty = broadcast(setting(0, g), [*extents(patches)[:4], *self._spans(window)])
         spread = write_slices(empty, self._taps(), patches)
-        return self._image(OverlapAdd(2)(spread, *self._slidings(image, window), *map(as_size, image)))
+        return self._image(OverlapAdd(2)(spread, *self._window_operands(image, window), *map(as_size, image)))
 
-    def _filter_gradient(self, image: Any, gradient: Any, shape: Any) -> Variable:
-        x, g = as_floats(image, gradient)
+    def _filter_gradient(self, image: TensorLike, grad_output: TensorLike, shape: ShapeLike) -> Variable:
+        x, g = as_floats(image, grad_output)
         x, g = self._image(x), check_rank(g, self.convdim + 2, "The output's gradient")
         window = sizes(shape, self.convdim, "The filters' extents")
         if self.unshared:
@@ -122,7 +132,7 @@ class Geometry:
             w = self._apply("filters", x, g, extents(x)[2:], window)
         return self._filters(self._flipped(w))
 
-    # Unshared filters make a batched product with the image's patches.
+    # Unshared filters make a batched matmul with the image's patches.
 
     def _grouped(self, x: Variable, axis: int) -> Variable:
         shape = extents(x)
@@ -131,13 +141,15 @@ class Geometry:
     def _taps(self) -> list[slice]:
         return [slice(None)] * 4 + [slice(None, None, step) for step in self.filter_dilation]
 
-    def _slidings(self, image: Sequence[Size], window: Sequence[Size]) -> list[Variable]:
+    def _window_operands(self, image: Sequence[Size], window: Sequence[Size]) -> list[Variable]:
         axes = zip(image, self._spans(window), self.subsample, self._padding(image, window))
         parts = [(span, step, low, (n + low + high - span) // step + 1) for n, span, step, (low, high) in axes]
-        return [as_size(part) for sliding in parts for part in sliding]
+        return [as_size(part) for axis in parts for part in axis]
 
     def _patches(self, x: Variable, window: Sequence[Size]) -> Variable:
-        return self._grouped(take_slices(Windows(2, 0)(x, *self._slidings(extents(x)[2:], window)), self._taps()), 1)
+        return self._grouped(
+            take_slices(Windows(2, 0)(x, *self._window_operands(extents(x)[2:], window)), self._taps()), 1
+        )
 
 
 def _merged(x: Variable, axis: int) -> Variable:

@@ -10,14 +10,15 @@ Images are (batch, channels, ...) and filters are (features, channels per group,
 - `unshared` filters are (features, output rows, output columns, channels per group, rows, columns).
 """
 
-from typing import Any
+from collections.abc import Iterable
 
 from symcl.graph.core import Variable
 from symcl.graph.ops.views import extents
 from symcl.tensor.conversion import as_tensor_variable
-from symcl.tensor.nnet._arguments import Size, entries, fixed_sizes
+from symcl.tensor.nnet._arguments import BorderMode, Size, entries, fixed_sizes
 from symcl.tensor.nnet._geometry import Geometry, padding, read_border
 from symcl.tensor.nnet.upsampling import bilinear_kernel_1D, bilinear_kernel_2D, bilinear_upsampling
+from symcl.tensor.typing import IntLike, PartialShape, ShapeLike, TensorLike
 
 __all__ = [
     "AbstractConv",
@@ -49,31 +50,46 @@ __all__ = [
 class AbstractConv(Geometry):
     """An N-d convolution, to be called on images and filters."""
 
-    def __call__(self, img: Any, kern: Any) -> Variable:
+    def __call__(self, img: TensorLike, kern: TensorLike) -> Variable:
         return self._output(img, kern)
 
 
 class AbstractConv_gradInputs(Geometry):
     """The transpose of an N-d convolution, to be called on filters, an output and the image's spatial extents."""
 
-    def __call__(self, kern: Any, topgrad: Any, shape: Any, add_assert_shape: bool = True) -> Variable:
+    def __call__(
+        self, kern: TensorLike, topgrad: TensorLike, shape: ShapeLike, add_assert_shape: bool = True
+    ) -> Variable:
         return self._image_gradient(kern, topgrad, shape)
 
 
 class AbstractConv_gradWeights(Geometry):
     """The filters' gradient in an N-d convolution, to be called on images, an output and the filters' extents."""
 
-    def __call__(self, img: Any, topgrad: Any, shape: Any, add_assert_shape: bool = True) -> Variable:
+    def __call__(
+        self, img: TensorLike, topgrad: TensorLike, shape: ShapeLike, add_assert_shape: bool = True
+    ) -> Variable:
         return self._filter_gradient(img, topgrad, shape)
 
 
 class _OfRank(Geometry):
-    """Takes the arguments of `Geometry` without the first."""
+    """A `Geometry` whose class fixes the number of spatial axes."""
 
     _rank: int
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(self._rank, *args, **kwargs)
+    def __init__(
+        self,
+        imshp: PartialShape | None = None,
+        kshp: PartialShape | None = None,
+        border_mode: BorderMode = "valid",
+        subsample: ShapeLike | None = None,
+        filter_flip: bool = True,
+        filter_dilation: ShapeLike | None = None,
+        num_groups: int = 1,
+        unshared: bool = False,
+    ) -> None:
+        settings = border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared
+        super().__init__(self._rank, imshp, kshp, *settings)
 
 
 class AbstractConv2d(_OfRank, AbstractConv):
@@ -113,14 +129,14 @@ class AbstractConv3d_gradWeights(_OfRank, AbstractConv_gradWeights):
 
 
 def conv1d(
-    input: Any,
-    filters: Any,
-    input_shape: Any = None,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = 1,
+    input: TensorLike,
+    filters: TensorLike,
+    input_shape: PartialShape | None = None,
+    filter_shape: PartialShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: ShapeLike = 1,
     filter_flip: bool = True,
-    filter_dilation: Any = 1,
+    filter_dilation: ShapeLike = 1,
     num_groups: int = 1,
 ) -> Variable:
     """Convolve (batch, channels, length) signals with (features, channels, length) filters."""
@@ -130,10 +146,10 @@ def conv1d(
 
 
 def causal_conv1d(
-    input: Any,
-    filters: Any,
-    filter_shape: Any = None,
-    input_shape: Any = None,
+    input: TensorLike,
+    filters: TensorLike,
+    filter_shape: PartialShape | None = None,
+    input_shape: PartialShape | None = None,
     subsample: int = 1,
     filter_flip: bool = True,
     filter_dilation: int = 1,
@@ -150,14 +166,14 @@ def causal_conv1d(
 
 
 def conv2d(
-    input: Any,
-    filters: Any,
-    input_shape: Any = None,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
+    input: TensorLike,
+    filters: TensorLike,
+    input_shape: PartialShape | None = None,
+    filter_shape: PartialShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: ShapeLike = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1),
+    filter_dilation: ShapeLike = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
@@ -167,14 +183,14 @@ def conv2d(
 
 
 def conv3d(
-    input: Any,
-    filters: Any,
-    input_shape: Any = None,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1, 1),
+    input: TensorLike,
+    filters: TensorLike,
+    input_shape: PartialShape | None = None,
+    filter_shape: PartialShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: ShapeLike = (1, 1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1, 1),
+    filter_dilation: ShapeLike = (1, 1, 1),
     num_groups: int = 1,
 ) -> Variable:
     """Convolve (batch, channels, depth, rows, columns) volumes with filters of the same rank."""
@@ -182,7 +198,7 @@ def conv3d(
     return AbstractConv3d(input_shape, filter_shape, *settings)(input, filters)
 
 
-def _spatial(shape: Any, ndim: int, rank: int, name: str) -> list[Any]:
+def _spatial(shape: PartialShape, ndim: int, rank: int, name: str) -> list[IntLike]:
     found = entries(shape, ndim, name)[-rank:]
     if any(extent is None for extent in found):
         raise ValueError(f"The last {rank} entries of {name} set the result's shape and cannot be None: got {shape!r}.")
@@ -190,14 +206,14 @@ def _spatial(shape: Any, ndim: int, rank: int, name: str) -> list[Any]:
 
 
 def conv2d_grad_wrt_inputs(
-    output_grad: Any,
-    filters: Any,
-    input_shape: Any,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
+    output_grad: TensorLike,
+    filters: TensorLike,
+    input_shape: PartialShape,
+    filter_shape: PartialShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: ShapeLike = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1),
+    filter_dilation: ShapeLike = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
@@ -208,14 +224,14 @@ def conv2d_grad_wrt_inputs(
 
 
 def conv2d_grad_wrt_weights(
-    input: Any,
-    output_grad: Any,
-    filter_shape: Any,
-    input_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
+    input: TensorLike,
+    output_grad: TensorLike,
+    filter_shape: PartialShape,
+    input_shape: PartialShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: ShapeLike = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1),
+    filter_dilation: ShapeLike = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
@@ -226,17 +242,17 @@ def conv2d_grad_wrt_weights(
 
 
 def separable_conv2d(
-    input: Any,
-    depthwise_filters: Any,
-    pointwise_filters: Any,
+    input: TensorLike,
+    depthwise_filters: TensorLike,
+    pointwise_filters: TensorLike,
     num_channels: int,
-    input_shape: Any = None,
-    depthwise_filter_shape: Any = None,
-    pointwise_filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
+    input_shape: PartialShape | None = None,
+    depthwise_filter_shape: PartialShape | None = None,
+    pointwise_filter_shape: PartialShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: ShapeLike = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1),
+    filter_dilation: ShapeLike = (1, 1),
 ) -> Variable:
     """A `conv2d` of each of the `num_channels` channels alone, then one with filters of extent 1 that mixes them."""
     settings = border_mode, subsample, filter_flip, filter_dilation, num_channels
@@ -245,14 +261,14 @@ def separable_conv2d(
 
 
 def conv3d_grad_wrt_inputs(
-    output_grad: Any,
-    filters: Any,
-    input_shape: Any,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1, 1),
+    output_grad: TensorLike,
+    filters: TensorLike,
+    input_shape: PartialShape,
+    filter_shape: PartialShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: ShapeLike = (1, 1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1, 1),
+    filter_dilation: ShapeLike = (1, 1, 1),
     num_groups: int = 1,
 ) -> Variable:
     """The gradient of `conv3d` for images of `input_shape`: the transposed convolution."""
@@ -262,14 +278,14 @@ def conv3d_grad_wrt_inputs(
 
 
 def conv3d_grad_wrt_weights(
-    input: Any,
-    output_grad: Any,
-    filter_shape: Any,
-    input_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1, 1),
+    input: TensorLike,
+    output_grad: TensorLike,
+    filter_shape: PartialShape,
+    input_shape: PartialShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: ShapeLike = (1, 1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1, 1),
+    filter_dilation: ShapeLike = (1, 1, 1),
     num_groups: int = 1,
 ) -> Variable:
     """The gradient of `conv3d` for filters of `filter_shape`."""
@@ -279,17 +295,17 @@ def conv3d_grad_wrt_weights(
 
 
 def separable_conv3d(
-    input: Any,
-    depthwise_filters: Any,
-    pointwise_filters: Any,
+    input: TensorLike,
+    depthwise_filters: TensorLike,
+    pointwise_filters: TensorLike,
     num_channels: int,
-    input_shape: Any = None,
-    depthwise_filter_shape: Any = None,
-    pointwise_filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1, 1),
+    input_shape: PartialShape | None = None,
+    depthwise_filter_shape: PartialShape | None = None,
+    pointwise_filter_shape: PartialShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: ShapeLike = (1, 1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1, 1),
+    filter_dilation: ShapeLike = (1, 1, 1),
 ) -> Variable:
     """A `conv3d` of each of the `num_channels` channels alone, then one with filters of extent 1 that mixes them."""
     settings = border_mode, subsample, filter_flip, filter_dilation, num_channels
@@ -298,7 +314,11 @@ def separable_conv3d(
 
 
 def get_conv_output_shape(
-    image_shape: Any, kernel_shape: Any, border_mode: Any, subsample: Any, filter_dilation: Any = None
+    image_shape: Iterable[Size | None],
+    kernel_shape: Iterable[Size | None],
+    border_mode: BorderMode,
+    subsample: ShapeLike,
+    filter_dilation: ShapeLike | None = None,
 ) -> tuple[Size | None, ...]:
     """The shape of a convolution's output, with None where it depends on an extent that is None."""
     image_shape, kernel_shape = list(image_shape), list(kernel_shape)
@@ -313,5 +333,6 @@ def get_conv_output_shape(
             shape.append(None)
         else:
             span = (k - 1) * dilation + 1
-            shape.append((n + sum(padding(border, n, span, stride)) - span) // stride + 1)
+            before, after = padding(border, n, span, stride)
+            shape.append((n + (before + after) - span) // stride + 1)
     return tuple(shape)

@@ -1,11 +1,11 @@
 """Activation functions."""
 
 import math
-from typing import Any
+from typing import Literal, overload
 
 import numpy as np
 
-from symcl.graph.core import Variable
+from symcl.graph.core import Array, Variable
 from symcl.graph.interpreter.evaluation import evaluate
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.softmax import Softmax
@@ -14,29 +14,34 @@ from symcl.graph.scalar.rectifiers import RECTIFIERS
 from symcl.tensor.conversion import as_axis, as_tensor_variable
 from symcl.tensor.maths import ElementwiseFunction
 from symcl.tensor.nnet._arguments import as_floats, setting
+from symcl.tensor.typing import Axis, TensorLike
 
 sigmoid = ElementwiseFunction("sigmoid", "`1 / (1 + exp(-x))`.", module="symcl.tensor.nnet")
 softplus = ElementwiseFunction("softplus", "`log(1 + exp(x))`, without overflow.", module="symcl.tensor.nnet")
 
 
-def ultra_fast_sigmoid(x: Any) -> Variable:
+def ultra_fast_sigmoid(x: TensorLike) -> Variable:
     """`sigmoid`, which devices compute fast enough to need no approximation."""
     return sigmoid(x)
 
 
-def hard_sigmoid(x: Any) -> Variable:
+def hard_sigmoid(x: TensorLike) -> Variable:
     """`0.2 * x + 0.5`, clipped to [0, 1]."""
     (x,) = as_floats(x)
     return elementwise("minimum", elementwise("maximum", x * setting(0.2, x) + setting(0.5, x), 0), 1)
 
 
-def softsign(x: Any) -> Variable:
+def softsign(x: TensorLike) -> Variable:
     """`x / (1 + abs(x))`."""
     (x,) = as_floats(x)
     return x / (1 + abs(x))
 
 
-def relu(x: Any, alpha: Any = 0, grad_at_zero: float = 0.5) -> Any:
+@overload
+def relu(x: Array | np.generic, alpha: Literal[0] = 0, grad_at_zero: float = 0.5) -> Array: ...  # type: ignore[overload-overlap]
+@overload
+def relu(x: TensorLike, alpha: TensorLike = 0, grad_at_zero: float = 0.5) -> Variable: ...
+def relu(x: TensorLike, alpha: TensorLike = 0, grad_at_zero: float = 0.5) -> Variable | Array:
     """`x` where it is positive, else `alpha * x`. NaN stays NaN.
 
     `grad_at_zero` places the gradient at 0 between the two slopes: 0 takes the left one (as PyTorch does), 1 the
@@ -52,20 +57,20 @@ def relu(x: Any, alpha: Any = 0, grad_at_zero: float = 0.5) -> Any:
     return positive - setting(alpha, x) * elementwise(RECTIFIERS[1 - grad_at_zero], -x)
 
 
-def elu(x: Any, alpha: Any = 1) -> Variable:
+def elu(x: TensorLike, alpha: TensorLike = 1) -> Variable:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
     (x,) = as_floats(x)
     # The minimum keeps an overflow out of the branch not chosen, and so out of derivatives of every order.
     return elementwise("switch", x > 0, x, setting(alpha, x) * elementwise("expm1", elementwise("minimum", x, 0)))
 
 
-def selu(x: Any) -> Variable:
+def selu(x: TensorLike) -> Variable:
     """The scaled `elu` of self-normalising networks."""
     result = elu(x, 1.6732632423543772)
     return result * setting(1.0507009873554805, result)
 
 
-def gelu(x: Any, approximate: str = "none") -> Variable:
+def gelu(x: TensorLike, approximate: str = "none") -> Variable:
     """`x` times the standard normal distribution function at `x`. `approximate="tanh"` gives GPT-2's form."""
     (x,) = as_floats(x)
     if approximate == "none":
@@ -77,20 +82,20 @@ def gelu(x: Any, approximate: str = "none") -> Variable:
     raise ValueError(f"approximate must be 'none' or 'tanh', but got {approximate!r}.")
 
 
-def silu(x: Any) -> Variable:
+def silu(x: TensorLike) -> Variable:
     """`x * sigmoid(x)`, also called swish."""
     (x,) = as_floats(x)
     return x * sigmoid(x)
 
 
-def _softmax(c: Any, axis: int | None, logarithm: bool) -> Variable:
+def _softmax(c: TensorLike, axis: Axis | None, logarithm: bool) -> Variable:
     (x,) = as_floats(c)
     if axis is None and x.ndim == 1:
         x = pad_left(x, 2)
     return Softmax(as_axis(-1 if axis is None else axis, x.ndim), logarithm)(x)
 
 
-def softmax(c: Any, axis: int | None = None) -> Variable:
+def softmax(c: TensorLike, axis: Axis | None = None) -> Variable:
     """`exp(c)` scaled to sum to 1 along `axis`, by default the last.
 
     As in Theano, a vector becomes a matrix of one row; name the axis to keep it a vector.
@@ -98,11 +103,11 @@ def softmax(c: Any, axis: int | None = None) -> Variable:
     return _softmax(c, axis, logarithm=False)
 
 
-def logsoftmax(c: Any, axis: int | None = None) -> Variable:
+def logsoftmax(c: TensorLike, axis: Axis | None = None) -> Variable:
     """The logarithm of `softmax`, without overflow."""
     return _softmax(c, axis, logarithm=True)
 
 
-def softmax_with_bias(x: Any, b: Any) -> Variable:
+def softmax_with_bias(x: TensorLike, b: TensorLike) -> Variable:
     """`softmax(x + b)`."""
     return softmax(as_tensor_variable(x) + b)

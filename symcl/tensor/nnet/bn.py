@@ -1,15 +1,16 @@
 """Batch and layer normalisation."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from symcl.graph.core import Variable
+from symcl.graph.dtypes import is_narrow_float, widened_dtype
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.modifiers import GradientRule
 from symcl.graph.ops.reductions import Moments
 from symcl.graph.ops.views import dimshuffle, element_count, extents, rebroadcast, restore_axes
-from symcl.tensor.conversion import as_axes, as_tensor_variable
-from symcl.tensor.nnet._arguments import as_floats, setting, widened
+from symcl.tensor.conversion import as_axes, as_tensor_variable, widened
+from symcl.tensor.nnet._arguments import as_floats, setting
+from symcl.tensor.typing import Axes, TensorLike
 
 __all__ = ["batch_normalization", "batch_normalization_test", "batch_normalization_train"]
 
@@ -24,7 +25,7 @@ def _batch_axes(axes: str | Sequence[int], x: Variable) -> tuple[int, ...]:
     return as_axes(axes, x.ndim)
 
 
-def _aligned(value: Any, x: Variable, axes: tuple[int, ...], name: str) -> Variable:
+def _aligned(value: TensorLike, x: Variable, axes: tuple[int, ...], name: str) -> Variable:
     """A parameter, which lacks `axes` or has extent 1 on them, ready to broadcast against `x`."""
     parameter = widened(*as_floats(value))
     if parameter.ndim == x.ndim:
@@ -37,18 +38,20 @@ def _aligned(value: Any, x: Variable, axes: tuple[int, ...], name: str) -> Varia
     )
 
 
-def _inverse_deviation(variance: Variable, epsilon: Any) -> Variable:
+def _inverse_deviation(variance: Variable, epsilon: TensorLike) -> Variable:
     if isinstance(epsilon, int | float) and epsilon < 0:
         raise ValueError(f"epsilon cannot be negative, but got {epsilon}.")
     return elementwise("rsqrt", variance + setting(epsilon, variance))
 
 
 def _as_stored(result: Variable, x: Variable) -> Variable:
-    """Half precision is widened for the arithmetic alone."""
-    return cast(result, "float16") if x.dtype == "float16" else result
+    """A narrow float is widened for the arithmetic alone."""
+    return cast(result, x.dtype) if is_narrow_float(x.dtype) else result
 
 
-def batch_normalization(inputs: Any, gamma: Any, beta: Any, mean: Any, std: Any, mode: str = "low_mem") -> Variable:
+def batch_normalization(
+    inputs: TensorLike, gamma: TensorLike, beta: TensorLike, mean: TensorLike, std: TensorLike, mode: str = "low_mem"
+) -> Variable:
     """`(inputs - mean) * (gamma / std) + beta`. Both modes, "low_mem" and "high_mem", compile alike."""
     if mode not in ("low_mem", "high_mem"):
         raise ValueError(f"mode must be 'low_mem' or 'high_mem', but got {mode!r}.")
@@ -58,18 +61,21 @@ def batch_normalization(inputs: Any, gamma: Any, beta: Any, mean: Any, std: Any,
 
     x, scale = as_tensor_variable(inputs), as_tensor_variable(gamma)
     result = normalised(x, scale)
-    return _as_stored(normalised(widened(x), widened(scale)), result) if result.dtype == "float16" else result
+    if not is_narrow_float(result.dtype):
+        return result
+    wide = widened_dtype(result.dtype)
+    return cast(normalised(cast(x, wide), cast(scale, wide)), result.dtype)
 
 
 def batch_normalization_train(
-    inputs: Any,
-    gamma: Any,
-    beta: Any,
+    inputs: TensorLike,
+    gamma: TensorLike,
+    beta: TensorLike,
     axes: str | Sequence[int] = "per-activation",
-    epsilon: Any = 1e-4,
-    running_average_factor: Any = 0.1,
-    running_mean: Any = None,
-    running_var: Any = None,
+    epsilon: TensorLike = 1e-4,
+    running_average_factor: TensorLike = 0.1,
+    running_mean: TensorLike | None = None,
+    running_var: TensorLike | None = None,
 ) -> tuple[Variable, ...]:
     """Normalise by the batch's own statistics. Returns `(output, mean, 1 / sqrt(variance + epsilon))`.
 
@@ -94,7 +100,7 @@ def batch_normalization_train(
         return statistic if model.ndim == x.ndim else dimshuffle(statistic, [a for a in range(x.ndim) if a not in axes])
 
     results = [_as_stored(output, stored), *(shaped_like(s, as_tensor_variable(gamma)) for s in (mean, inverse))]
-    if running_mean is not None:
+    if running_mean is not None and running_var is not None:
         count = element_count(extents(x)[axis] for axis in axes)
         unbiased = variance * (cast(count, x.dtype) / cast(elementwise("maximum", count - 1, 1), x.dtype))
         factor = setting(running_average_factor, x)
@@ -106,13 +112,13 @@ def batch_normalization_train(
 
 
 def batch_normalization_test(
-    inputs: Any,
-    gamma: Any,
-    beta: Any,
-    mean: Any,
-    var: Any,
+    inputs: TensorLike,
+    gamma: TensorLike,
+    beta: TensorLike,
+    mean: TensorLike,
+    var: TensorLike,
     axes: str | Sequence[int] = "per-activation",
-    epsilon: Any = 1e-4,
+    epsilon: TensorLike = 1e-4,
 ) -> Variable:
     """Normalise by given statistics. The arguments are those of `batch_normalization_train`."""
     (stored,) = as_floats(inputs)
@@ -122,7 +128,11 @@ def batch_normalization_test(
 
 
 def layer_norm(
-    x: Any, gamma: Any = None, beta: Any = None, axis: int | Sequence[int] = -1, epsilon: Any = 1e-5
+    x: TensorLike,
+    gamma: TensorLike | None = None,
+    beta: TensorLike | None = None,
+    axis: Axes = -1,
+    epsilon: TensorLike = 1e-5,
 ) -> Variable:
     """Give `x` mean 0 and variance 1 over one or more axes, then scale by `gamma` and add `beta`.
 
@@ -132,7 +142,7 @@ def layer_norm(
     x, axes = widened(stored), as_axes(axis, stored.ndim)
     others = [a for a in range(x.ndim) if a not in axes]
 
-    def aligned(value: Any) -> Variable:
+    def aligned(value: TensorLike) -> Variable:
         parameter = setting(value, x)
         return restore_axes(parameter, others) if parameter.ndim == len(axes) else parameter
 

@@ -1,17 +1,18 @@
 """The older signature of `conv2d`."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from symcl.graph.core import Variable
 from symcl.tensor.nnet import abstract_conv
+from symcl.tensor.nnet._arguments import BorderMode
+from symcl.tensor.typing import PartialShape, ShapeLike, TensorLike
 
 __all__ = ["conv2d"]
 
 _TUNING_HINTS = ("unroll_batch", "unroll_kern", "unroll_patch", "openmp", "verbose", "version", "direction_hint")
 
 
-def refuse_unknown(keywords: Mapping[str, Any]) -> None:
+def refuse_unknown(keywords: Mapping[str, object]) -> None:
     """Accept Theano's hints to its C code, which change no result, and nothing else."""
     if unknown := [name for name in keywords if name not in _TUNING_HINTS]:
         raise TypeError(
@@ -21,13 +22,13 @@ def refuse_unknown(keywords: Mapping[str, Any]) -> None:
 
 
 def conv2d(
-    input: Any,
-    filters: Any,
-    image_shape: Any = None,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
-    **kargs: Any,
+    input: TensorLike,
+    filters: TensorLike,
+    image_shape: PartialShape | None = None,
+    filter_shape: PartialShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: ShapeLike = (1, 1),
+    **kargs: object,
 ) -> Variable:
     """`nnet.conv2d` with flipped filters."""
     refuse_unknown(kargs)

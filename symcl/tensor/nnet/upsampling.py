@@ -1,19 +1,19 @@
-"""Enlarging images. Both methods are views and elementwise arithmetic, so their gradients need no scatter."""
+"""Upsampling of images. Both methods are views and elementwise arithmetic, so their gradients need no scatter."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from symcl.configuration import config
 from symcl.graph.constants import as_size
-from symcl.graph.core import Variable
+from symcl.graph.core import Array, Variable
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.slicing import take_slices
 from symcl.graph.ops.views import Concatenate, Iota, broadcast, extents, pad_right, reshape, restore_axes
-from symcl.tensor.conversion import as_tensor_variable
-from symcl.tensor.nnet._arguments import Size, as_floats, check_rank, entries, sizes, widened
+from symcl.tensor.conversion import as_tensor_variable, widened
+from symcl.tensor.nnet._arguments import Size, as_floats, check_rank, entries, sizes
+from symcl.tensor.typing import IntLike, ShapeLike, TensorLike
 
 
-def nearest_upsampling(input: Any, ratio: Any) -> Variable:
+def nearest_upsampling(input: TensorLike, ratio: ShapeLike) -> Variable:
     """Repeat each element of (batch, channels, ...) `ratio` times along every spatial axis, or by a ratio for each."""
     x = as_tensor_variable(input)
     if x.ndim < 3:
@@ -37,11 +37,11 @@ def _interpolated(x: Variable, axis: int, times: Size, step: Size) -> Variable:
 
 
 def bilinear_upsampling(
-    input: Any,
-    ratio: Any = None,
-    frac_ratio: Any = None,
-    batch_size: Any = None,
-    num_input_channels: Any = None,
+    input: TensorLike,
+    ratio: ShapeLike | None = None,
+    frac_ratio: Sequence[ShapeLike] | Variable | Array | None = None,
+    batch_size: IntLike | None = None,
+    num_input_channels: IntLike | None = None,
     use_1D_kernel: bool = True,
 ) -> Variable:
     """Enlarge (batch, channels, rows, columns) images by linear interpolation.
@@ -65,14 +65,14 @@ def bilinear_upsampling(
     return cast(x, stored.dtype)
 
 
-def bilinear_kernel_1D(ratio: Any, normalize: bool = True) -> Variable:
+def bilinear_kernel_1D(ratio: ShapeLike, normalize: bool = True) -> Variable:
     """The triangle 1, 2, ..., `ratio`, ..., 2, 1, divided by `ratio` if `normalize` is set."""
     peak = as_size(sizes(ratio, 1, "ratio")[0])
     triangle = cast(peak - abs(Iota()(2 * peak - 1) - (peak - 1)), config.floatX)
     return triangle / cast(peak, config.floatX) if normalize else triangle
 
 
-def bilinear_kernel_2D(ratio: Any, normalize: bool = True) -> Variable:
+def bilinear_kernel_2D(ratio: ShapeLike, normalize: bool = True) -> Variable:
     """The outer product of two `bilinear_kernel_1D`. `ratio` may be a pair."""
     rows, columns = (bilinear_kernel_1D(times, normalize) for times in sizes(ratio, 2, "ratio"))
     return pad_right(rows, 2) * columns

@@ -1,24 +1,23 @@
 """Convolution of images that have no channels."""
 
-from typing import Any
-
 from symcl.graph.core import Variable
 from symcl.graph.ops.views import dimshuffle
 from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.nnet import conv
-from symcl.tensor.nnet._arguments import with_shape
+from symcl.tensor.nnet._arguments import BorderMode, with_shape
+from symcl.tensor.typing import PartialShape, ShapeLike, TensorLike
 
 __all__ = ["conv2d"]
 
 
 def conv2d(
-    input: Any,
-    filters: Any,
-    image_shape: Any = None,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
-    **kargs: Any,
+    input: TensorLike,
+    filters: TensorLike,
+    image_shape: PartialShape | None = None,
+    filter_shape: PartialShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: ShapeLike = (1, 1),
+    **kargs: object,
 ) -> Variable:
     """Convolve an image, or each of a stack, with a filter, or each of a stack.
 

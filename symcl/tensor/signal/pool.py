@@ -1,19 +1,19 @@
 """Pooling over the last two or three axes."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from symcl.graph.constants import as_size
 from symcl.graph.core import Variable
-from symcl.graph.dtypes import SIGNED_DTYPES, is_float, upcast
+from symcl.graph.dtypes import DTYPES, SIGNED_DTYPES, is_float, widened_dtype
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.reductions import FirstMaximum, Reduce, plain_sum
 from symcl.graph.ops.views import Iota, extents, pad_right, restore_axes
 from symcl.graph.ops.windows import OverlapAdd, Windows
 from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.nnet._arguments import Size, as_floats, sizes
+from symcl.tensor.typing import ShapeLike, TensorLike
 
 __all__ = ["max_pool_2d_same_size", "pool_2d", "pool_3d"]
 
@@ -21,15 +21,15 @@ _MODES = ("max", "sum", "average_inc_pad", "average_exc_pad")
 
 
 def pool_2d(
-    input: Any,
-    ws: Any = None,
+    input: TensorLike,
+    ws: ShapeLike | None = None,
     ignore_border: bool | None = None,
-    stride: Any = None,
-    pad: Any = (0, 0),
+    stride: ShapeLike | None = None,
+    pad: ShapeLike = (0, 0),
     mode: str = "max",
-    ds: Any = None,
-    st: Any = None,
-    padding: Any = None,
+    ds: ShapeLike | None = None,
+    st: ShapeLike | None = None,
+    padding: ShapeLike | None = None,
     ties: str = "all",
 ) -> Variable:
     """Reduce each window of size `ws` over the last two axes.
@@ -43,22 +43,22 @@ def pool_2d(
 
 
 def pool_3d(
-    input: Any,
-    ws: Any = None,
+    input: TensorLike,
+    ws: ShapeLike | None = None,
     ignore_border: bool | None = None,
-    stride: Any = None,
-    pad: Any = (0, 0, 0),
+    stride: ShapeLike | None = None,
+    pad: ShapeLike = (0, 0, 0),
     mode: str = "max",
-    ds: Any = None,
-    st: Any = None,
-    padding: Any = None,
+    ds: ShapeLike | None = None,
+    st: ShapeLike | None = None,
+    padding: ShapeLike | None = None,
     ties: str = "all",
 ) -> Variable:
     """`pool_2d` over the last three axes."""
     return _pool(input, 3, *_current_names(3, ws, stride, pad, ds, st, padding), bool(ignore_border), mode, ties)
 
 
-def max_pool_2d_same_size(input: Any, patch_size: Any) -> Variable:
+def max_pool_2d_same_size(input: TensorLike, patch_size: ShapeLike) -> Variable:
     """The input with zeros everywhere but at the maxima of its whole patches."""
     x, window = as_tensor_variable(input), sizes(patch_size, 2, "patch_size")
     peaks = restore_axes(pool_2d(x, window, ignore_border=True), [x.ndim, x.ndim + 1])
@@ -69,7 +69,13 @@ def max_pool_2d_same_size(input: Any, patch_size: Any) -> Variable:
 
 
 def _current_names(
-    rank: int, ws: Any, stride: Any, pad: Any, ds: Any, st: Any, padding: Any
+    rank: int,
+    ws: ShapeLike | None,
+    stride: ShapeLike | None,
+    pad: ShapeLike,
+    ds: ShapeLike | None,
+    st: ShapeLike | None,
+    padding: ShapeLike | None,
 ) -> tuple[list[Size], list[Size], list[Size]]:
     """The window, stride and padding, whichever names they came under."""
     pads = sizes(pad, rank, "pad", 0)
@@ -81,9 +87,10 @@ def _current_names(
     for names, (new, old) in given.items():
         if new is not None and old is not None:
             raise ValueError(f"{names} are the new and old names of one argument. Give only one of them.")
-    if ws is None and ds is None:
+    ws = ds if ws is None else ws
+    if ws is None:
         raise ValueError(f"Pooling needs a window size, such as ws={(2,) * rank}.")
-    window, stride = sizes(ds if ws is None else ws, rank, "ws"), st if stride is None else stride
+    window, stride = sizes(ws, rank, "ws"), st if stride is None else stride
     strides = window if stride is None else sizes(stride, rank, "stride")
     return window, strides, pads if padding is None else sizes(padding, rank, "padding", 0)
 
@@ -97,7 +104,7 @@ def _window_count(extent: Variable, size: Size, stride: Size, pad: Size, ignore_
 
 
 def _pool(
-    input: Any,
+    input: TensorLike,
     rank: int,
     window: list[Size],
     strides: list[Size],
@@ -120,29 +127,29 @@ def _pool(
             f"pad={tuple(pads)} must be smaller than ws={tuple(window)}, or a window could be all padding."
         )
     lengths, axes = extents(x)[-rank:], tuple(range(x.ndim, x.ndim + rank))
-    slidings = [
+    per_axis = [
         (w, s, p, _window_count(n, w, s, p, ignore_border)) for n, w, s, p in zip(lengths, window, strides, pads)
     ]
-    geometry = [as_size(part) for sliding in slidings for part in sliding]
-    places = math.prod(window)
+    geometry = [as_size(part) for axis in per_axis for part in axis]
+    area = math.prod(window)
     if mode == "max":
-        lowest = -math.inf if is_float(x.dtype) else 0 if x.dtype == "bool" else int(np.iinfo(x.dtype).min)
+        lowest = -math.inf if is_float(x.dtype) else DTYPES[x.dtype].min
         windows = Windows(rank, lowest)(x, *geometry)
         if ties == "all":
             return Reduce(axes, "max", x.dtype, x.dtype)(windows)
-        position = next(d for d in SIGNED_DTYPES if places <= np.iinfo(d).max) if isinstance(places, int) else "int64"
+        position = next(d for d in SIGNED_DTYPES if area <= DTYPES[d].max) if isinstance(area, int) else "int64"
         return FirstMaximum(axes, "max", x.dtype, x.dtype, position_dtype=position)(windows)
     if mode == "sum":
         return plain_sum(Windows(rank, 0)(cast(x, "int64") if x.dtype == "bool" else x, *geometry), axes)
     (x,) = as_floats(x)
-    wide = upcast(x.dtype, "float32")
+    wide = widened_dtype(x.dtype)
     if not ignore_border or (mode == "average_exc_pad" and any(pads)):
-        places = math.prod(pad_right(_places_inside(lengths[a], *slidings[a]), rank - a) for a in range(rank))
+        area = math.prod(pad_right(_unpadded_count(lengths[a], *per_axis[a]), rank - a) for a in range(rank))
     total = Reduce(axes, "sum", wide, wide)(Windows(rank, 0)(cast(x, wide), *geometry))
-    return cast(total / cast(as_size(places), wide), x.dtype)
+    return cast(total / cast(as_size(area), wide), x.dtype)
 
 
-def _places_inside(extent: Variable, size: Size, stride: Size, pad: Size, count: Variable) -> Variable:
-    """For each window along one axis, how many of its places show the input."""
+def _unpadded_count(extent: Variable, size: Size, stride: Size, pad: Size, count: Variable) -> Variable:
+    """For each window along one axis, how many of its elements are not padding."""
     starts = Iota()(count) * stride - pad
     return elementwise("minimum", starts + size, extent) - elementwise("maximum", starts, 0)
