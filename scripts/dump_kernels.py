@@ -31,6 +31,7 @@ from symcl.graph.ops.control import Loop
 from symcl.graph.shapes.integers import Shape, symbol_of
 from symcl.graph.traversal import leaves, toposort
 from symcl.linker.planning.plan_spec import Draft, Output
+from symcl.opt import passes
 from symcl.opt.host_values import banded
 from symcl.opt.partition import Stage, split_into_stages
 from symcl.opt.passes import simplify
@@ -386,6 +387,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("--only", default="", metavar="REGEX", help="the pairs to dump, by a search in MODEL/TARGET")
     arguments = parser.parse_args()
+    passes.verifying = True
     if not dump(arguments.folder, arguments.only):
         parser.error(f"no MODEL/TARGET matches {arguments.only!r}")
 

@@ -92,6 +92,13 @@ def _plan_afresh():
     compile_state._LEAST_NODES_TO_CACHE = math.inf
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _verify_every_pass():
+    from symcl.opt import passes
+
+    passes.verifying = True
+
+
 @pytest.fixture
 def empty_cache(tmp_path):
     """A cache with no programs, made the current one. It knows that the device works, to spare a second test of it."""

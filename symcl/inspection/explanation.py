@@ -158,7 +158,7 @@ class _Explainer:
         """For each kernel that this one reads from, the first reason that kept them apart."""
         reasons: dict[int, str] = {}
         for group in kernel.groups:
-            for tensor, reason in group.refusals:
+            for tensor, reason in group.unfused:
                 if tensor in self._makers and tensor not in group.tensors:
                     reasons.setdefault(self._makers[tensor], reason)
         alike: dict[str, list[str]] = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from symcl.graph.core import Apply, Array, Constant, Variable
-from symcl.graph.dtypes import INTEGER_DTYPES
+from symcl.graph.dtypes import INTEGER_DTYPES, is_float
 from symcl.graph.interpreter.evaluation import evaluate, evaluate_node
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import Elemwise
@@ -33,8 +33,8 @@ _SMALL_OPS = (
     Reshape,
     Scatter,
 )
-# A plan serves one band of each changing size. Bounds let the algebra prove more, and tiles suit the sizes.
-_BAND_STARTS = (0, 1, 16, 1024, 65536, 2**22, 2**31, 2**63)
+# A plan serves one bucket of each dynamic size. Bounds let the algebra prove more, and tiles suit the sizes.
+_BUCKET_STARTS = (0, 1, 16, 1024, 65536, 2**22, 2**31, 2**63)
 
 
 def is_small_constant(variable: Variable) -> bool:
@@ -50,16 +50,16 @@ def runs_on_host(node: Apply) -> bool:
 
 
 def banded(name: str, value: int) -> Expression:
-    """An unknown size, bounded by the band that `value` lies in."""
+    """An unknown size, bounded by the bucket that `value` lies in."""
     if value < 0:
         return unknown(name, -(2**63), -1)
-    high = next((start - 1 for start in _BAND_STARTS if start > value), 2**64)
-    return unknown(name, max(start for start in _BAND_STARTS if start <= value), high)
+    high = next((start - 1 for start in _BUCKET_STARTS if start > value), 2**64)
+    return unknown(name, max(start for start in _BUCKET_STARTS if start <= value), high)
 
 
 @dataclass(frozen=True)
 class HostExpression:
-    """How to compute a variable on the host at each call."""
+    """A variable that the host computes at each call, with the leaves that it is computed from."""
 
     variable: Variable
     known: Mapping[Variable, Array]
@@ -73,7 +73,7 @@ class HostExpression:
 
 
 class HostValues:
-    """Follows what the host knows through a graph.
+    """Partial evaluation of a graph on the host.
 
     A variable is `known` if every call of the plan gives it one value, an entry of `integers` if it is a polynomial
     in the plan's symbols, and otherwise `computable` if NumPy can work it out from those at each call.
@@ -117,7 +117,7 @@ class HostValues:
                 self.set_integer(output, integer)
 
     def _exact(self, variable: Variable) -> Integer | None:
-        if variable in self.known and variable.dtype[0] in "iub":
+        if variable in self.known and not is_float(variable.dtype):
             return int(self.known[variable])
         return self.integers.get(variable)
 
@@ -146,7 +146,7 @@ class HostValues:
         )
         return None if wraps else result
 
-    def recipe(self, variable: Variable) -> HostExpression:
+    def expression(self, variable: Variable) -> HostExpression:
         """How to compute a `computable` variable."""
         ends = leaves([variable], {*self.known, *self.integers, *self._inputs})
         return HostExpression(
@@ -160,10 +160,10 @@ class HostValues:
         """The value of a shape operand. One that is no polynomial becomes a symbol of its own."""
         if (exact := self._exact(variable)) is not None:
             return exact
-        recipe = self.recipe(variable)
-        value = int(recipe.run(self.shape_env.value, self._inputs))
+        expression = self.expression(variable)
+        value = int(expression.run(self.shape_env.value, self._inputs))
         size = banded(f"derived{len(self.derived)}", value)
         self.shape_env.values[symbol_of(size)] = value
-        self.derived.append((symbol_of(size), recipe))
+        self.derived.append((symbol_of(size), expression))
         self.integers[variable] = size
         return size

@@ -1,4 +1,4 @@
-"""Cuts a graph into stages that need no help from the host while they run.
+"""Partitioning of a graph into stages, which need no help from the host while they run.
 
 A cut falls where the host must step in: at a loop, a lazy choice or a user's operation, and where a shape depends
 on data that has to be read back.
@@ -17,7 +17,7 @@ from symcl.opt.host_values import is_small_constant, runs_on_host
 
 @dataclass
 class Stage:
-    """Primitives in an order that can be run."""
+    """A stage: primitives that run on the device without a break, in topological order."""
 
     nodes: list[Apply]
     inputs: list[Variable]
@@ -106,7 +106,7 @@ def _stage(members: list[Apply], arithmetic: set[Apply], given: set[Variable], w
 
 
 def split_into_stages(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Stage | Apply]:
-    """The steps that compute the outputs: stages, and between them the nodes that are not primitives."""
+    """The parts that compute the outputs: stages, and between them the nodes that are not primitives."""
     given = set(inputs)
     nodes = toposort(outputs, given)
     numbers = _earliest(nodes, given)
@@ -114,13 +114,13 @@ def split_into_stages(inputs: Sequence[Variable], outputs: Sequence[Variable]) -
     slots: dict[tuple[int, bool], list[Apply]] = {}
     for node in nodes:
         slots.setdefault((numbers[node], not isinstance(node.op, Primitive)), []).append(node)
-    steps: list[Stage | Apply] = []
+    parts: list[Stage | Apply] = []
     wanted, arithmetic = set(outputs), _integer_arithmetic(nodes, given)
     for (_, are_between), members in sorted(slots.items(), reverse=True):
         if are_between:
-            steps += reversed(members)
+            parts += reversed(members)
             wanted.update(x for node in members for x in node.inputs)
         else:
-            steps.append(stage := _stage(members, arithmetic, given, wanted))
+            parts.append(stage := _stage(members, arithmetic, given, wanted))
             wanted.update(stage.inputs)
-    return steps[::-1]
+    return parts[::-1]

@@ -1,14 +1,16 @@
-"""The optimiser's passes by name, and the order in which the graph passes run."""
+"""The pass pipeline: every pass of the optimiser in order, and the names by which users turn them off."""
 
 import logging
 import re
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from types import UnionType
 from typing import NamedTuple
 
 from symcl.configuration import suggestion
 from symcl.errors import ConfigError
+from symcl.graph.analysis.verifier import verify_branches_closed, verify_graph, verify_rewrite
 from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.ops.collectives import Collective
 from symcl.graph.ops.control import Control, IfElse, Loop, Subgraph
@@ -17,26 +19,72 @@ from symcl.graph.rewriting.divisions import check_divisions
 from symcl.graph.rewriting.engine import Rewriter, Rule, collector_paused
 from symcl.graph.rewriting.stabilise import stabilise
 from symcl.graph.traversal import replace, toposort
+from symcl.opt.lowering.stage import LoweredStage, lower_stage
+from symcl.opt.partition import Stage
+from symcl.opt.request import Request, Rows
 from symcl.opt.rewrites import arithmetic, collectives, folding, gemm, shapes, updates
-from symcl.opt.rewrites.loops import LOOP_PASSES
+from symcl.opt.rewrites.loops.hoisting import hoist_invariants, hoist_sequence_work
+from symcl.opt.rewrites.loops.matmuls import join_products
+from symcl.opt.rewrites.loops.merging import merge_loops
+from symcl.opt.rewrites.loops.pruning import drop_unused, keep_last_rows, shift_histories
+from symcl.opt.rewrites.loops.reuse import reuse_forward_values
+from symcl.opt.rewrites.loops.rotation import rotate_products
+from symcl.opt.rewrites.loops.splitting import split_loop
+from symcl.opt.rewrites.loops.sums import sum_after_loop
+from symcl.opt.rewrites.loops.sweeping import exhaust, sweep
+from symcl.opt.scheduling.fusion import fuse, fuse_reduction_epilogues
+from symcl.opt.scheduling.inlining import inline
+from symcl.opt.scheduling.layout import choose_layouts
+from symcl.opt.scheduling.liveness import drop_dead_groups, hoist_invariant_groups
+from symcl.opt.scheduling.ordering import order_launches
+from symcl.opt.scheduling.rematerialisation import rematerialise
+from symcl.opt.scheduling.state import StageIR
+from symcl.opt.scheduling.verifier import verify_fused, verify_inlined, verify_launches, verify_layouts, verify_tensors
+from symcl.opt.target import Target
 
 _logger = logging.getLogger("symcl.passes")
 
 
+verifying = False  # whether the verifier runs after every pass, as it does throughout the tests
+
+
 class Pass(NamedTuple):
-    """Local rules, or a change to the whole graph. A pass without a name cannot be turned off."""
+    """A graph pass: local rules, or a change to the whole graph. One without a name cannot be turned off."""
 
     name: str | None
     rules: Sequence[Rule] = ()
     transform: Callable[[list[Variable]], list[Variable]] | None = None
 
 
-class Step(NamedTuple):
-    """Passes that run together: their transforms in order, then all their rules in one sweep over the graph."""
+class GraphPhase(NamedTuple):
+    """Graph passes that run together: their transforms in order, then all their rules in one sweep."""
 
     passes: Sequence[Pass]
-    only_for: type | UnionType = object  # a graph without such an operation skips the step
+    only_for: type | UnionType = object  # a graph without such an operation skips the phase
     is_repeatable: bool = True  # otherwise it goes into inner graphs itself, and is left out when they are simplified
+    verify: Callable[[Sequence[Variable]], None] | None = None  # what holds from here on
+
+    @property
+    def names(self) -> list[str]:
+        """The names of its passes."""
+        return [each.name for each in self.passes if each.name]
+
+
+class LoweringPass(NamedTuple):
+    """The pass from the graph to the loop IR."""
+
+    run: Callable[[Stage, Request, Target, frozenset[str], Rows | None], LoweredStage]
+    verify: Callable[[StageIR], None]
+    names: Sequence[str]  # of the choices within it that can be turned off
+
+
+class SchedulingPass(NamedTuple):
+    """A pass over the loop IR."""
+
+    run: Callable[[StageIR], None]
+    verify: Callable[[StageIR], None]
+    names: Sequence[str] = ()  # of the choices within it that can be turned off
+    skipped_without: Sequence[str] = ()
 
 
 MERGE = Pass("merge")  # the engine's own work: equal constants and equal nodes become one
@@ -61,31 +109,67 @@ ALGEBRA = Pass(
     ],
 )
 
-INNER_GRAPHS = Pass(None)  # runs all the steps on the graphs inside loops and conditionals
+INNER_GRAPHS = Pass(None)  # runs all the phases on the graphs inside loops and conditionals
 CLEAN_UP = [INNER_GRAPHS, MERGE, CONSTANT_FOLDING, ALGEBRA]
+LOWERING = LoweringPass(lower_stage, verify_tensors, ["convolution"])
 
-STEPS = [
-    Step([Pass(None, transform=check_divisions)], is_repeatable=False),
-    Step([Pass(None, [collectives.drop_without_peers])], only_for=Collective),
+_MERGE_LOOPS = Pass("loop_merge", transform=merge_loops)
+_PRUNE_LOOPS = Pass("loop_prune", transform=partial(exhaust, rewrite=drop_unused))
+_KEEP_LAST_ROWS = Pass("loop_last_row", transform=partial(sweep, rewrite=keep_last_rows))
+
+PIPELINE: list[GraphPhase | LoweringPass | SchedulingPass] = [
+    # Once for each function.
+    GraphPhase([Pass(None, transform=check_divisions)], is_repeatable=False),
+    GraphPhase([Pass(None, [collectives.drop_without_peers])], only_for=Collective),
     # Before folding, or log(softmax(constant)) would be folded to -inf.
-    Step([Pass("stabilise", [stabilise])]),
-    Step([Pass(None, transform=close_branches)], only_for=IfElse | Control),
-    Step(CLEAN_UP),
-    Step([*(Pass(name, transform=transform) for name, transform in LOOP_PASSES), *CLEAN_UP], only_for=Loop),
+    GraphPhase([Pass("stabilise", [stabilise])]),
+    GraphPhase([Pass(None, transform=close_branches)], only_for=IfElse | Control, verify=verify_branches_closed),
+    GraphPhase(CLEAN_UP),
+    # Nothing fuses across a loop's boundary, so these leave as little as possible inside.
+    GraphPhase(
+        [
+            _MERGE_LOOPS,
+            Pass("loop_reuse", transform=reuse_forward_values),
+            _MERGE_LOOPS,
+            _PRUNE_LOOPS,
+            _KEEP_LAST_ROWS,
+            _PRUNE_LOOPS,
+            Pass("loop_invariants", transform=partial(sweep, rewrite=hoist_invariants)),
+            Pass("loop_split", transform=partial(exhaust, rewrite=split_loop)),
+            Pass("loop_sums", transform=partial(sweep, rewrite=sum_after_loop)),
+            Pass("loop_sequences", transform=partial(sweep, rewrite=hoist_sequence_work)),
+            Pass("loop_products", transform=partial(exhaust, rewrite=join_products)),
+            Pass("loop_rotation", transform=partial(sweep, rewrite=rotate_products)),
+            _PRUNE_LOOPS,
+            _KEEP_LAST_ROWS,
+            Pass("loop_history", transform=partial(sweep, rewrite=shift_histories)),
+            _PRUNE_LOOPS,
+            *CLEAN_UP,
+        ],
+        only_for=Loop,
+    ),
     # These ask how often a value is used, which is known only after merging.
-    Step(
+    GraphPhase(
         [
             *CLEAN_UP,
             Pass("algebra", [updates.scale_before_scattering, updates.add_in_place_of_zeros]),
             Pass("gemm", [gemm.sum_of_product, gemm.absorb_operand_transposes, gemm.absorb_result_transpose]),
         ]
     ),
+    # The graph is then partitioned into stages. The rest runs once for each plan of a stage, with its shapes bound.
+    LOWERING,
+    SchedulingPass(choose_layouts, verify_layouts, ["layout"]),
+    SchedulingPass(rematerialise, verify_layouts, skipped_without=["fusion"]),
+    SchedulingPass(inline, verify_inlined, ["fusion"]),
+    SchedulingPass(hoist_invariant_groups, verify_inlined, skipped_without=["loop_invariants"]),
+    SchedulingPass(drop_dead_groups, verify_inlined),
+    SchedulingPass(fuse, verify_fused, ["fusion", "epilogue_fusion"]),
+    SchedulingPass(fuse_reduction_epilogues, verify_fused, skipped_without=["fusion", "epilogue_fusion"]),
+    # This one fuses small maps horizontally. Code generation does the same for whole kernels, under the same name.
+    SchedulingPass(order_launches, verify_launches, ["launch_packing"]),
 ]
 
-# These run once shapes are bound, and each looks for its own name.
-LATER_PASSES = ["convolution", "layout", "fusion", "epilogue_fusion", "launch_packing"]
-
-NAMES = tuple(dict.fromkeys([*(each.name for step in STEPS for each in step.passes if each.name), *LATER_PASSES]))
+NAMES = tuple(dict.fromkeys(name for each in PIPELINE for name in each.names))
 ALL = frozenset(NAMES)
 
 
@@ -113,31 +197,42 @@ def simplify(outputs: list[Variable], excluding: frozenset[str], stop: Collectio
 
 
 class _Simplifier:
-    """Runs the steps on a graph and on each of its inner graphs."""
+    """The driver of the graph phases, for a graph and each of its inner graphs."""
 
     def __init__(self, excluding: frozenset[str]) -> None:
-        self._steps = [step._replace(passes=[p for p in step.passes if p.name not in excluding]) for step in STEPS]
+        self._phases = [
+            phase._replace(passes=[each for each in phase.passes if each.name not in excluding])
+            for phase in PIPELINE
+            if isinstance(phase, GraphPhase)
+        ]
         self._simplified: dict[Subgraph, Subgraph] = {}
 
     def run(self, outputs: list[Variable], is_inner: bool = False) -> list[Variable]:
         """The simplified outputs."""
-        kinds = {type(node.op) for node in toposort(outputs)}  # no step brings in a kind that a later one waits for
-        for passes, only_for, is_repeatable in self._steps:
-            is_idle = only_for is not object and not any(issubclass(kind, only_for) for kind in kinds)
-            if is_idle or (is_inner and not is_repeatable):
+        kinds = {type(node.op) for node in toposort(outputs)}  # no phase brings in a kind that a later one waits for
+        for phase in self._phases:
+            is_idle = phase.only_for is not object and not any(issubclass(kind, phase.only_for) for kind in kinds)
+            if is_idle or (is_inner and not phase.is_repeatable):
                 continue
             before, start = outputs, time.perf_counter()
-            for each in passes:
-                outputs = each.transform(outputs) if each.transform else outputs
-            rules = [rule for each in passes for rule in each.rules]
-            if INNER_GRAPHS in passes:
-                rules.insert(0, Rule(self._simplify_inside, (Control,)))
-            if rules:
-                outputs = Rewriter(outputs, rules, merge=MERGE in passes).run()
-            names = ", ".join(dict.fromkeys(each.name for each in passes if each.name))
-            if names and _logger.isEnabledFor(logging.INFO):
+            outputs = self._run_phase(phase, outputs)
+            if phase.names and _logger.isEnabledFor(logging.INFO):
                 taken, counts = time.perf_counter() - start, (len(toposort(graph)) for graph in (before, outputs))
+                names = ", ".join(dict.fromkeys(phase.names))
                 _logger.info("%s: from %d to %d nodes in %.1f ms", names, *counts, taken * 1e3)
+        return outputs
+
+    def _run_phase(self, phase: GraphPhase, outputs: list[Variable]) -> list[Variable]:
+        for each in phase.passes:
+            if each.transform:
+                outputs = _verified(outputs, each.transform(outputs))
+        rules = [rule for each in phase.passes for rule in each.rules]
+        if INNER_GRAPHS in phase.passes:
+            rules.insert(0, Rule(self._simplify_inside, (Control,)))
+        if rules:
+            outputs = _verified(outputs, Rewriter(outputs, rules, merge=MERGE in phase.passes).run())
+        if verifying and phase.verify:
+            phase.verify(outputs)
         return outputs
 
     def _simplify_inside(self, node: Apply, graph: Rewriter) -> list[Variable] | None:
@@ -152,3 +247,10 @@ class _Simplifier:
         if subgraphs == op.subgraphs:
             return None
         return Apply(op.with_subgraphs(subgraphs), node.inputs, [output.type() for output in node.outputs]).outputs
+
+
+def _verified(before: list[Variable], after: list[Variable]) -> list[Variable]:
+    if verifying and any(old is not new for old, new in zip(before, after, strict=True)):
+        verify_graph(after)
+        verify_rewrite(before, after)
+    return after

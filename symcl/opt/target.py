@@ -1,4 +1,4 @@
-"""What the optimiser and the code generator may know about a device."""
+"""The target: what the optimiser and the code generator may know about a device."""
 
 from dataclasses import dataclass
 

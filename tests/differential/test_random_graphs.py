@@ -18,7 +18,9 @@ from symcl.graph.scalar.table import FUNCTIONS
 from symcl.graph.traversal import toposort
 from symcl.linker.planning import sizes
 from symcl.opt.lowering.context import _RULES
-from symcl.opt.passes import LATER_PASSES
+from symcl.opt.passes import PIPELINE, GraphPhase
+
+LATER_PASSES = list(dict.fromkeys(name for each in PIPELINE if not isinstance(each, GraphPhase) for name in each.names))
 
 FRESH = int(os.environ.get("SYMCL_TEST_GRAPHS", "0"))
 QUICK = [("real", "small"), ("real", "changing"), ("real", "large")]

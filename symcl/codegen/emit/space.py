@@ -19,9 +19,9 @@ from symcl.graph.shapes.integers import (
     symbol_of,
     unflatten,
 )
+from symcl.opt.ir.strides import stride_estimate
 from symcl.opt.ir.tensors import Setting, integers_in
 from symcl.opt.scheduling.groups import Member
-from symcl.opt.scheduling.layout import stride_estimate
 
 _PATCH_STRIDE = 8  # elements apart, from which neighbouring work-items no longer share cache lines
 _CPU_LINE = 64  # elements in a stretch too short to be prefetched, such as a row of the widest panel

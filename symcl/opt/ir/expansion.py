@@ -1,4 +1,4 @@
-"""Moves formulas to other positions, writing in the formulas of the tensors that they read."""
+"""Substitution in formulas: of loop indices, and of the formulas of the tensors that they read."""
 
 import itertools
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -37,7 +37,7 @@ def bind(axes: Sequence[Integer], position: Sequence[Integer]) -> dict[Symbol, I
 
 
 class Expander:
-    """Substitutes indices and inlines the tensors that `inlines` accepts. Reads come out masked by their `Choose`s."""
+    """A memoising substitution, which inlines the tensors that `inlines` accepts and masks reads by their `Choose`s."""
 
     def __init__(self, inlines: Callable[[Tensor], bool] = lambda tensor: False) -> None:
         self._inlines = inlines

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from symcl.graph.shapes.integers import Integer, Shape, index, product
 from symcl.opt.ir.anchors import Anchor, EpilogueHook
-from symcl.opt.ir.tensors import Tensor
-from symcl.opt.ir.values import Value
+from symcl.opt.ir.tensors import Tensor, reduction_axes
+from symcl.opt.ir.values import Read, Value
 from symcl.opt.target import Target
 
 
@@ -36,6 +36,11 @@ class Matmul(Anchor):
 
     def rewrite(self, function: Callable[[Value], Value]) -> None:
         self.left, self.right = function(self.left), function(self.right)
+
+    @property
+    def loop_indices(self) -> tuple[Integer, ...]:
+        panels = panel_axes(self.right.tensor.shape) if self.is_packed and isinstance(self.right, Read) else ()
+        return self.axes + reduction_axes(self.reduction_shape) + panels
 
     @property
     def iterations(self) -> Integer:

@@ -1,4 +1,4 @@
-"""Ways to reduce many values to one. A state is a tuple of values, so one pass can track several things."""
+"""Reducers: the monoids of reductions. A state is a tuple of values, so one pass can track several things."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ State: TypeAlias = tuple[Value, ...]
 
 @dataclass(frozen=True)
 class Reducer:
-    """`combine` must be associative and commutative up to rounding, with `start` as its identity."""
+    """A commutative monoid, up to rounding: `combine`, with `start` as its identity."""
 
     dtype: str
 
@@ -65,7 +65,7 @@ def _limit(dtype: str, lowest: bool) -> Value:
 
 @dataclass(frozen=True)
 class Fold(Reducer):
-    """Repeats "add", "mul", "maximum" or "minimum"."""
+    """A plain fold with "add", "mul", "maximum" or "minimum"."""
 
     function: str
 
@@ -89,7 +89,7 @@ class Fold(Reducer):
 
 @dataclass(frozen=True)
 class PairSum(Reducer):
-    """A sum with its rounding errors kept beside it (Knuth's TwoSum): about twice the precision."""
+    """A compensated sum, with its rounding errors kept beside it by Knuth's TwoSum: about twice the precision."""
 
     def start(self) -> State:
         return (literal(0, self.dtype),) * 2
@@ -113,7 +113,7 @@ class PairSum(Reducer):
 
 @dataclass(frozen=True)
 class Extremum(Reducer):
-    """The position of the first largest or smallest value. NaN beats every number."""
+    """An argmax or argmin: the position of the first largest or smallest value. NaN beats all."""
 
     largest: bool
     position_dtype: str

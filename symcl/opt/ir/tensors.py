@@ -1,4 +1,4 @@
-"""Tensors with bound shapes, each defined by a formula for one element. Lowering makes them; fusion groups them."""
+"""The tensors of the loop IR: each has a bound shape, and a formula for one element."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Setting:
-    """Everything apart from the graph that decides which kernels are generated."""
+    """The context of a compilation: everything apart from the graph that decides which kernels are generated."""
 
     target: Target
     estimate: Callable[[Integer], int]  # a typical value of a size; it may guide speed but not results
@@ -46,15 +46,20 @@ class Tensor:
     shape: Shape
     dtype: str
     order: tuple[int, ...] | None = field(default=None, kw_only=True)  # axes from outermost in memory; set by layout
-    materialised: bool = field(default=False, kw_only=True)  # must exist in memory
+    materialised: bool = field(default=False, kw_only=True)  # it must exist in memory
     offset: Integer = field(default=0, kw_only=True)  # where it starts in its buffer: a loop's current row
     node: Apply | None = field(default=None, kw_only=True)  # what it was lowered from
     _sources: tuple[tuple[Value, ...], list[Tensor]] = field(default=((), []), init=False)
 
     @property
     def axes(self) -> tuple[Integer, ...]:
-        """The indices that its formula is written in."""
+        """The loop index of each axis."""
         return axes_of(self.shape)
+
+    @property
+    def loop_indices(self) -> tuple[Integer, ...]:
+        """All the indices that its formulas may use."""
+        return self.axes
 
     @property
     def size(self) -> Integer:
@@ -116,10 +121,12 @@ class Source(Tensor):
 
 @dataclass(eq=False, repr=False)
 class Map(Tensor):
-    """Each element is `body`."""
+    """A pointwise tensor: each element is `body`."""
 
     body: Value
-    wanted_order: tuple[int, ...] | None = None  # marks a copy that layout keeps only if the source does not suit
+    wanted_order: tuple[int, ...] | None = (
+        None  # marks a relayout: a copy that is kept only if the source does not suit
+    )
     spared_by: Tensor | None = None  # another such copy; if its source suits, this one is not kept either
 
     @property
@@ -132,7 +139,7 @@ class Map(Tensor):
 
 @dataclass(eq=False, repr=False)
 class Reduction(Tensor):
-    """Each element is a result of the reducer over `body` at every position of `reduction_shape`."""
+    """A reduction: each element is a result of the reducer over `body` at every position of `reduction_shape`."""
 
     reduction_shape: Shape
     body: Value
@@ -146,6 +153,10 @@ class Reduction(Tensor):
 
     def rewrite(self, function: Callable[[Value], Value]) -> None:
         self.body = function(self.body)
+
+    @property
+    def loop_indices(self) -> tuple[Integer, ...]:
+        return self.axes + reduction_axes(self.reduction_shape)
 
     @property
     def iterations(self) -> Integer:

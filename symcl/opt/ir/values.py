@@ -30,9 +30,11 @@ MOST_DIVISION_DEPTH = 5  # views that divide their indices more deeply than this
 
 
 class _Interned(type):
-    _instances: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+    """A metaclass for hash-consing."""
 
-    def __call__(cls, *fields: Any) -> Any:
+    _instances: weakref.WeakValueDictionary[tuple[object, ...], object] = weakref.WeakValueDictionary()
+
+    def __call__(cls, *fields: object) -> Any:
         key = (cls, *fields)
         found = _Interned._instances.get(key)
         if found is None:
@@ -73,7 +75,7 @@ class IndexValue(Value):
 
 @dataclass(frozen=True, eq=False)
 class Register(Value):
-    """A variable that the kernel's template maintains, such as an accumulator."""
+    """A variable that a generator maintains, such as an accumulator."""
 
     name: str
 
@@ -97,7 +99,7 @@ class Read(Value):
 
 @dataclass(frozen=True, eq=False)
 class Call(Value):
-    """A row of the scalar table, on operands that already have the dtypes it wants."""
+    """A call of a row of the scalar table, on operands that already have the dtypes it wants."""
 
     function: ScalarFunction
     operands: tuple[Value, ...]
@@ -120,7 +122,7 @@ class Convert(Value):
 
 @dataclass(frozen=True, eq=False)
 class Choose(Value):
-    """`inside` where the conditions hold, else `outside`. Only the reads of `inside` may rely on them."""
+    """A choice by position: `inside` where the conditions hold, else `outside`. Only `inside` may rely on them."""
 
     conditions: Conditions
     inside: Value
@@ -192,7 +194,7 @@ def convert(value: Value, dtype: str) -> Value:
 def apply(function: ScalarFunction, dtype: str, operands: Iterable[Value]) -> Value:
     """A call, folded where its operands allow."""
     operands = tuple(operands)
-    if function.c == "{0}":
+    if function.is_identity:
         return operands[0]
     if function.name == "switch" and isinstance(operands[0], Literal):
         return operands[1] if operands[0].number else operands[2]

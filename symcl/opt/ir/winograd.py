@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from symcl.graph.shapes.integers import Integer, Shape, product
 from symcl.opt.ir.anchors import Anchor, EpilogueHook
-from symcl.opt.ir.tensors import Tensor
+from symcl.opt.ir.tensors import Tensor, axes_of
 from symcl.opt.ir.values import Value
 from symcl.opt.target import Target
 
@@ -28,6 +28,10 @@ class Transform(Anchor):
 
     def rewrite(self, function: Callable[[Value], Value]) -> None:
         self.parts = [(position, function(body)) for position, body in self.parts]
+
+    @property
+    def loop_indices(self) -> tuple[Integer, ...]:
+        return axes_of(self.space)
 
     @property
     def sources(self) -> list[Tensor]:

@@ -1,6 +1,6 @@
 """The state of one lowering, and the building blocks that its rules share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
@@ -27,15 +27,15 @@ from symcl.opt.ir.values import (
 )
 from symcl.opt.target import Target
 
-Rule = Callable[["Lowering", Any, Apply, Shape], Tensor | Sequence[Tensor]]
-_RULES: dict[type, Rule] = {}
-_TYPICAL_GROWTH = 4  # a changing size is planned for as at least this many times its band's start
+LoweringRule = Callable[["Lowering", Any, Apply, Shape], Tensor | Sequence[Tensor]]
+_RULES: dict[type, LoweringRule] = {}
+_TYPICAL_GROWTH = 4  # a dynamic size is planned for as at least this many times its bucket's start
 
 
-def lowers(*op_types: type[Primitive]) -> Callable[[Rule], Rule]:
+def lowers(*op_types: type[Primitive]) -> Callable[[LoweringRule], LoweringRule]:
     """Register a rule. It gets the lowering, the operation, the node and the shape of its outputs."""
 
-    def register(rule: Rule) -> Rule:
+    def register(rule: LoweringRule) -> LoweringRule:
         _RULES.update(dict.fromkeys(op_types, rule))
         return rule
 
@@ -93,12 +93,12 @@ def converted(tensor: Tensor, dtype: str) -> Tensor:
 
 
 def stored(tensor: Tensor) -> Tensor:
-    """A row-major copy in memory, for templates that index it themselves. Layout drops a needless one."""
+    """A row-major copy in memory, for library kernels, which index it themselves. Layout drops a needless one."""
     return define(tensor.shape, lambda *i: read(tensor, i), order=tuple(range(len(tensor.shape))), materialised=True)
 
 
 class Lowering:
-    """Lowers the nodes of a stage, one after the other."""
+    """The state of one stage's lowering, to which nodes are added in order."""
 
     def __init__(self, target: Target, excluding: frozenset[str], host_inputs: Mapping[Variable, Array]) -> None:
         self.target, self.heuristics = target, target.heuristics
@@ -108,8 +108,8 @@ class Lowering:
         self.shape_env = self.host.shape_env
         self.checks: dict[IndexCheck, Tensor] = {}  # each is run in full, even if few of its results are used
         self.demoted: Apply | None = None  # the first node computed in float32 for want of float64
-        self.shared: dict[Any, Tensor] = {}  # copies and checks that several nodes can use
-        self.much_used: set[Tensor] = set()  # inputs that many products read, so that a copy made once pays
+        self.shared: dict[Hashable, Tensor] = {}  # copies and checks that several nodes can use
+        self.much_used: set[Tensor] = set()  # inputs that many matmuls read, so that a copy made once pays
         self.states: list[Source] = []  # the inputs of a loop's body that each step replaces
 
     def estimate(self, size: Integer) -> int:

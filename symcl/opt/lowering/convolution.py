@@ -1,6 +1,6 @@
-"""The three passes of a convolution, each as a matrix product whose operands are index maps.
+"""The three passes of a convolution, each as an implicit GEMM: a matmul whose operands are index maps.
 
-No windows are ever copied out. With a 1x1 filter the maps reduce to a plain product's, and with one channel in each
+No windows are ever copied out. With a 1x1 filter the maps reduce to a plain matmul's, and with one channel in each
 group there is nothing to tile, so the pass becomes a reduction over the window.
 """
 
@@ -18,11 +18,11 @@ from symcl.opt.lowering import winograd
 from symcl.opt.lowering.context import Lowering, define, lowers, read, reshaped
 from symcl.opt.lowering.matmul import (
     Problem,
-    arranged,
     contract,
-    in_product_format,
-    product_operands,
-    wants_depth_innermost,
+    in_mma_format,
+    matmul_operands,
+    relayout,
+    wants_k_innermost,
 )
 
 _REUSE_THAT_PAYS_FOR_A_COPY = 512  # of a gradient, so that matrix instructions can take it as it is
@@ -76,7 +76,7 @@ class _Padded:
         after = [shape_env.maximum(last + 1 - n, 0) for last, n, _ in zip(high, x.shape[2:], before, strict=False)]
         self._x = x
         if not any(margin != 0 for margin in before + after):
-            self._x = arranged(lowering, x, order)
+            self._x = relayout(lowering, x, order)
             return
         key = (_Padded, x, order, *before, *after)
         if key not in lowering.shared:
@@ -104,15 +104,15 @@ def _padded_image(lowering: Lowering, geometry: _Geometry, image: Tensor, channe
 
 def _arranged_filters(lowering: Lowering, geometry: _Geometry, filters: Tensor) -> Tensor:
     if not geometry.tiled:
-        return arranged(lowering, filters, (1, *geometry.spatial(), 0))
-    if geometry.op.result == "image" and wants_depth_innermost(lowering, filters):
-        return arranged(lowering, filters, (1, *geometry.spatial(), 0))
+        return relayout(lowering, filters, (1, *geometry.spatial(), 0))
+    if geometry.op.result == "image" and wants_k_innermost(lowering, filters):
+        return relayout(lowering, filters, (1, *geometry.spatial(), 0))
     # A CPU packs them into panels anyway.
-    return filters if lowering.heuristics.packs_matmuls else arranged(lowering, filters, (0, *geometry.spatial(), 1))
+    return filters if lowering.heuristics.packs_matmuls else relayout(lowering, filters, (0, *geometry.spatial(), 1))
 
 
 def _output(lowering: Lowering, geometry: _Geometry, image: Tensor, filters: Tensor) -> Tensor:
-    """Axes: sample, group, feature, position. Depth: tap, channel."""
+    """Axes: sample, group, feature, position. K: tap, channel."""
     x, w = _padded_image(lowering, geometry, image), _arranged_filters(lowering, geometry, filters)
     problem = Problem(
         (geometry.output[0], geometry.op.groups, geometry.features, *geometry.output[2:]),
@@ -156,38 +156,38 @@ def _tap_by_tap(lowering: Lowering, problem: Problem, dtype: str) -> Tensor:
 
 
 def _filters(lowering: Lowering, geometry: _Geometry, image: Tensor, gradient: Tensor) -> Tensor:
-    """Axes: group, feature, channel, tap. Depth: sample, position."""
-    # In a channels-first copy, each of a CPU's rows streams along the depth, and a channel's taps share cache lines.
+    """Axes: group, feature, channel, tap. K: sample, position."""
+    # In a channels-first copy, each of a CPU's rows streams along K, and a channel's taps share cache lines.
     is_planar = lowering.heuristics.packs_matmuls and geometry.tiled and product(geometry.filters[2:]) != 1
     x, order = _padded_image(lowering, geometry, image, not is_planar), (0, *geometry.spatial(), 1)
     is_reused = geometry.tiled and lowering.estimate(product(geometry.filters[1:])) >= _REUSE_THAT_PAYS_FOR_A_COPY
-    if is_reused and wants_depth_innermost(lowering, gradient) and geometry.channels % 4 == 0:
+    if is_reused and wants_k_innermost(lowering, gradient) and geometry.channels % 4 == 0:
         order = (1, 0, *geometry.spatial())
-    g = arranged(lowering, gradient, order)
+    g = relayout(lowering, gradient, order)
 
     def windows(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
         return x(k[0], i[0] * geometry.channels + i[2], geometry.met(k[1:], i[3:]))
 
-    def errors(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
+    def grad_output(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
         return read(g, (k[0], i[0] * geometry.features + i[1], *k[1:]))
 
     shape = (geometry.op.groups, geometry.features, *geometry.filters[1:])
-    depth, taps = (geometry.output[0], *geometry.output[2:]), (*geometry.spatial(3), 2)
+    k_shape, taps = (geometry.output[0], *geometry.output[2:]), (*geometry.spatial(3), 2)
     taps = tuple(sorted(taps)) if is_planar else taps
     if not geometry.tiled:
-        problem = Problem(shape, depth, windows, errors, (0,), taps, (1,), (*taps, 0, 1))
+        problem = Problem(shape, k_shape, windows, grad_output, (0,), taps, (1,), (*taps, 0, 1))
         return reshaped(_tap_by_tap(lowering, problem, geometry.dtype), geometry.filters)
     if lowering.heuristics.packs_matmuls or lowering.target.matrix_atom:
         # A CPU packs the right operand, which thus must not be the windows. Matrix instructions want many rows.
-        problem = Problem(shape, depth, windows, errors, (0,), taps, (1,), (0, *taps, 1))
+        problem = Problem(shape, k_shape, windows, grad_output, (0,), taps, (1,), (0, *taps, 1))
     else:
-        problem = Problem(shape, depth, errors, windows, (0,), (1,), taps, (0, 1, *taps))
+        problem = Problem(shape, k_shape, grad_output, windows, (0,), (1,), taps, (0, 1, *taps))
     return reshaped(contract(lowering, problem, geometry.dtype, geometry.tiled), geometry.filters)
 
 
 @dataclass(frozen=True)
 class _Phases:
-    """Along one axis, the padded positions `block * stride + phase` whose phases meet equally many taps."""
+    """A set of phases along one axis: the padded positions `block * stride + phase` that meet equally many taps."""
 
     stride: int
     spacing: int  # between the outputs that successive taps come from
@@ -218,12 +218,12 @@ def _phase_sets(lowering: Lowering, geometry: _Geometry, axis: int) -> list[_Pha
 def _image_phases(
     lowering: Lowering, geometry: _Geometry, w: Tensor, gradient: Tensor, sets: Sequence[_Phases]
 ) -> Tensor:
-    """Axes: sample, group, channel, blocks, phases. Depth: tap, feature."""
+    """Axes: sample, group, channel, blocks, phases. K: tap, feature."""
     rank = geometry.rank
     low = [(s.first_block - (s.taps - 1) * s.spacing) // s.skip for s in sets]
     g = _Padded(lowering, gradient, low, [(s.first_block + s.blocks - 1) // s.skip for s in sets])
 
-    def errors(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
+    def grad_output(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
         spread = [s.first_block + block - tap * s.spacing for s, block, tap in zip(sets, i[3:], k, strict=False)]
         value = g(i[0], i[1] * geometry.features + k[-1], [j // s.skip for j, s in zip(spread, sets, strict=True)])
         return choose([-(j % s.skip) for j, s in zip(spread, sets, strict=True)], value)
@@ -242,7 +242,7 @@ def _image_phases(
             *(s.phases for s in sets),
         ),
         (*(s.taps for s in sets), geometry.features),
-        errors,
+        grad_output,
         weights,
         batch_axes=(1,),
         m_axes=(0, *blocks),
@@ -295,7 +295,7 @@ def _with_four_channels(lowering: Lowering, x: Tensor) -> Tensor:
 
 @lowers(Convolution)
 def _convolution(lowering: Lowering, op: Convolution, node: Apply, shape: Shape) -> Tensor:
-    shapes, (a, b) = op.all_shapes(node, lowering.shape_env), product_operands(lowering, node)
+    shapes, (a, b) = op.all_shapes(node, lowering.shape_env), matmul_operands(lowering, node)
     if 0 in a.shape + b.shape:
         return define(shape, lambda *i: literal(0, a.dtype))
     before = tuple(pair[0] for pair in op.padding(node, lowering.shape_env))
@@ -310,7 +310,7 @@ def _convolution(lowering: Lowering, op: Convolution, node: Apply, shape: Shape)
             return winograd.convolved(lowering, b, a, shape, [2 - margin for margin in before], back=True)
         return winograd.convolved(lowering, a, b, shape, before, back=False)
     if tiled:
-        a, b = in_product_format(lowering, a), in_product_format(lowering, b)
+        a, b = in_mma_format(lowering, a), in_mma_format(lowering, b)
     if tiled and op.result != "image" and _wants_fourth_channel(lowering, geometry):
         a = _with_four_channels(lowering, a)
         if op.result == "output":

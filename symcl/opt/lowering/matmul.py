@@ -1,4 +1,4 @@
-"""The rule for matrix products, and the choice between a tiled product and a plain reduction."""
+"""The rule for contractions, and the choice between a tiled matmul and a plain reduction."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ from symcl.opt.ir.reducers import Fold
 from symcl.opt.ir.tensors import Map, Tensor, axes_of, reduction_axes
 from symcl.opt.ir.values import Convert, Read, Value, apply, call, convert
 from symcl.opt.lowering.context import Lowering, define, lowers, read
-from symcl.opt.lowering.packing import in_panels
+from symcl.opt.lowering.packing import with_packed_operand
 from symcl.opt.lowering.reductions import reduction
 
-Operand = Callable[[Sequence[Integer], Sequence[Integer]], Value]  # of the result's position and the depth position
+Operand = Callable[[Sequence[Integer], Sequence[Integer]], Value]  # of the positions in the result and along K
 
 _REUSE_THAT_PAYS_FOR_A_COPY = 1024
 
@@ -36,7 +36,7 @@ _FROM_BFLOAT16 = _device_only("from_bfloat16", "float32", "as_float((uint){0} <<
 
 @dataclass(frozen=True)
 class Problem:
-    """A sum of products. The three lists divide up the result's axes, each from outermost in memory."""
+    """A matmul before its method is chosen. Its batch, M and N axes each run from outermost in memory."""
 
     shape: Shape
     reduction_shape: Shape
@@ -48,18 +48,18 @@ class Problem:
     order: tuple[int, ...]
 
 
-def arranged(lowering: Lowering, x: Tensor, order: Sequence[int], unless: Tensor | None = None) -> Tensor:
+def relayout(lowering: Lowering, x: Tensor, order: Sequence[int], unless: Tensor | None = None) -> Tensor:
     """The tensor in memory with `order`'s last axis innermost. Layout decides whether that takes a copy.
 
-    `unless` is another such arrangement. If that would take no copy, this one is left as it is.
+    `unless` is another such relayout. If that would take no copy, this one is left as it is.
     """
-    key = (arranged, read(x, x.axes), x.shape, tuple(order), unless)
+    key = (relayout, read(x, x.axes), x.shape, tuple(order), unless)
     if key not in lowering.shared:
         lowering.shared[key] = define(x.shape, lambda *i: read(x, i), wanted_order=tuple(order), spared_by=unless)
     return lowering.shared[key]
 
 
-def in_product_format(lowering: Lowering, x: Tensor) -> Tensor:
+def in_mma_format(lowering: Lowering, x: Tensor) -> Tensor:
     """The operand as the matrix instructions take it. bfloat16 is kept as its bits.
 
     The instructions would cut TF32 off rather than round it, and in a deep network that bias adds up.
@@ -68,25 +68,25 @@ def in_product_format(lowering: Lowering, x: Tensor) -> Tensor:
     if not target.matrix_atom or target.matmul_precision == "float32" or x.dtype != "float32":
         return x
     function, dtype = (_TO_TF32, "float32") if target.matmul_precision == "tf32" else (_TO_BFLOAT16, "uint16")
-    key = (in_product_format, read(x, x.axes), x.shape)
+    key = (in_mma_format, read(x, x.axes), x.shape)
     if key not in lowering.shared:
         lowering.shared[key] = define(x.shape, lambda *i: apply(function, dtype, [read(x, i)]))
     return lowering.shared[key]
 
 
 def _before_widening(x: Tensor) -> Tensor | None:
-    """The float16 tensor of which this one is a float32 copy, perhaps through views."""
+    """The narrow float tensor of which this one is a widened copy, perhaps through views."""
     element = read(x, x.axes)
     if not isinstance(element, Read) or not isinstance(copy := element.tensor, Map):
         return None
-    if not isinstance(cast := copy.body, Convert) or (cast.dtype, cast.operand.dtype) != ("float32", "float16"):
+    if not isinstance(cast := copy.body, Convert) or cast.dtype != widened_dtype(cast.operand.dtype):
         return None
-    narrow = Map(copy.shape, "float16", cast.operand)
+    narrow = Map(copy.shape, cast.operand.dtype, cast.operand)
     return define(x.shape, lambda *i: read(narrow, element.position))
 
 
-def product_operands(lowering: Lowering, node: Apply) -> list[Tensor]:
-    """A product's two operands. On a GPU, float16 that was only widened is multiplied as it is, with float32 sums."""
+def matmul_operands(lowering: Lowering, node: Apply) -> list[Tensor]:
+    """A matmul's two operands. On a GPU, narrow floats that were only widened are multiplied as they are."""
     operands = lowering.operands(node)
     if not lowering.heuristics.multiplies_narrow_floats:
         return operands
@@ -100,12 +100,12 @@ def _is_computed(x: Tensor) -> bool:
     return not isinstance(element, Read) or isinstance(element.tensor, Map)
 
 
-def wants_depth_innermost(lowering: Lowering, x: Tensor) -> bool:
-    """Whether the operand could be copied straight to the matrix instructions if it ran along the depth."""
+def wants_k_innermost(lowering: Lowering, x: Tensor) -> bool:
+    """Whether the operand could be copied straight to the matrix instructions if it ran along K."""
     return bool(lowering.target.matrix_atom) and lowering.target.matmul_precision == "tf32" and x.dtype == "float32"
 
 
-def _is_worth_turning(lowering: Lowering, left: Tensor, columns: Integer) -> bool:
+def _is_worth_transposing(lowering: Lowering, left: Tensor, columns: Integer) -> bool:
     """Whether a 3xTF32 matmul gains from a copy of its left operand that runs along K."""
     is_split = lowering.heuristics.transposes_for_3xtf32 and lowering.target.matmul_precision == left.dtype == "float32"
     is_large = lowering.estimate(left.size) >= 2**20
@@ -117,66 +117,68 @@ def _decoded(value: Value, dtype: str) -> Value:
     return apply(_FROM_BFLOAT16, dtype, [value]) if is_bits else convert(value, dtype)
 
 
-def is_tiled(dtype: str, rows: Integer, columns: Integer, depth: Integer) -> bool:
+def is_tiled(dtype: str, rows: Integer, columns: Integer, k_shape: Integer) -> bool:
     """Whether operands are reused enough for tiles to pay. Otherwise memory sets the speed, as for any reduction."""
-    return is_float(dtype) and rows != 1 and columns != 1 and depth not in (0, 1)
+    return is_float(dtype) and rows != 1 and columns != 1 and k_shape not in (0, 1)
 
 
 def contract(lowering: Lowering, problem: Problem, dtype: str, tiled: bool = True, is_window: bool = False) -> Tensor:
-    """The tensor of a sum of products."""
-    shape, depth, dtype = problem.shape, problem.reduction_shape, widened_dtype(dtype)
+    """The tensor of a matmul: an anchor if it is worth tiling, and otherwise a reduction."""
+    shape, k_shape, dtype = problem.shape, problem.reduction_shape, widened_dtype(dtype)
     rows, columns = (product(shape[axis] for axis in axes) for axes in (problem.m_axes, problem.n_axes))
-    if not (tiled and is_tiled(dtype, rows, columns, product(depth))):
+    if not (tiled and is_tiled(dtype, rows, columns, product(k_shape))):
 
         def term(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
             return call("mul", _decoded(problem.left(i, k), dtype), _decoded(problem.right(i, k), dtype))
 
-        result = reduction(shape, depth, term, Fold(dtype, "add"), is_window=is_window)
+        result = reduction(shape, k_shape, term, Fold(dtype, "add"), is_window=is_window)
         result.order = problem.order
         return result
-    i, k = axes_of(shape), reduction_axes(depth)
+    i, k = axes_of(shape), reduction_axes(k_shape)
     operands = _decoded(problem.left(i, k), dtype), _decoded(problem.right(i, k), dtype)
     tensor = Matmul(
-        shape, dtype, depth, *operands, problem.batch_axes, problem.m_axes, problem.n_axes, order=problem.order
+        shape, dtype, k_shape, *operands, problem.batch_axes, problem.m_axes, problem.n_axes, order=problem.order
     )
-    return in_panels(lowering, tensor) if lowering.heuristics.packs_matmuls else tensor
+    return with_packed_operand(lowering, tensor) if lowering.heuristics.packs_matmuls else tensor
 
 
 @lowers(Contraction)
 def _contraction(lowering: Lowering, op: Contraction, node: Apply, shape: Shape) -> Tensor:
     extents = op.label_extents(node, lowering.shape_env)
-    (a, b), left, right = product_operands(lowering, node), op.left, op.right
+    (a, b), left, right = matmul_operands(lowering, node), op.left, op.right
     unshared = [label for label in op.result if (label in left) != (label in right) and extents[label] != 1]
-    if unshared and unshared[-1] in left:  # the result's innermost axis should run along the columns
+    if unshared and unshared[-1] in left:  # the result's innermost axis should run along N
         a, b, left, right = b, a, right, left
     summed = [label for label in left if label not in op.result]
     batch, rows, columns = (
         tuple(axis for axis, label in enumerate(op.result) if (label in left, label in right) == membership)
         for membership in ((True, True), (True, False), (False, True))
     )
-    depth = tuple(extents[label] for label in summed)
+    k_shape = tuple(extents[label] for label in summed)
     height, width = (product(shape[axis] for axis in axes) for axes in (rows, columns))
     dtype = a.dtype
 
-    def along_depth(x: Tensor, labels: Sequence[int], unless: Tensor | None = None) -> Tensor:
+    def along_k(x: Tensor, labels: Sequence[int], unless: Tensor | None = None) -> Tensor:
         places = [summed.index(label) if label in summed else -1 for label in labels]
-        return arranged(lowering, x, sorted(range(len(labels)), key=places.__getitem__), unless)
+        return relayout(lowering, x, sorted(range(len(labels)), key=places.__getitem__), unless)
 
-    if is_tiled(dtype, height, width, product(depth)):
+    if is_tiled(dtype, height, width, product(k_shape)):
         reuse = min(lowering.estimate(height), lowering.estimate(width))
         if lowering.heuristics.packs_matmuls:
-            a = along_depth(a, left)
-        elif wants_depth_innermost(lowering, a):
-            a, b = (in_product_format(lowering, x) if _is_computed(x) else x for x in (a, b))
+            a = along_k(a, left)
+        elif wants_k_innermost(lowering, a):
+            a, b = (in_mma_format(lowering, x) if _is_computed(x) else x for x in (a, b))
             if reuse >= _REUSE_THAT_PAYS_FOR_A_COPY:
-                b = along_depth(b, right, unless=along_depth(a, left))  # one of the two is enough
-        elif _is_worth_turning(lowering, a, width):
-            a = along_depth(a, left)
+                b = along_k(b, right, unless=along_k(a, left))  # one of the two is enough
+        elif _is_worth_transposing(lowering, a, width):
+            a = along_k(a, left)
         elif reuse >= _REUSE_THAT_PAYS_FOR_A_COPY // 4:
-            a, b = in_product_format(lowering, a), in_product_format(lowering, b)
+            a, b = in_mma_format(lowering, a), in_mma_format(lowering, b)
 
     def operand(x: Tensor, labels: Sequence[int]) -> Operand:
         return lambda i, k: read(x, [k[summed.index(n)] if n in summed else i[op.result.index(n)] for n in labels])
 
-    problem = Problem(shape, depth, operand(a, left), operand(b, right), batch, rows, columns, tuple(range(len(shape))))
+    problem = Problem(
+        shape, k_shape, operand(a, left), operand(b, right), batch, rows, columns, tuple(range(len(shape)))
+    )
     return contract(lowering, problem, dtype)

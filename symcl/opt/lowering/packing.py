@@ -1,12 +1,11 @@
-"""Fits a product to a CPU, which multiplies a few rows at a time by a panel of columns.
+"""Operand packing for a CPU's matmul, which multiplies a few rows at a time by a panel of columns.
 
-The right operand is usually copied into panels. With few rows that copy would take longer than the product.
+The right operand is usually copied into panels. With few rows that copy would take longer than the matmul.
 """
 
 from dataclasses import replace
 
-import numpy as np
-
+from symcl.graph.dtypes import DTYPES
 from symcl.graph.shapes.integers import (
     Integer,
     ceiling_divide,
@@ -24,12 +23,12 @@ from symcl.opt.ir.values import ALWAYS, Read, Value, choose, reads
 from symcl.opt.lowering.context import Lowering, define
 
 _FEW_ROWS = 64
-_LEAST_TO_TURN = 2**16  # elements of the right operand, for its copy to cost more than an epilogue's own launch
+_LEAST_TO_SWAP = 2**16  # elements of the right operand, for its copy to cost more than an epilogue's own launch
 
 
 def _panel_width(lowering: Lowering, tensor: Matmul) -> int:
     """Up to three vectors, or four with AVX-512's 32 registers, whichever wastes the least."""
-    lanes = max(lowering.target.vector_bytes // np.dtype(tensor.dtype).itemsize, 2)
+    lanes = max(lowering.target.vector_bytes // DTYPES[tensor.dtype].itemsize, 2)
     vectors = -(-lowering.estimate(product(tensor.extents(tensor.n_axes))) // lanes)
     counts = (4, 2, 3) if lowering.target.has_wide_vectors else (2, 3)
     return lanes * min(counts if vectors > 1 else (1,), key=lambda count: -vectors % count)
@@ -67,8 +66,8 @@ def _unit_step(operand: Value) -> Integer | None:
     return units[0] if len(units) == 1 and None not in strides.values() else None
 
 
-def in_panels(lowering: Lowering, tensor: Matmul) -> Matmul:
-    """The product as a CPU's kernel takes it."""
+def with_packed_operand(lowering: Lowering, tensor: Matmul) -> Matmul:
+    """The matmul as a CPU's kernel takes it."""
     rows, columns = (product(tensor.extents(axes)) for axes in (tensor.m_axes, tensor.n_axes))
     is_little_used = lowering.estimate(rows) <= _FEW_ROWS and lowering.much_used.isdisjoint(
         read.tensor for read in reads([tensor.right])
@@ -78,7 +77,7 @@ def in_panels(lowering: Lowering, tensor: Matmul) -> Matmul:
         column_axes = [tensor.axes[axis] for axis in tensor.n_axes if tensor.axes[axis] != 0]
         if column_axes == [step] and surely_nonnegative(columns - width):
             return replace(tensor, panel_width=width)
-        is_large = lowering.estimate(columns * product(tensor.reduction_shape)) >= _LEAST_TO_TURN
+        is_large = lowering.estimate(columns * product(tensor.reduction_shape)) >= _LEAST_TO_SWAP
         is_wide = lowering.estimate(columns) >= 2 * lowering.estimate(rows)
         if [axis for axis in reduction_axes(tensor.reduction_shape) if axis != 0][-1] == step and is_large and is_wide:
             # As the left operand it needs no copy, and the few rows are quickly packed.

@@ -21,20 +21,20 @@ _LONGEST_UNROLLED = 32
 
 def reduction(
     shape: Shape,
-    depth: Shape,
+    reduction_shape: Shape,
     body: Callable[[Sequence[Integer], Sequence[Integer]], Value],
     reducer: Reducer,
     result: int = 0,
     is_window: bool = False,
 ) -> Tensor:
-    """A tensor that reduces `body(position, depth position)`. A small window is written out."""
+    """A tensor that reduces `body(position, reduced position)`. A small window is written out."""
     empty = reducer.finish(reducer.start())[result]
-    if 0 in depth:
+    if 0 in reduction_shape:
         return define(shape, lambda *i: empty)
-    count = product(depth)
+    count = product(reduction_shape)
     unrolled = isinstance(count, int) and count <= (_LONGEST_UNROLLED if is_window else 1)
-    value = convert(body(axes_of(shape), reduction_axes(depth)), reducer.dtype)
-    return Reduction(shape, empty.dtype, depth, value, reducer, result, unrolled)
+    value = convert(body(axes_of(shape), reduction_axes(reduction_shape)), reducer.dtype)
+    return Reduction(shape, empty.dtype, reduction_shape, value, reducer, result, unrolled)
 
 
 def _reduce_axes(x: Tensor, axes: Sequence[int], reducer: Reducer, result: int = 0, is_window: bool = False) -> Tensor:
@@ -117,5 +117,5 @@ def _overlap_add(lowering: Lowering, op: OverlapAdd, node: Apply, shape: Shape) 
             inside += [*within(windows[-1], count), size - 1 - places[-1]]
         return choose(inside, read(x, (*outer[:-rank], *windows, *places)))
 
-    depth = tuple(ceiling_divide(sliding.size, sliding.stride) for sliding in slidings)
-    return reduction(shape, depth, body, Fold(widened_dtype(x.dtype), "add"), is_window=True)
+    reduction_shape = tuple(ceiling_divide(sliding.size, sliding.stride) for sliding in slidings)
+    return reduction(shape, reduction_shape, body, Fold(widened_dtype(x.dtype), "add"), is_window=True)

@@ -96,7 +96,7 @@ def neutral(old: Value) -> Value:
 
 
 def with_unit_axes(lowering: Lowering, tensor: Tensor, region: Shape) -> Tensor:
-    """The tensor with a plain 1 for each changing extent that broadcasts to the region at this call."""
+    """The tensor with a plain 1 for each dynamic extent that broadcasts to the region at this call."""
     shape = [n if lowering.shape_env.equal(n, length) else 1 for n, length in zip(tensor.shape, region, strict=True)]
     return tensor if tuple(shape) == tensor.shape else define(shape, lambda *i: read(tensor, i))
 

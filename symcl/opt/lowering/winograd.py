@@ -1,6 +1,6 @@
-"""3x3 convolutions by Winograd's F(4x4, 3x3): 36 products for each 4x4 tile, where the direct way takes 144.
+"""3x3 convolutions by Winograd's F(4x4, 3x3): 36 multiplications for a 4x4 tile, in place of 144.
 
-Images and filters are transformed, multiplied as 36 independent matrix products, and transformed back.
+Images and filters are transformed, multiplied as 36 independent matmuls, and transformed back.
 """
 
 import math
@@ -16,7 +16,7 @@ from symcl.opt.ir.tensors import Tensor, axes_of
 from symcl.opt.ir.values import Value, call, choose, within
 from symcl.opt.ir.winograd import OutputTransform, Transform
 from symcl.opt.lowering.context import Lowering, read
-from symcl.opt.lowering.matmul import Problem, arranged, contract
+from symcl.opt.lowering.matmul import Problem, contract, relayout
 
 Matrix: TypeAlias = list[list[float]]
 _TILE, _SPAN = 4, 6
@@ -81,7 +81,7 @@ def _transposed(matrix: Matrix) -> Matrix:
 
 def _tiles(lowering: Lowering, matrix: Matrix, x: Tensor, output: Shape, before: Sequence[Integer]) -> Transform:
     """The transformed tiles of images. Axes: the two of the transform, sample, tile row, tile column, channel."""
-    x = arranged(lowering, x, _CHANNELS_LAST)
+    x = relayout(lowering, x, _CHANNELS_LAST)
 
     def element(a: int, b: int, sample: Integer, down: Integer, across: Integer, channel: Integer) -> Value:
         row, column = down * _TILE + a - before[0], across * _TILE + b - before[1]
@@ -124,12 +124,12 @@ def filter_gradient(lowering: Lowering, x: Tensor, gradient: Tensor, before: Seq
     image_matrix, filter_matrix, output_matrix = _matrices()
     # The forward pass's tiles are made again: keeping them would take twice the memory of the images.
     tiles = _tiles(lowering, image_matrix, x, gradient.shape, before)
-    errors = _tiles(lowering, output_matrix, gradient, gradient.shape, (0, 0))
-    tiles.waits_for = errors
+    gradient_tiles = _tiles(lowering, output_matrix, gradient, gradient.shape, (0, 0))
+    tiles.waits_for = gradient_tiles
     problem = Problem(
         (_SPAN, _SPAN, gradient.shape[1], x.shape[1]),
         tiles.shape[2:-1],
-        lambda i, k: read(errors, (*i[:2], *k, i[2])),
+        lambda i, k: read(gradient_tiles, (*i[:2], *k, i[2])),
         lambda i, k: read(tiles, (*i[:2], *k, i[3])),
         batch_axes=(0, 1),
         m_axes=(2,),
@@ -141,7 +141,7 @@ def filter_gradient(lowering: Lowering, x: Tensor, gradient: Tensor, before: Seq
 
 
 def pays(lowering: Lowering, filters: Shape, output: Shape) -> bool:
-    """Whether the products saved outweigh the passes over memory that the transforms add."""
+    """Whether the multiplications saved outweigh the passes over memory that the transforms add."""
     target, estimate = lowering.target, lowering.estimate
     if filters[2:] != (3, 3) or "winograd" in lowering.setting.excluding or target.matmul_precision != "float32":
         return False

@@ -1,4 +1,4 @@
-"""Finds how one group's loop indices can be written in another's."""
+"""Loop alignment: how one group's loop indices can be written in another's."""
 
 from collections.abc import Iterator, Sequence
 
@@ -56,7 +56,7 @@ def alignments(host: Group, guest: Group) -> Iterator[Binding]:
 
 
 def column_alignments(host: Group, rows: Sequence[Integer], guest: Group) -> Iterator[Binding]:
-    """Ways for the host's `rows` to cover the depth of a reduction exactly once, and its other axes the results."""
+    """Ways for the host's `rows` to cover a reduction's reduced axes exactly once, and its others the results."""
     down, whole = frozenset().union(*map(symbols_of, rows)), frozenset(map(symbol_of, host.axes))
     barred = {symbol_of(axis): down for axis in guest.axes} | {symbol_of(a): whole - down for a in guest.reduction_axes}
     for binding, covered in _matches(host, guest):

@@ -1,20 +1,20 @@
-"""Why the members of two groups must not, or had better not, share a kernel."""
+"""The legality and profitability of a fusion, with the reason for each refusal."""
 
 from dataclasses import replace
 
 from symcl.graph.shapes.integers import coefficient_of, symbol_of
 from symcl.opt.ir.anchors import EpilogueHook
+from symcl.opt.ir.strides import stride_estimate
 from symcl.opt.ir.tensors import Setting, address_of, axes_of
 from symcl.opt.ir.values import Checked
 from symcl.opt.scheduling.groups import CACHED, CPU_LARGE, MOST_VALUES, Group
 from symcl.opt.scheduling.inlining import most_arguments
-from symcl.opt.scheduling.layout import stride_estimate
 
 _CACHE_LINE = 16  # elements
 
 
-def reason_to_part(group: Group, setting: Setting, more_arguments: int = 0) -> str:
-    """What `explain` says against a joined group, or nothing if it is fine."""
+def why_not_fused(group: Group, setting: Setting, more_arguments: int = 0) -> str:
+    """What `explain` says against a fused group, or nothing if it is fine."""
     hook = group.anchor.epilogue_hook(setting.target) if group.anchor else None
     return _illegal(group, hook, setting, more_arguments) or _unprofitable(group, hook, setting)
 
@@ -39,12 +39,12 @@ def _unprofitable(group: Group, hook: EpilogueHook | None, setting: Setting) -> 
     if group.reduces and max(group.pass_numbers().values()) > 0 and not group.takes_whole_rows(setting):
         return "the reduction is spread over many work-groups, so its result comes too late"
     if hook and not hook.is_in_memory_order:
-        return "the product's results do not come in their order in memory"
+        return "the matmul's results do not come in their order in memory"
     is_out_of_order = _scatters_stores if setting.target.heuristics.has_prefetcher else _crosses_three_orders
     if is_out_of_order(group, setting):
         return "it would write memory out of order"
     if hook and hook.needs_contiguous_loads and _scatters_epilogue(group, hook, setting):
-        return "the product's epilogue would go through memory out of order"
+        return "the matmul's epilogue would go through memory out of order"
     return ""
 
 

@@ -1,4 +1,4 @@
-"""A group: roots that one kernel computes together over one space of loop indices."""
+"""Fusion groups: materialised tensors that one kernel computes together, in one loop nest."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from symcl.graph.shapes.integers import Integer, Shape, Symbol, product, substit
 from symcl.opt.ir.anchors import Anchor
 from symcl.opt.ir.expansion import Binding, Expander
 from symcl.opt.ir.reducers import Reducer
+from symcl.opt.ir.strides import stride_estimate
 from symcl.opt.ir.tensors import Setting, Tensor, address_of, axes_of, integers_in, reduction_axes
 from symcl.opt.ir.values import Read, Value, walk
-from symcl.opt.scheduling.layout import stride_estimate
 
 MOST_VALUES = 600  # in one kernel
 CACHED = 65536  # elements that a kernel may touch often, and in any order
@@ -22,9 +22,9 @@ CPU_LARGE = 2**17  # elements that no longer fit a core's caches
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """One root, written in its group's indices.
+    """One materialised tensor, written in its group's loop indices.
 
-    With a reducer, `body` is what is reduced over the group's depth. A Product or a Routine has no body.
+    With a reducer, `body` is what is reduced over the group's `reduction_shape`. An anchor has no body.
     """
 
     tensor: Tensor
@@ -45,7 +45,7 @@ class Member:
 
     @cached_property
     def sizes(self) -> set[Symbol]:
-        """The changing sizes in its code, each of which takes an argument."""
+        """The dynamic sizes in its code, each of which takes an argument."""
         integers = (self.address, *self.tensor.shape, *integers_in(self.values))
         return {symbol for integer in integers for symbol in symbols_of(integer) if symbol.extent is None}
 
@@ -66,23 +66,26 @@ def accumulators(members: Sequence[Member]) -> dict[tuple[Reducer, Value], list[
 
 
 class ReductionEpilogue(NamedTuple):
-    """A group that reduces each column of another's results. That one's kernel starts on it, if it has room."""
+    """A column reduction fused into its producer's epilogue, such as batch-norm statistics after a convolution.
+
+    It gets kernels of its own after all if the producer's schedule has no room for it.
+    """
 
     group: Group
-    binding: Binding  # of its indices to the other's
-    spared: frozenset[Tensor]  # the other's tensors that only it reads
+    binding: Binding  # of its indices to the producer's
+    spared: frozenset[Tensor]  # the producer's tensors that only it reads
 
 
 @dataclass(eq=False)
 class Group:
-    """Members in an order that can be computed, the anchor first. Those that others need are `stored`."""
+    """A fusion group: members in an order that can be computed, the anchor first. Those needed outside are `stored`."""
 
     shape: Shape
     reduction_shape: Shape  # empty unless it reduces
     members: list[Member]
     anchor: Anchor | None = None
     stored: set[Tensor] = field(default_factory=set)
-    refusals: list[tuple[Tensor, str]] = field(default_factory=list)  # why it did not join what it reads
+    unfused: list[tuple[Tensor, str]] = field(default_factory=list)  # why it is not fused with what it reads
     runs_once: bool = False  # in a loop's body: it is the same at every step, so only the first one runs it
     reduction_epilogue: ReductionEpilogue | None = None
 
@@ -93,7 +96,7 @@ class Group:
 
     @property
     def reduction_axes(self) -> list[Integer]:
-        """The loop indices of its depth."""
+        """The loop indices that it reduces over."""
         return [axis for axis in reduction_axes(self.reduction_shape) if axis != 0]
 
     @property
@@ -108,7 +111,7 @@ class Group:
 
     @property
     def sources(self) -> list[Tensor]:
-        """What it reads from memory, with its follower."""
+        """What it reads from memory, with its reduction epilogue."""
         own = set(self.tensors)
         read = [read.tensor for member in self.members for read in member.reads]
         read += self.anchor.sources if self.anchor else []
@@ -117,7 +120,7 @@ class Group:
 
     @property
     def sizes(self) -> set[Symbol]:
-        """The changing sizes in its members' code."""
+        """The dynamic sizes in its members' code."""
         return set().union(*(member.sizes for member in self.members))
 
     @property
@@ -132,11 +135,11 @@ class Group:
             yield from ((read.tensor, address_of(read)) for read in member.reads if not read.lookups)
 
     def spans_reduction(self, member: Member) -> bool:
-        """Whether the member has an element for each position of the depth too."""
+        """Whether the member has an element for each position of the reduced axes too."""
         return any(symbols_of(axis) <= symbols_of(member.address) for axis in self.reduction_axes)
 
     def pass_numbers(self) -> dict[Member, int]:
-        """For the members that loop over the depth, in which sweep: one that needs a reduction's result comes later."""
+        """The pass over the reduced axes for each member that is in one. A reduction's readers are in a later pass."""
         available: dict[Tensor, int] = {}
         numbers = {}
         for member in self.members:

@@ -1,16 +1,18 @@
-"""Decides which tensors are computed once, as roots, and which are written into the formulas of their readers."""
+"""Inlining: decides which tensors are materialised, and writes the others into the formulas of their readers."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from symcl.graph.shapes.integers import extreme, product
+from symcl.opt.ir.anchors import Anchor
 from symcl.opt.ir.expansion import Expander
 from symcl.opt.ir.tensors import Map, Reduction, Setting, Source, Tensor
 from symcl.opt.ir.values import MOST_DIVISION_DEPTH, Call, Choose, Read, Value, division_depth, walk
-from symcl.opt.scheduling.groups import CACHED
+from symcl.opt.scheduling.groups import CACHED, Group, Member
+from symcl.opt.scheduling.state import StageIR
 
-_MOST_OPERATIONS = 192  # in one root, to bound compile time and registers
+_MOST_OPERATIONS = 192  # in one materialised tensor, to bound compile time and registers
 _CHEAP_OPERATIONS = 16  # worth doing again in another kernel to save a trip through memory
 _TRIVIAL_OPERATIONS = 3  # worth doing again for each element that a broadcast reaches
 _FEW_TAPS = 4  # more loads than this for one element cost more than a trip through memory
@@ -19,7 +21,7 @@ _FEW_VISITS = 2.5  # to each element, as by windows that just overlap; a cheap f
 
 @dataclass(frozen=True)
 class _Cost:
-    """What evaluating one element in a reader takes."""
+    """The cost of evaluating one element in a reader."""
 
     operations: int
     costly: bool
@@ -33,7 +35,7 @@ def most_arguments(setting: Setting) -> int:
     return min(setting.target.max_argument_bytes // 8 - 32, 224)
 
 
-def is_elementwise(tensor: Tensor) -> bool:
+def is_pointwise(tensor: Tensor) -> bool:
     """Whether each element has a formula without loops."""
     return isinstance(tensor, Map) or (isinstance(tensor, Reduction) and tensor.unrolled)
 
@@ -52,14 +54,34 @@ def _masked_values(tensor: Tensor) -> list[Value]:
     return walk(map(Expander(), tensor.bodies)) if any(isinstance(v, Choose) for v in values) else values
 
 
-def choose_roots(tensors: Sequence[Tensor], setting: Setting) -> tuple[list[Tensor], dict[Tensor, str]]:
-    """The roots among tensors given in order, and why each elementwise one is not inlined."""
+def inline(stage: StageIR) -> None:
+    """Give each materialised tensor a group of its own, whose formula reads only such tensors."""
+    materialised, stage.reasons = _choose_materialised(stage.tensors, stage.setting)
+    kept = set(materialised)
+    expand = Expander(lambda tensor: is_pointwise(tensor) and tensor not in kept)
+    stage.groups = {tensor: _group_of(tensor, expand) for tensor in materialised}
+
+
+def _group_of(tensor: Tensor, expand: Expander) -> Group:
+    address = tensor.address(tensor.axes)
+    if is_pointwise(tensor):
+        return Group(tensor.shape, (), [Member(tensor, address, expand.element(tensor))])
+    if isinstance(tensor, Reduction):
+        member = Member(tensor, address, expand(tensor.body), tensor.reducer, tensor.result)
+        return Group(tensor.shape, tensor.reduction_shape, [member])
+    assert isinstance(tensor, Anchor)
+    tensor.rewrite(expand)
+    return Group(tensor.shape, (), [Member(tensor, address)], tensor)
+
+
+def _choose_materialised(tensors: Sequence[Tensor], setting: Setting) -> tuple[list[Tensor], dict[Tensor, str]]:
+    """Those to materialise among tensors given in order, and why each pointwise one is not inlined."""
     values = {tensor: _masked_values(tensor) for tensor in tensors}
     uses: Counter[Tensor] = Counter()
     visits: dict[Tensor, float] = {}
     for tensor in tensors:
         for read in values[tensor]:
-            if isinstance(read, Read) and is_elementwise(read.tensor):
+            if isinstance(read, Read) and is_pointwise(read.tensor):
                 uses[read.tensor] += 1
                 visits[read.tensor] = max(visits.get(read.tensor, 1), _visits(tensor, read, setting))
 
@@ -75,7 +97,7 @@ def choose_roots(tensors: Sequence[Tensor], setting: Setting) -> tuple[list[Tens
             reasons[largest] = "its reader's kernel would grow too large"
             del costs[largest]
             cost = _cost(tensor, values[tensor], costs)
-        if is_elementwise(tensor):
+        if is_pointwise(tensor):
             reason = _reason_to_store(tensor, cost, uses[tensor], visits.get(tensor, 1), setting)
             if reason:
                 reasons[tensor] = reason
@@ -105,7 +127,7 @@ def _is_large(source: Tensor, tensor: Tensor, setting: Setting) -> bool:
 def _reason_to_store(tensor: Tensor, cost: _Cost, uses: int, visits: float, setting: Setting) -> str:
     repeated = visits > 1.5
     if tensor.materialised:
-        return "it is a result, or a product or a look-up needs it in memory"
+        return "it is a result, or a matmul or a look-up needs it in memory"
     if "fusion" in setting.excluding:
         return "the pass 'fusion' is off"
     if cost.divisions > MOST_DIVISION_DEPTH:

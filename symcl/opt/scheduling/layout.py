@@ -1,31 +1,18 @@
-"""Chooses the order of each tensor's axes in memory, and which copies between orders are needed.
+"""Layout assignment: the order of each tensor's axes in memory, and which copies between orders are needed.
 
-A product states the order that suits it. Everything else follows the largest thing that it reads, so a network
+A matmul states the order that suits it. Everything else follows the largest thing that it reads, so a network
 turns channels-last at its first convolution and stays so. Inputs and outputs are row-major.
 """
 
-from collections.abc import Sequence
-
-from symcl.graph.shapes.integers import Integer, coefficient_of, flatten, substitute, symbol_of, symbols_of
+from symcl.graph.shapes.integers import coefficient_of, flatten, symbol_of
 from symcl.opt.ir.anchors import Anchor
 from symcl.opt.ir.expansion import Expander
+from symcl.opt.ir.strides import stride_estimate
 from symcl.opt.ir.tensors import Map, Reduction, Setting, Source, Tensor, address_of, tensor_order
 from symcl.opt.ir.values import Read, reads
+from symcl.opt.scheduling.state import StageIR
 
-
-def stride_estimate(address: Integer, axis: Integer, setting: Setting) -> int:
-    """About how far one step along a loop index moves an address. 0 if it does not move it at all."""
-    symbol = symbol_of(axis)
-    if symbol not in symbols_of(address):
-        return 0
-    loop_indices = [other for other in symbols_of(address) if other.extent is not None]
-    step = coefficient_of(address, symbol)
-    if step is None:  # division is involved, so measure over a stretch
-        assert symbol.extent is not None
-        reach = max(min(setting.estimate(symbol.extent) - 1, 4), 1)
-        moved = substitute(address, {symbol: reach}) - substitute(address, {symbol: 0})
-        return max(abs(setting.estimate(substitute(moved, dict.fromkeys(loop_indices, 0)))) // reach, 1)
-    return max(abs(setting.estimate(substitute(step, dict.fromkeys(loop_indices, 0)))), 1)
+__all__ = ["choose_layouts", "stride_estimate"]
 
 
 def _followed_order(tensor: Tensor, weights: dict[Tensor, int], setting: Setting) -> tuple[tuple[int, ...], int]:
@@ -44,9 +31,9 @@ def _followed_order(tensor: Tensor, weights: dict[Tensor, int], setting: Setting
     return tuple(next(moving) if strides.get(axis) else axis for axis in plain), weights[best.tensor]
 
 
-def _same_memory(copy: Map) -> Tensor | None:
+def _same_memory(copy: Tensor) -> Tensor | None:
     """The tensor that already holds exactly what a row-major copy would."""
-    body = copy.body
+    body = copy.body if isinstance(copy, Map) else None
     if not isinstance(body, Read) or body.lookups or body.mask or body.tensor.offset != 0:
         return None
     source = body.tensor
@@ -56,14 +43,14 @@ def _same_memory(copy: Map) -> Tensor | None:
 
 
 def _suits(copy: Tensor | None) -> bool:
-    """Whether the source of an arrangement has the wanted axis innermost already."""
+    """Whether the source of a relayout has the wanted axis innermost already."""
     if not isinstance(copy, Map) or copy.wanted_order is None or not isinstance(body := copy.body, Read):
         return False
     inner = next((copy.axes[axis] for axis in reversed(copy.wanted_order) if copy.shape[axis] != 1), None)
     return inner is None or coefficient_of(address_of(body), symbol_of(inner)) == 1
 
 
-def _settle_arrangement(copy: Map, setting: Setting) -> None:
+def _settle_relayout(copy: Map, setting: Setting) -> None:
     """Keep the copy only if it is needed."""
     if _suits(copy) or _suits(copy.spared_by) or "layout" in setting.excluding:
         for source in copy.sources:
@@ -72,48 +59,49 @@ def _settle_arrangement(copy: Map, setting: Setting) -> None:
         copy.order, copy.materialised = copy.wanted_order, True
 
 
-def choose_layouts(copies: Sequence[Map], others: Sequence[Tensor], setting: Setting, distinct: bool) -> list[Tensor]:
-    """Set every `order` and `materialised`, and return the tensor that holds each of the row-major output `copies`.
+def choose_layouts(stage: StageIR) -> None:
+    """Set every `order` and `materialised`, and drop each result's row-major copy if its source can serve.
 
-    With `distinct`, each output gets memory of its own that no input or other output shares.
+    In a loop's body, each result keeps memory of its own that no input or other result shares.
     """
+    copies, setting, distinct = stage.results, stage.setting, stage.changing is not None
     weights: dict[Tensor, int] = {}
     holders: dict[Tensor, Tensor] = {}
-    tensors = tensor_order([*copies, *others])
+    tensors = tensor_order([*copies, *stage.checks])
     for tensor in tensors:
         weights[tensor] = setting.estimate(tensor.size)
         if isinstance(tensor, Anchor):
             tensor.replace_arrays(lambda array: _holder(array, holders))
         if isinstance(tensor, Map) and tensor.wanted_order is not None:
-            _settle_arrangement(tensor, setting)
+            _settle_relayout(tensor, setting)
         if tensor.order is None and isinstance(tensor, Map | Reduction) and "layout" not in setting.excluding:
             tensor.order, weight = _followed_order(tensor, weights, setting)
             weights[tensor] = min(weights[tensor], weight)
         for read in reads(tensor.bodies):
-            is_arrangement = isinstance(read.tensor, Map) and read.tensor.wanted_order is not None
-            if read.lookups or (isinstance(tensor, Anchor) and not is_arrangement):
+            is_relayout = isinstance(read.tensor, Map) and read.tensor.wanted_order is not None
+            if read.lookups or (isinstance(tensor, Anchor) and not is_relayout):
                 read.tensor.materialised = True
-    _drop_arrangements(tensors)
+    _drop_relayouts(tensors)
     results: dict[Tensor, None] = {}
-    outputs = []
+    stage.results = []
     for copy in copies:
         holder = _same_memory(copy)
         if holder is None or (distinct and (isinstance(holder, Source) or holder in results)):
             holder = copy
         holder.materialised = True
         results[holder] = None
-        outputs.append(holder)
-    return outputs
+        stage.results.append(holder)
+    stage.sort_tensors()
 
 
 def _holder(tensor: Tensor, holders: dict[Tensor, Tensor]) -> Tensor:
     if tensor not in holders:
-        holders[tensor] = (_same_memory(tensor) if isinstance(tensor, Map) else None) or tensor
+        holders[tensor] = _same_memory(tensor) or tensor
         holders[tensor].materialised = True
     return holders[tensor]
 
 
-def _drop_arrangements(tensors: list[Tensor]) -> None:
+def _drop_relayouts(tensors: list[Tensor]) -> None:
     """Let formulas read through the copies that were not needed."""
     dropped = {t for t in tensors if isinstance(t, Map) and t.wanted_order is not None and not t.materialised}
     expand = Expander(dropped.__contains__)

@@ -1,4 +1,4 @@
-"""Puts groups in the order of their launches."""
+"""The order of the launches, which frees memory early and lets small maps share launches."""
 
 import heapq
 from collections.abc import Callable
@@ -9,12 +9,13 @@ from symcl.graph.shapes.integers import product
 from symcl.opt.ir.tensors import Setting, Source, Tensor
 from symcl.opt.scheduling.groups import MOST_VALUES, Group
 from symcl.opt.scheduling.inlining import most_arguments
+from symcl.opt.scheduling.state import StageIR
 
 _SMALL = 2**22  # elements of a map that may wait to share a launch
-_MOST_GROWTH = 4  # a Winograd transform takes up to three times what it frees, and the product after it frees that
+_MOST_GROWTH = 4  # a Winograd transform takes up to three times what it frees, and the matmul after it frees that
 
 
-def _thrifty_order(graph: "nx.DiGraph[Group]", rank: Callable[[Group], int], setting: Setting) -> list[Group]:
+def _memory_saving_order(graph: "nx.DiGraph[Group]", rank: Callable[[Group], int], setting: Setting) -> list[Group]:
     """By rank, except that a group which frees a fair share of the memory that it takes runs as soon as it can.
 
     Otherwise every weight gradient would wait for the whole backward pass, and hold on to its two operands.
@@ -68,13 +69,18 @@ def _packs(groups: list[Group], setting: Setting) -> list[list[Group]]:
     return packs
 
 
-def order_launches(graph: "nx.DiGraph[Group]", rank: Callable[[Group], int], setting: Setting) -> list[list[Group]]:
+def order_launches(stage: StageIR) -> None:
+    """Put the groups into launches."""
+    stage.launches = _launches(stage.graph.dag, lambda group: stage.graph.rank[group.tensors[0]], stage.setting)
+
+
+def _launches(graph: "nx.DiGraph[Group]", rank: Callable[[Group], int], setting: Setting) -> list[list[Group]]:
     """The groups in order. Small maps that depend on no kernel, or that no kernel depends on, share launches."""
     once = {group for group in graph if group.runs_once}
     if 0 < len(once) < len(graph):
         parts = graph.subgraph(once), graph.subgraph(graph.nodes - once)
-        return [launch for part in parts for launch in order_launches(part, rank, setting)]
-    order = _thrifty_order(graph, rank, setting)
+        return [launch for part in parts for launch in _launches(part, rank, setting)]
+    order = _memory_saving_order(graph, rank, setting)
     small = [g for g in order if not (g.anchor or g.reduces) and setting.estimate(product(g.shape)) <= _SMALL]
     if not setting.excluding.isdisjoint({"fusion", "launch_packing"}):
         small = []

@@ -15,12 +15,11 @@ from symcl.graph.ops.control import Loop
 from symcl.graph.rewriting.branches import close_branches
 from symcl.graph.traversal import toposort
 from symcl.ifelse import ifelse
-from symcl.opt.passes import simplify
-from symcl.opt.rewrites.loops import LOOP_PASSES
+from symcl.opt.passes import ALL, simplify
 from symcl.tensor.loops import scan, until
 from symcl.tensor.shared_randomstreams import RandomStreams
 
-NAMES = sorted({name for name, _ in LOOP_PASSES})
+NAMES = sorted(name for name in ALL if name.startswith("loop_"))
 
 
 def rewritten(outputs, *excluded):

@@ -1,14 +1,13 @@
-"""Lets a map work out a stored tensor's elements again, where that saves loading them.
+"""Rematerialisation: a map works out a stored tensor's elements again, where that saves loading them.
 
 An activation is stored for the next convolution. Its gradient's mask needs it too, but goes on to meet the activation's
 input in the gradient of a normalisation. Computed from that input, the mask costs no load of its own.
 """
 
-from collections.abc import Sequence
-
 from symcl.opt.ir.expansion import Expander
 from symcl.opt.ir.tensors import Map, Setting, Tensor
 from symcl.opt.ir.values import Call, Read, walk
+from symcl.opt.scheduling.state import StageIR
 
 _MOST_OPERATIONS = 8
 _LEAST_BYTES = 2**20  # anything smaller comes from a cache
@@ -29,8 +28,9 @@ def _cheap_chain(stored: Tensor, setting: Setting) -> list[Tensor]:
     return chain if setting.estimate(chain[-1].nbytes) < 3 * least else []
 
 
-def recompute_stored_maps(tensors: Sequence[Tensor], setting: Setting) -> None:
+def rematerialise(stage: StageIR) -> None:
     """Rewrite formulas in place. The tensors stay in a valid order."""
+    tensors, setting = stage.tensors, stage.setting
     sources = [tensor.sources for tensor in tensors]
     last_reader = {source: number for number, own in enumerate(sources) for source in own}
     for number, (tensor, own) in enumerate(zip(tensors, sources, strict=True)):

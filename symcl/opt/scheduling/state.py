@@ -1,0 +1,35 @@
+"""The state that the passes over the loop IR work on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from symcl.opt.ir.tensors import Setting, Tensor, tensor_order
+from symcl.opt.scheduling.group_graph import GroupGraph
+from symcl.opt.scheduling.groups import Group
+
+
+@dataclass
+class StageIR:
+    """A lowered stage on its way to a list of launches. Each field is filled in by the pass that it names."""
+
+    setting: Setting
+    results: list[Tensor]  # row-major copies of the outputs, until layout puts whatever holds each in its place
+    checks: Sequence[Tensor]  # computed in full for their index checks, whether or not anything reads them
+    changing: Collection[Tensor] | None = None  # in a loop's body, the inputs that differ from step to step
+
+    tensors: list[Tensor] = field(default_factory=list)  # `choose_layouts`: each after its sources
+    groups: dict[Tensor, Group] = field(default_factory=dict)  # `inline`: one for each materialised tensor
+    reasons: dict[Tensor, str] = field(default_factory=dict)  # `inline`: why a pointwise tensor is materialised
+    graph: GroupGraph = field(default_factory=GroupGraph)  # `fuse`
+    launches: list[list[Group]] = field(default_factory=list)  # `order_launches`: each is independent groups
+
+    @property
+    def wanted(self) -> set[Tensor]:
+        """The tensors that must be stored even if no kernel reads them."""
+        return {*self.results, *self.checks}
+
+    def sort_tensors(self) -> None:
+        """Set `tensors` to those that are needed now."""
+        self.tensors = tensor_order(x for x in (*self.checks, *self.results) if 0 not in x.shape)
