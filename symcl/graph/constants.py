@@ -1,8 +1,7 @@
-"""Turning Python and NumPy values into constants, by Theano's dtype rules."""
-
-from typing import Any
+"""Constants from Python and NumPy values, by Theano's dtype rules."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from symcl.configuration import config
 from symcl.graph.core import Constant, Variable
@@ -11,10 +10,10 @@ from symcl.graph.types import TensorType, interned_type
 
 
 def _literal_dtype(value: int | float) -> str:
-    """A Python number takes the smallest dtype that holds it, so that it does not widen its neighbours."""
+    """A Python number takes the smallest dtype that holds it, so that it does not widen the other operands."""
     if isinstance(value, int):
         for dtype in (*SIGNED_DTYPES, "uint64"):
-            if np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+            if DTYPES[dtype].min <= value <= DTYPES[dtype].max:
                 return dtype
         raise OverflowError(f"The integer {value} does not fit in 64 bits. Pass it as a float.")
     if config.floatX != "float64":
@@ -23,9 +22,9 @@ def _literal_dtype(value: int | float) -> str:
         return "float32" if value != value or float(np.float32(value)) == value else "float64"
 
 
-def constant(value: Any, dtype: Any = None, name: str | None = None) -> Constant:
+def constant(value: object, dtype: DTypeLike | None = None, name: str | None = None) -> Constant:
     """A constant with a copy of the value. Its axes of extent 1 broadcast."""
-    if dtype is None and type(value) in (bool, int, float):
+    if dtype is None and isinstance(value, int | float) and type(value) in (bool, int, float):
         dtype = _literal_dtype(value)
     with np.errstate(over="ignore"):
         data = np.asarray(value, dtype=None if dtype is None else dtype_name(dtype))
@@ -35,12 +34,12 @@ def constant(value: Any, dtype: Any = None, name: str | None = None) -> Constant
     return TensorType.constant_class(interned_type(data.dtype.name, pattern), data, name)
 
 
-def as_variable(value: Any) -> Variable:
+def as_variable(value: object) -> Variable:
     """The value itself if it is a variable, else a constant."""
     return value if isinstance(value, Variable) else constant(value)
 
 
-def as_size(value: Any) -> Variable:
+def as_size(value: object) -> Variable:
     """A shape operand: Python integers become int64."""
     return constant(value, "int64") if isinstance(value, int) else as_variable(value)
 

@@ -1,7 +1,8 @@
-"""Nodes for users' operations that declare `itypes` and `otypes`."""
+"""The default `make_node` of user-defined operations that declare `itypes` and `otypes`."""
 
 from collections.abc import Sequence
-from typing import Any
+
+from numpy.typing import ArrayLike
 
 from symcl.graph.constants import as_variable, constant
 from symcl.graph.core import Apply, Op, Variable
@@ -10,7 +11,9 @@ from symcl.graph.ops.views import rebroadcast
 from symcl.graph.types import TensorType
 
 
-def typed_node(op: Op, inputs: Sequence[Any], itypes: Sequence[TensorType], otypes: Sequence[TensorType]) -> Apply:
+def typed_node(
+    op: Op, inputs: Sequence[Variable | ArrayLike], itypes: Sequence[TensorType], otypes: Sequence[TensorType]
+) -> Apply:
     """The node that applies `op` to inputs of the declared types. A number or array may be widened to fit."""
     if len(inputs) != len(itypes):
         raise ValueError(f"{op} takes {len(itypes)} inputs, but got {len(inputs)}.")

@@ -1,4 +1,4 @@
-"""Which line of the user's program made a piece of graph."""
+"""Source locations: the line of the user's program that made each node, for error messages."""
 
 import linecache
 import os
@@ -16,7 +16,7 @@ CALL_ERRORS = (IndexError, RuntimeError, ValueError, ZeroDivisionError)
 
 
 class Origin(NamedTuple):
-    """A place in the user's source."""
+    """A source location in the user's program."""
 
     filename: str
     line: int
@@ -41,9 +41,14 @@ def current_origin() -> Origin | None:
     return _origin(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
+def is_origin_inherited() -> bool:
+    """Whether `made_by` is in force, so that new nodes are the compiler's and not the user's."""
+    return _inherited.get() is not None
+
+
 @contextmanager
 def made_by(origin: Origin | None) -> Iterator[None]:
-    """Credit new nodes to `origin`: a gradient or a rewrite belongs to the line that it derives from."""
+    """Attribute new nodes to `origin`: a gradient or a rewrite belongs to the line that it derives from."""
     token = _inherited.set(origin)
     try:
         yield

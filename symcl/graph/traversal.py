@@ -1,4 +1,4 @@
-"""Walks over graphs. None of them recurses, so depth is no limit."""
+"""Graph traversals and substitution. None of them recurses, so a graph may be of any depth."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeVar

@@ -35,7 +35,7 @@ def operations(*outputs):
     return " ".join(sorted(name for name in names if name != "Extent"))
 
 
-def product():
+def written_out_matmul():
     return (a[:, :, None] * b).sum(1)
 
 
@@ -77,7 +77,7 @@ REWRITES = {
         (y - 0.5 * grad(T.exp(y[index]).sum(), y), "Gather Scatter exp mul neg"),
     ],
     "gemm": [
-        (product(), "Contraction"),
+        (written_out_matmul(), "Contraction"),
         ((a[:, None] * b.T).sum(2, keepdims=True), "Contraction DimShuffle"),
         (T.dot(b.T, a.T), "Contraction"),
         (T.dot(a, b).T, "Contraction"),
@@ -137,8 +137,8 @@ def test_a_scatter_that_is_used_twice_is_not_repeated():
     assert operations(*simplify([y + gradient, gradient * gradient], NONE)).count("Scatter") == 1
 
 
-def test_the_gradients_of_a_written_out_product_are_products_too():
-    gradients = grad(T.tanh(product()).sum(), [a, b])
+def test_the_gradients_of_a_written_out_matmul_are_matmuls_too():
+    gradients = grad(T.tanh(written_out_matmul()).sum(), [a, b])
     results = simplify(gradients, NONE)
     assert operations(*results).count("Contraction") == 3
     for got, expected in zip(evaluate(results, VALUES), evaluate(gradients, VALUES)):

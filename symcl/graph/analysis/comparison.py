@@ -1,8 +1,8 @@
-"""Whether two graphs have the same structure."""
+"""Structural equality of graphs."""
 
 from collections.abc import Mapping, Sequence
 
-from symcl.graph.analysis.numbering import Numbering
+from symcl.graph.analysis.value_numbering import ValueNumbering
 from symcl.graph.core import Variable
 from symcl.graph.ops.control import Subgraph
 from symcl.graph.traversal import replace
@@ -25,7 +25,7 @@ def equal_computations(
     for x in (*xs, *ys, *in_xs, *in_ys):
         if not isinstance(x, Variable):
             raise TypeError(f"equal_computations compares symbolic variables, but got {x!r:.80}.")
-    numbering = Numbering(trusts_equality=True)
+    numbering = ValueNumbering(trusts_equality=True)
     left, right = Subgraph(tuple(in_xs), tuple(xs)), Subgraph(tuple(in_ys), tuple(ys))
     return numbering.of_graph(left) == numbering.of_graph(right)
 

@@ -1,4 +1,4 @@
-"""Which variables are needed for their values, and which only for their shapes."""
+"""Value dependencies: the variables that are needed for their values, and not only for their shapes."""
 
 from collections.abc import Collection, Iterable
 

@@ -1,4 +1,4 @@
-"""The variables that an expression was written in terms of, where its graph has no need of them.
+"""Provenance: the variables that an expression was written in terms of, even where its graph does not read them.
 
 `ones_like(s)` of a scalar is a constant, and the gradient of `dot(x, y)` for `x` does not read `x`. Theano's graphs
 hold those variables, so programs list them among a function's inputs, where they must not count as unused.
@@ -11,7 +11,7 @@ from symcl.graph.traversal import postorder
 
 
 def derived_from(result: Variable, *sources: Variable) -> Variable:
-    """`result`, with a note of its sources. An input is nobody's result, so it takes none."""
+    """`result`, with a record of what it was derived from. A graph input is derived from nothing, so it gets none."""
     if result.owner or isinstance(result, Constant):
         vars(result)["_sources"] = (*vars(result).get("_sources", ()), *sources)
     return result
@@ -20,9 +20,9 @@ def derived_from(result: Variable, *sources: Variable) -> Variable:
 def mentioned(outputs: Iterable[Variable], replacements: Mapping[Variable, Variable] | None = None) -> set[Variable]:
     """The outputs, and every variable that they read or were derived from, once the replacements are made."""
 
-    def behind(x: Variable) -> list[Variable]:
+    def predecessors(x: Variable) -> list[Variable]:
         if replacements and x in replacements:
             return [replacements[x]]
         return [*(x.owner.inputs if x.owner else ()), *vars(x).get("_sources", ())]
 
-    return set(postorder(outputs, behind))
+    return set(postorder(outputs, predecessors))

@@ -162,14 +162,14 @@ def _verify_loop(node: Apply, op: Loop) -> None:
     if op.until:
         _verify_condition(node, body.outputs[-1])
     sequences, initial, fixed = op.split_inputs(node.inputs[1:])
-    following, collected = op.split_outputs(body.outputs)
+    next_value, collected = op.split_outputs(body.outputs)
     if not all(x.ndim for x in sequences):
         raise _error(node, "one of its sequences is a scalar")
     states = [x.type for x in initial]
     _verify_types(
         node, "the body's inputs", body.inputs, [*map(row_type, sequences), *states, *(x.type for x in fixed)]
     )
-    _verify_types(node, "the next states", following, states)
+    _verify_types(node, "the next states", next_value, states)
     _verify_types(node, "its outputs", node.outputs, [*states, *map(stacked_type, collected)])
 
 

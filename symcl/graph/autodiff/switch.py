@@ -1,4 +1,4 @@
-"""Gradients that are known to be zero in places, and stay exactly zero there.
+"""Masked gradients, which stay exactly zero where a `switch` or an index discards an element.
 
 Where `switch` does not choose a branch, the branch's gradient is 0, but its own derivative may be infinite or NaN,
 and the product would be NaN. So the condition travels back with the gradient and is applied after such factors.
@@ -34,7 +34,7 @@ from symcl.graph.ops.views import (
 from symcl.graph.rewriting.engine import conform
 from symcl.graph.rewriting.patterns import function_name, uniform_value
 
-_MOVES = (
+_DATA_MOVEMENT = (
     Assert,
     Broadcast,
     ShapeCheck,
@@ -55,19 +55,23 @@ _WITH_POLES = frozenset(
 )
 
 
-class Mask:
-    """The places where a gradient may differ from zero. A branch's mask remembers how it came from its `parent`."""
+class GradientMask:
+    """The elements where a gradient may be nonzero. A branch's mask records how it was derived from its `parent`."""
 
-    def __init__(self, where: Variable, parent: Mask | None = None, branch: tuple[Variable, bool] | None = None):
+    def __init__(
+        self, where: Variable, parent: GradientMask | None = None, branch: tuple[Variable, bool] | None = None
+    ) -> None:
         self.where, self.parent, self.branch = where, parent, branch
 
 
-def _within_branch(parent: Mask | None, condition: Variable, taken: bool) -> Mask:
+def _within_branch(parent: GradientMask | None, condition: Variable, taken: bool) -> GradientMask:
     where = cast(condition, "bool") if taken else elementwise("invert", cast(condition, "bool"))
-    return Mask(where if parent is None else elementwise("and", parent.where, where), parent, (condition, taken))
+    return GradientMask(
+        where if parent is None else elementwise("and", parent.where, where), parent, (condition, taken)
+    )
 
 
-def _union(a: Mask | None, b: Mask | None) -> Mask | None:
+def _union(a: GradientMask | None, b: GradientMask | None) -> GradientMask | None:
     if a is None or b is None:
         return None
     if a is b or b.parent is a:
@@ -76,35 +80,35 @@ def _union(a: Mask | None, b: Mask | None) -> Mask | None:
         return b
     if a.branch and b.branch and a.parent is b.parent and a.branch[0] is b.branch[0]:
         return a if a.branch[1] == b.branch[1] else a.parent
-    return Mask(elementwise("or", a.where, b.where))
+    return GradientMask(elementwise("or", a.where, b.where))
 
 
 class Term(NamedTuple):
-    """A gradient that is `value` inside the mask and zero outside. Unless `is_clean`, `value` holds junk there."""
+    """A gradient term: `value` inside the mask, and zero outside. Unless `is_applied`, `value` is arbitrary there."""
 
     value: Variable
-    mask: Mask | None = None
-    is_clean: bool = True
+    mask: GradientMask | None = None
+    is_applied: bool = True
 
     def gradient(self) -> Variable:
         """The gradient itself."""
-        if self.is_clean or self.mask is None:
+        if self.is_applied or self.mask is None:
             return self.value
-        layers = _gates(self.value)  # a condition from a lazy branch is evaluated only inside that branch
+        layers = _predicates(self.value)  # a condition from a lazy branch is evaluated only inside that branch
         value = layers[-1].value if layers else self.value
         if self.mask.parent is None and self.mask.branch and not self.mask.branch[1]:
             value = elementwise("switch", self.mask.branch[0], 0, value)
         else:
             value = elementwise("switch", self.mask.where, value, 0)
         for layer in reversed(layers):
-            value = layer.gate.around(value, layer.zeros)
+            value = layer.predicate.select(value, layer.zeros)
         return value
 
 
-def _gates(value: Variable) -> list[ifelse._Gated]:
-    """The lazy choices around a gradient, outermost first."""
+def _predicates(value: Variable) -> list[ifelse.Predicated]:
+    """The layers of `ifelse` around a gradient, outermost first."""
     layers = []
-    while layer := ifelse._gated(value):
+    while layer := ifelse.match_predicated(value):
         layers.append(layer)
         value = layer.value
     return layers
@@ -117,33 +121,33 @@ def add_terms(terms: Sequence[Term]) -> Term:
     mask = terms[0].mask
     if all(term.mask is mask for term in terms):
         total = reduce(ifelse.add, (term.value for term in terms))
-        return Term(total, mask, all(term.is_clean for term in terms))
+        return Term(total, mask, all(term.is_applied for term in terms))
     total = reduce(ifelse.add, (term.gradient() for term in terms))
     masks = [term.mask for term in terms]
     if None in masks:
         return Term(total)
-    if len({tuple(layer.gate for layer in _gates(term.value)) for term in terms}) > 1:
-        masks = [_gated_mask(term) for term in terms]
+    if len({tuple(layer.predicate for layer in _predicates(term.value)) for term in terms}) > 1:
+        masks = [_predicated_mask(term) for term in terms]
     return Term(total, reduce(_union, masks))
 
 
-def _gated_mask(term: Term) -> Mask | None:
-    """The term's mask in a form that can be evaluated whichever way the lazy choices go."""
-    if term.mask is None or not (layers := _gates(term.value)):
+def _predicated_mask(term: Term) -> GradientMask | None:
+    """The term's mask in a form that can be evaluated whichever branches of `ifelse` are taken."""
+    if term.mask is None or not (layers := _predicates(term.value)):
         return term.mask
     where = broadcast(term.mask.where, extents(layers[-1].zeros))
     for layer in reversed(layers):
-        where = layer.gate.around(where, filled_like(layer.zeros, 0, "bool"))
-    return Mask(where)
+        where = layer.predicate.select(where, filled_like(layer.zeros, 0, "bool"))
+    return GradientMask(where)
 
 
-def carries_masks(node: Apply) -> bool:
+def propagates_masks(node: Apply) -> bool:
     """Whether a mask on the node's output says something about its inputs' gradients."""
     op = node.op
-    return isinstance(op, (Elemwise, *_MOVES)) or (isinstance(op, Reduce) and op.kind == "sum")
+    return isinstance(op, (Elemwise, *_DATA_MOVEMENT)) or (isinstance(op, Reduce) and op.kind == "sum")
 
 
-def may_spoil_zeros(node: Apply) -> bool:
+def may_make_zero_nan(node: Apply) -> bool:
     """Whether an elementwise node multiplies the gradient by something that need not be finite."""
     name = function_name(node)
     return bool(name) and name not in _ZERO_PRESERVING and not name.startswith("cast_")
@@ -157,45 +161,49 @@ def has_poles(node: Apply) -> bool:
     return name in _WITH_POLES
 
 
-def elementwise_terms(node: Apply, term: Term, wanted: Sequence[bool]) -> list[Term | Variable | None]:
+def elementwise_terms(node: Apply, term: Term, needs_input_grad: Sequence[bool]) -> list[Term | Variable | None]:
     """The gradient terms of an elementwise node's inputs, or the marker for one that is undefined."""
     assert isinstance(node.op, Elemwise)
-    fulls: list[Term | None]
+    unsummed: list[Term | None]
     if function_name(node) == "switch":
         branches = [_within_branch(term.mask, node.inputs[0], taken) for taken in (True, False)]
-        fulls = [None, *(Term(term.value, mask, is_clean=False) for mask in branches)]
+        unsummed = [None, *(Term(term.value, mask, is_applied=False) for mask in branches)]
     else:
-        is_clean = term.mask is None or (term.is_clean and not may_spoil_zeros(node))
+        is_applied = term.mask is None or (term.is_applied and not may_make_zero_nan(node))
         values = node.op.full_gradients(node, term.value)
-        fulls = [None if value is None else Term(value, term.mask, is_clean) for value in values]
+        unsummed = [None if value is None else Term(value, term.mask, is_applied) for value in values]
     return [
-        None if full is None or not needed else full.value if is_null(full.value) else _summed(full, x.broadcastable)
-        for full, x, needed in zip(fulls, node.inputs, wanted, strict=True)
+        None
+        if each is None or not needed
+        else each.value
+        if is_null(each.value)
+        else _unbroadcast(each, x.broadcastable)
+        for each, x, needed in zip(unsummed, node.inputs, needs_input_grad, strict=True)
     ]
 
 
-def _summed(term: Term, pattern: tuple[bool, ...]) -> Term:
+def _unbroadcast(term: Term, pattern: tuple[bool, ...]) -> Term:
     """The term summed over the axes along which its variable was broadcast."""
     if term.value.broadcastable == pattern:
         return term
     total, mask = sum_to_pattern(term.gradient(), pattern), term.mask
     if mask is not None and any(flag and not own for flag, own in zip(pattern, mask.where.broadcastable)):
-        mask = Mask(elementwise("neq", sum_to_pattern(cast(mask.where, "float32"), pattern), 0))
+        mask = GradientMask(elementwise("neq", sum_to_pattern(cast(mask.where, "float32"), pattern), 0))
     return Term(total, mask)
 
 
-def leaves_elements_out(node: Apply, position: int) -> bool:
+def discards_elements(node: Apply, position: int) -> bool:
     """Whether some elements of this input may not reach the output."""
     op = node.op
     return position == 0 and (isinstance(op, Gather | Slice) or (isinstance(op, Scatter | SetSlice) and not op.add))
 
 
-def moved_masks(node: Apply, mask: Mask | None) -> list[Mask | None]:
+def input_masks(node: Apply, mask: GradientMask | None) -> list[GradientMask | None]:
     """The inputs' masks for a node that only moves or adds elements: its own gradient rule tells what each reaches."""
     op, output = node.op, node.outputs[0]
     assert isinstance(op, Primitive)
     if mask is not None and isinstance(op, DimShuffle):
-        return [Mask(op.gradients(node, mask.where)[0])]
+        return [GradientMask(op.gradients(node, mask.where)[0])]
     if mask is None:
         chosen = filled_like(output, 1)
     else:
@@ -203,6 +211,6 @@ def moved_masks(node: Apply, mask: Mask | None) -> list[Mask | None]:
         chosen = broadcast(ones, extents(output))
     counts = op.gradients(node, conform(chosen, output.type))
     return [
-        None if count is None else Mask(elementwise("neq", conform(count, x.type), 0))
+        None if count is None else GradientMask(elementwise("neq", conform(count, x.type), 0))
         for count, x in zip(counts, node.inputs)
     ]

@@ -1,4 +1,4 @@
-"""Test values: computing each variable as it is made, so that a mistake shows at its own line."""
+"""Theano's test values: each variable is evaluated as it is made, so that a mistake shows at its own line."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from symcl.configuration import config
 from symcl.errors import SymclWarning
 from symcl.graph.core import Apply, Array, Constant, SharedVariable, Variable
 from symcl.graph.interpreter.evaluation import evaluate_node
-from symcl.graph.source_info import _inherited, located
+from symcl.graph.source_info import is_origin_inherited, located
 from symcl.graph.traversal import postorder
 
 _suspended: ContextVar[bool] = ContextVar("test values suspended", default=False)
-_tried: WeakSet[Apply] = WeakSet()
+_attempted: WeakSet[Apply] = WeakSet()
 
 
 @contextmanager
@@ -44,20 +44,20 @@ def get_test_value(variable: object) -> Array:
     value = np.asarray(variable.tag.test_value)
     fits = value.ndim == variable.ndim and all(n == 1 for n, flag in zip(value.shape, variable.broadcastable) if flag)
     if not fits or not (np.can_cast(value.dtype, variable.dtype, "same_kind") or value.dtype.kind in "iu"):
-        came = f"{value.dtype} of shape {value.shape}"
+        found = f"{value.dtype} of shape {value.shape}"
         raise TypeError(
-            located(f"The test value of {variable} must be a {variable.type}, not {came}.", variable.origin)
+            located(f"The test value of {variable} must be a {variable.type}, not {found}.", variable.origin)
         )
     return value.astype(variable.dtype, copy=False)
 
 
 def compute_test_values(node: Apply) -> None:
-    """Give the node's outputs test values, or complain as `config.compute_test_value` says."""
+    """Give the node's outputs test values, or report a missing one as `config.compute_test_value` says."""
     if _suspended.get():
         return
     complete_test_values(node.inputs)
-    missing = _try(node)
-    if missing is None or config.compute_test_value == "ignore" or _inherited.get():  # the last: not the user's node
+    missing = _evaluate(node)
+    if missing is None or config.compute_test_value == "ignore" or is_origin_inherited():
         return
     message = located(f"Cannot compute the test value of {node.op}: {missing}", node.origin)
     if config.compute_test_value == "raise":
@@ -68,17 +68,17 @@ def compute_test_values(node: Apply) -> None:
 def complete_test_values(variables: Iterable[Variable]) -> None:
     """Compute what is missing where nodes were made without calling their operations, as `grad` and `clone` do."""
     if config.compute_test_value != "off" and not _suspended.get():
-        for node in postorder(_untried_owners(variables), lambda node: _untried_owners(node.inputs)):
-            _try(node)
+        for node in postorder(_unevaluated_owners(variables), lambda node: _unevaluated_owners(node.inputs)):
+            _evaluate(node)
 
 
-def _untried_owners(variables: Iterable[Variable]) -> list[Apply]:
-    return [x.owner for x in variables if x.owner and x.owner not in _tried and not hasattr(x.tag, "test_value")]
+def _unevaluated_owners(variables: Iterable[Variable]) -> list[Apply]:
+    return [x.owner for x in variables if x.owner and x.owner not in _attempted and not hasattr(x.tag, "test_value")]
 
 
-def _try(node: Apply) -> AttributeError | None:
+def _evaluate(node: Apply) -> AttributeError | None:
     """Compute the node's test values, or else say which input has none."""
-    _tried.add(node)
+    _attempted.add(node)
     try:
         values = [get_test_value(variable) for variable in node.inputs]
     except AttributeError as error:

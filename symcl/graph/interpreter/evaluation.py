@@ -1,20 +1,29 @@
-"""Runs graphs with NumPy: the reference meaning, also used to fold constants."""
+"""The NumPy evaluator: the reference semantics of a graph, also used for constant folding."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Protocol, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from symcl.graph.analysis.needs import value_inputs
 from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
+from symcl.graph.dtypes import DTYPES
 from symcl.graph.ops.control import Conditional, Loop, Subgraph, changed_shape, check_steps
 from symcl.graph.shapes.environment import ShapeEnv
 from symcl.graph.source_info import CALL_ERRORS, blame, located
 from symcl.graph.traversal import toposort
 
 Evaluator: TypeAlias = Callable[[Apply, list[Array]], list[Array]]
+
+
+class _Shaped(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+ArrayT = TypeVar("ArrayT", bound=_Shaped)
 
 
 def evaluate_node(node: Apply, values: list[Array], inner: Evaluator | None = None) -> list[Array]:
@@ -41,9 +50,9 @@ def _output_shapes(op: Primitive, node: Apply, values: list[Array]) -> list[tupl
     return [tuple(map(shape_env.value, shape)) for shape in op.output_shapes(node, shape_env)]
 
 
-def _stand_in(shape: tuple[int, ...], dtype: object) -> Array:
+def _placeholder(shape: tuple[int, ...], dtype: str) -> Array:
     """An array that takes no memory, for a value of which only the shape matters."""
-    return np.broadcast_to(np.zeros((), str(dtype)), shape)
+    return np.broadcast_to(np.zeros((), DTYPES[dtype].numpy), shape)
 
 
 def _perform(node: Apply, values: list[Array]) -> list[Array]:
@@ -55,15 +64,15 @@ def _perform(node: Apply, values: list[Array]) -> list[Array]:
         value = np.array(result)
         fits = value.ndim == output.ndim and np.can_cast(value.dtype, output.dtype, "same_kind")
         if not fits or any(flag and n != 1 for flag, n in zip(output.broadcastable, value.shape, strict=True)):
-            came = "nothing" if result is None else f"{value.dtype} of shape {value.shape}"
-            complaint = f"{node.op}.perform must store a {output.type} as output {output.index}, but stored {came}."
-            raise TypeError(located(complaint, node.origin))
+            found = "nothing" if result is None else f"{value.dtype} of shape {value.shape}"
+            message = f"{node.op}.perform must store a {output.type} as output {output.index}, but stored {found}."
+            raise TypeError(located(message, node.origin))
         results.append(value.astype(output.dtype, copy=False))
     return results
 
 
 class _Schedule:
-    """The nodes to run for some outputs. Those that only an `Extent` reads get shapes, but no values."""
+    """A graph prepared for evaluation. Nodes that are needed only for their shapes get placeholders for values."""
 
     def __init__(self, outputs: Sequence[Variable], inputs: Collection[Variable], shapes_only: bool = False) -> None:
         self.outputs, self.nodes = outputs, toposort(outputs, inputs)
@@ -78,8 +87,8 @@ class _Schedule:
             else:
                 needed.update(value_inputs(node))
 
-    def run(self, known: dict[Variable, Array], step: Evaluator = evaluate_node) -> list[Array]:
-        """The outputs' values. `known` holds those of the inputs, and is used up."""
+    def run(self, known: dict[Variable, Array], run_node: Evaluator = evaluate_node) -> list[Array]:
+        """The outputs' values. `known` holds those of the inputs, and is consumed."""
 
         def value(variable: Variable) -> Array:
             return variable.data if isinstance(variable, Constant) and variable not in known else known[variable]
@@ -89,9 +98,9 @@ class _Schedule:
             if isinstance(node.op, Primitive) and node in self.skipped:
                 with blame(node.origin):
                     shapes = _output_shapes(node.op, node, values)
-                results = [_stand_in(shape, x.dtype) for shape, x in zip(shapes, node.outputs, strict=True)]
+                results = [_placeholder(shape, x.dtype) for shape, x in zip(shapes, node.outputs, strict=True)]
             else:
-                results = step(node, values)
+                results = run_node(node, values)
             for output, result in zip(node.outputs, results, strict=True):
                 known.setdefault(output, result)
             for variable in node.inputs:
@@ -101,22 +110,22 @@ class _Schedule:
 
 
 def evaluate(
-    outputs: Sequence[Variable], values: dict[Variable, Array], step: Evaluator = evaluate_node
+    outputs: Sequence[Variable], values: dict[Variable, Array], run_node: Evaluator = evaluate_node
 ) -> list[Array]:
-    """The outputs' values, given those of the inputs and shared variables. `step` runs each outer node."""
-    return _Schedule(outputs, values).run(dict(values), step)
+    """The outputs' values, given those of the inputs and shared variables. `run_node` runs each outer node."""
+    return _Schedule(outputs, values).run(dict(values), run_node)
 
 
-_schedules: WeakKeyDictionary[Subgraph, _Schedule] = WeakKeyDictionary()
+_evaluators: WeakKeyDictionary[Subgraph, _Schedule] = WeakKeyDictionary()
 
 
-def _run_subgraph(graph: Subgraph, values: Sequence[Array], step: Evaluator) -> list[Array]:
-    if graph not in _schedules:
-        _schedules[graph] = _Schedule(graph.outputs, graph.inputs)
-    return _schedules[graph].run(dict(zip(graph.inputs, values, strict=True)), step)
+def _run_subgraph(graph: Subgraph, values: Sequence[Array], run_node: Evaluator) -> list[Array]:
+    if graph not in _evaluators:
+        _evaluators[graph] = _Schedule(graph.outputs, graph.inputs)
+    return _evaluators[graph].run(dict(zip(graph.inputs, values, strict=True)), run_node)
 
 
-def _run_loop(op: Loop, values: list[Array], step: Evaluator) -> list[Array]:
+def _run_loop(op: Loop, values: list[Array], run_node: Evaluator) -> list[Array]:
     steps, (sequences, states, fixed) = int(values[0]), op.split_inputs(values[1:])
     check_steps(steps, [len(sequence) for sequence in sequences])
     if not steps:
@@ -124,7 +133,7 @@ def _run_loop(op: Loop, values: list[Array], step: Evaluator) -> list[Array]:
     rows = reversed(range(steps)) if op.backwards else range(steps)
 
     def run_body(row: int, states: list[Array]) -> list[Array]:
-        return _run_subgraph(op.body, [sequence[row, ...] for sequence in sequences] + states + fixed, step)
+        return _run_subgraph(op.body, [sequence[row, ...] for sequence in sequences] + states + fixed, run_node)
 
     return take_steps(op, rows, states, run_body, bool, np.stack)
 
@@ -132,13 +141,13 @@ def _run_loop(op: Loop, values: list[Array], step: Evaluator) -> list[Array]:
 def take_steps(
     op: Loop,
     rows: Iterable[int],
-    states: list[Any],
-    run_body: Callable[[int, list[Any]], list[Any]],
-    is_true: Callable[[Any], bool],
-    stack: Callable[[list[Any]], Any],
-) -> list[Any]:
-    """The outputs of a loop that the host leads, on arrays of any kind. `run_body` gets a row and the states."""
-    history: list[list[Any]] = []
+    states: list[ArrayT],
+    run_body: Callable[[int, list[ArrayT]], list[ArrayT]],
+    is_true: Callable[[ArrayT], bool],
+    stack: Callable[[list[ArrayT]], ArrayT],
+) -> list[ArrayT]:
+    """The outputs of a host-driven loop, on host or device arrays. `run_body` gets a row and the states."""
+    history: list[list[ArrayT]] = []
     for row in rows:
         results = run_body(row, states)
         for before, after in zip(states + (history[0] if history else []), results, strict=False):
@@ -155,14 +164,14 @@ def take_steps(
 def empty_histories(op: Loop, values: list[Array]) -> list[Array]:
     """What a loop of no steps collects: no rows, of the shapes that a step would give if its sequences held zeros."""
     sequences, states, fixed = op.split_inputs(values[1:])
-    inputs = [_stand_in(x.shape[1:], x.dtype) for x in sequences] + states + fixed
+    inputs = [_placeholder(x.shape[1:], x.dtype.name) for x in sequences] + states + fixed
     known, histories = dict(zip(op.body.inputs, inputs, strict=True)), []
     for output in op.split_outputs(op.body.outputs)[1]:
         shape = tuple(map(int, output.broadcastable))
-        schedule = _Schedule([output], known, shapes_only=True)
+        evaluator = _Schedule([output], known, shapes_only=True)
         # A step that never runs can neither print nor fail. Its shape is then not known.
-        if not any(node.op.has_effects for node in schedule.nodes):
+        if not any(node.op.has_effects for node in evaluator.nodes):
             with suppress(*CALL_ERRORS):
-                shape = schedule.run(dict(known))[0].shape
+                shape = evaluator.run(dict(known))[0].shape
         histories.append(np.empty((0, *shape), output.dtype))
     return histories

@@ -1,4 +1,4 @@
-"""The base of the operations that work along one axis."""
+"""The base class of the operations that work along one axis: softmax, prefix scans and sorting."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from symcl.graph.types import TensorType
 
 @dataclass(frozen=True)
 class AlongAxis(Primitive):
-    """An operation that keeps the shape."""
+    """An operation along one axis whose result has the shape of its first input."""
 
     axis: int
 

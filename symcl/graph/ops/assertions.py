@@ -1,7 +1,6 @@
-"""Conditions on values that a call checks."""
+"""Run-time assertions on values."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from symcl.graph.core import Apply, Array, Primitive, Variable
 from symcl.graph.ops.elementwise import cast
@@ -16,9 +15,9 @@ _ERRORS = {error.__name__: error for error in CALL_ERRORS}
 
 @dataclass(frozen=True)
 class Assert(Primitive):
-    """Passes its first input on, and fails the call if that has elements and the second, a bool scalar, is false.
+    """The identity on its first input, which fails the call if that has elements and the second input is false.
 
-    Unlike a `Check`, it leaves the condition on the device, so it does not cut the graph.
+    The condition is a bool scalar. Unlike a `ShapeCheck`'s, it stays on the device, so it does not cut the graph.
     """
 
     error: str  # the name of the exception's class
@@ -36,13 +35,13 @@ class Assert(Primitive):
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         return [shape_env.shape(node.inputs[0])]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         if values[0].size and not values[1]:
             raise self.failure()
         return values[:1]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        return [given[0]]
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
+        return [grad_outputs[0]]
 
     def __str__(self) -> str:
         return f"Assert{{{self.error}}}"

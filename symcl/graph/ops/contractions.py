@@ -1,9 +1,10 @@
-"""Matrix products and convolutions."""
+"""Contractions: matmuls in einsum form, and convolutions."""
 
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from types import EllipsisType
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,8 +15,11 @@ from symcl.graph.shapes.environment import ShapeEnv
 from symcl.graph.shapes.integers import Integer, Shape
 from symcl.graph.types import TensorType, for_summing
 
+_SpatialIndex: TypeAlias = tuple[EllipsisType | int | slice, ...]
+_ROLES = ("image", "filters", "output")
 
-def _spatial(slices: Iterable[slice]) -> tuple[Any, ...]:
+
+def _spatial(slices: Iterable[slice]) -> _SpatialIndex:
     return (..., *slices)
 
 
@@ -56,16 +60,16 @@ class Contraction(Primitive):
         found = self.label_extents(node, shape_env)
         return [tuple(found[label] for label in self.result)]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         # Whole copies, because einsum takes a broadcast factor out of the sum, which can turn a NaN into an infinity.
         a, b = (np.asarray(for_summing(x), order="C") for x in values)
         return [np.einsum(a, list(self.left), b, list(self.right), list(self.result), optimize=a.size * b.size > 4096)]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
         a, b = node.inputs
         return [
-            Contraction(self.result, self.right, self.left)(given[0], b),
-            Contraction(self.left, self.result, self.right)(a, given[0]),
+            Contraction(self.result, self.right, self.left)(grad_outputs[0], b),
+            Contraction(self.left, self.result, self.right)(a, grad_outputs[0]),
         ]
 
 
@@ -107,27 +111,27 @@ class Convolution(Primitive):
         image = (b[0], a[1] * self.groups, *wanted) if self.result == "image" else a
         filters = {"output": b, "image": a, "filters": (b[1], a[1] // self.groups, *wanted)}[self.result]
 
-        def complaint(problem: str) -> ShapeError:
+        def error(problem: str) -> ShapeError:
             shown = [tuple(map(shape_env.value, shape)) for shape in (image, filters)]
             return ShapeError(
                 f"Cannot convolve images of shape {shown[0]} with filters of shape {shown[1]}: {problem}."
             )
 
         if not shape_env.equal(image[1], filters[1] * self.groups) or not shape_env.equal(filters[0] % self.groups, 0):
-            raise complaint(
+            raise error(
                 "the images' channels (axis 1) must match axis 1 of the filters"
                 + (f" times num_groups={self.groups}, which must also divide axis 0" if self.groups > 1 else "")
             )
         output = [image[0], filters[0]]
         for axis, (before, after) in enumerate(self.padding(node, shape_env)):
-            room = image[2 + axis] + before + after - (filters[2 + axis] - 1) * self.dilation[axis] - 1
+            span = image[2 + axis] + before + after - (filters[2 + axis] - 1) * self.dilation[axis] - 1
             if not (shape_env.at_least(filters[2 + axis], 1) and shape_env.at_least(image[2 + axis], 0)):
-                raise complaint("filters cannot be empty, nor extents negative")
-            if not shape_env.at_least(room + self.stride[axis], 0):
-                raise complaint("the filters are larger than the padded images; pad more with border_mode")
-            output.append(room // self.stride[axis] + 1)
+                raise error("filters cannot be empty, nor extents negative")
+            if not shape_env.at_least(span + self.stride[axis], 0):
+                raise error("the filters are larger than the padded images; pad more with border_mode")
+            output.append(span // self.stride[axis] + 1)
         if self.result != "output" and not all(shape_env.equal(m, n) for m, n in zip(output, b, strict=True)):
-            raise complaint(
+            raise error(
                 f"that gives {tuple(map(shape_env.value, output))}, "
                 f"but the gradient is {shape_env.shown(node.inputs[1])}"
             )
@@ -136,15 +140,13 @@ class Convolution(Primitive):
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         return [self.all_shapes(node, shape_env)[self.result]]
 
-    def _taps(
-        self, window: tuple[int, ...], output: tuple[int, ...]
-    ) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
-        """For each filter position: its index, and the slice of the padded image that it meets."""
+    def _taps(self, window: tuple[int, ...], output: tuple[int, ...]) -> Iterator[tuple[_SpatialIndex, _SpatialIndex]]:
+        """For each filter position: its index, and the slice of the padded image that it multiplies."""
         for tap in itertools.product(*map(range, window)):
             steps = zip(tap, self.dilation, self.stride, output, strict=True)
             yield (..., *tap), (..., *(slice(t * d, t * d + n * s, s) for t, d, s, n in steps))
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         a, b = map(for_summing, values[:2])
         if not (a.size and b.size):  # the padding around nothing must not turn an infinity into NaN
             return [np.zeros(shapes[0], a.dtype)]
@@ -162,20 +164,20 @@ class Convolution(Primitive):
                 filters[group * features : (group + 1) * features],
                 output[:, group * features : (group + 1) * features],
             )
-            for tap, met in self._taps(filters.shape[2:], output.shape[2:]):
+            for tap, window in self._taps(filters.shape[2:], output.shape[2:]):
                 if self.result == "output":
-                    y += np.moveaxis(np.tensordot(x[met], w[tap], (1, 1)), -1, 1)
+                    y += np.moveaxis(np.tensordot(x[window], w[tap], (1, 1)), -1, 1)
                 elif self.result == "image":
-                    x[met] += np.moveaxis(np.tensordot(y, w[tap], (1, 0)), -1, 1)
+                    x[window] += np.moveaxis(np.tensordot(y, w[tap], (1, 0)), -1, 1)
                 else:
                     summed = [0, *range(2, y.ndim)]
-                    w[tap] = np.tensordot(y, x[met], (summed, summed))
+                    w[tap] = np.tensordot(y, x[window], (summed, summed))
         inside = _spatial(slice(low, low + n) for (low, _), n in zip(grown, image.shape[2:], strict=True))
         return [{"output": output, "filters": filters, "image": whole[inside]}[self.result]]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
         arrays = node.inputs[:2]
-        arrays.insert(_ROLES.index(self.result), given[0])
+        arrays.insert(_ROLES.index(self.result), grad_outputs[0])
         padding = node.inputs[2 : 2 + 2 * len(self.stride)]
         results = []
         for position, role in enumerate(_ROLES):
@@ -184,6 +186,3 @@ class Convolution(Primitive):
                 wanted = [] if role == "output" else extents(arrays[position])[2:]
                 results.append(replace(self, result=role)(*others, *padding, *wanted))
         return results
-
-
-_ROLES = ("image", "filters", "output")

@@ -1,4 +1,4 @@
-"""Operations that hold inner graphs: loops and lazy choices."""
+"""Control flow: loops and lazy conditionals, and the inner graphs that they hold."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -89,7 +89,7 @@ class Control(Op):
 
 @dataclass(frozen=True, eq=False)
 class Loop(Control):
-    """Runs `body` for a number of steps, carrying states from each step to the next.
+    """A scan: `body` runs for a number of steps, and states are carried from each step to the next.
 
     Inputs: the number of steps (an integer scalar), `sequences` arrays with at least that many rows, the initial
     values of `states` states, then arrays that stay fixed.
@@ -132,26 +132,12 @@ class Loop(Control):
     def make_node(self, *inputs: Variable) -> Apply:
         check_nesting(self.body.depth)
         sequences, initial, fixed = self.split_inputs(inputs[1:])
-        following, collected = self.split_outputs(self.body.outputs)
-        given = [row_type(x) for x in sequences] + [x.type for x in initial + fixed]
-        assert given == [x.type for x in self.body.inputs], "the body's inputs must have the loop's types"
-        assert [x.type for x in following] == [x.type for x in initial], "states must keep their types"
+        next_states, collected = self.split_outputs(self.body.outputs)
+        expected = [row_type(x) for x in sequences] + [x.type for x in initial + fixed]
+        assert expected == [x.type for x in self.body.inputs], "the body's inputs must have the loop's types"
+        assert [x.type for x in next_states] == [x.type for x in initial], "states must keep their types"
         assert not (self.until and self.backwards)
         return Apply(self, inputs, [x.type() for x in initial] + [stacked_type(x)() for x in collected])
-
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        """For each input, the outputs whose values depend on it."""
-        from symcl.graph.autodiff.scan import connection_pattern  # it differentiates the body
-
-        return connection_pattern(self)
-
-    def needed_gradients(
-        self, node: Apply, given: Sequence[Variable | None], wanted: Sequence[bool]
-    ) -> list[Variable | None]:
-        """The gradients of the wanted inputs from those of the outputs, where None means zero."""
-        from symcl.graph.autodiff.scan import loop_gradients
-
-        return loop_gradients(node, given, wanted)
 
 
 def row_type(x: Variable) -> TensorType:
@@ -166,7 +152,7 @@ def stacked_type(x: Variable) -> TensorType:
 
 @dataclass(frozen=True, eq=False)
 class Conditional(Control):
-    """Runs only one of two graphs. Inputs: a scalar, then the inputs that both graphs take."""
+    """A branch that runs only one of two inner graphs. Inputs: a scalar, then the inputs that both graphs take."""
 
     if_true: Subgraph
     if_false: Subgraph
@@ -188,8 +174,9 @@ class Conditional(Control):
 
 @dataclass(frozen=True, eq=False)
 class IfElse(Op):
-    """A lazy choice as the user's graph holds it. Inputs: a scalar, the value if it is not zero, the value if it is.
+    """A lazy conditional as the user's graph holds it.
 
+    Inputs: a scalar, the value if it is not zero, and the value if it is.
     The branches are ordinary inputs, so that any variable in them can be replaced or differentiated by.
     `close_branches` makes a `Conditional` of this before anything runs.
     """
@@ -209,13 +196,13 @@ class IfElse(Op):
         return [[False], [True], [True]]
 
     def needed_gradients(
-        self, node: Apply, given: Sequence[Variable | None], wanted: Sequence[bool]
+        self, node: Apply, grad_outputs: Sequence[Variable | None], needs_input_grad: Sequence[bool]
     ) -> list[Variable | None]:
         """The gradient goes to the branch that was chosen, and zero to the other."""
-        (condition, if_true, if_false), (gradient,) = node.inputs, given
-        assert gradient is not None
+        (condition, if_true, if_false), (grad_output,) = node.inputs, grad_outputs
+        assert grad_output is not None
         return [
             None,
-            self(condition, gradient, filled_like(if_true, 0, gradient.dtype)),
-            self(condition, filled_like(if_false, 0, gradient.dtype), gradient),
+            self(condition, grad_output, filled_like(if_true, 0, grad_output.dtype)),
+            self(condition, filled_like(if_false, 0, grad_output.dtype), grad_output),
         ]

@@ -1,8 +1,7 @@
-"""Reading and writing at positions that arrays of integers give."""
+"""Gather and scatter: reads and writes at positions that integer arrays give."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -34,10 +33,11 @@ def out_of_range(axis: int, extent: int, position: int | None = None) -> str:
 
 
 @dataclass(frozen=True)
-class _Indexed(Primitive):
-    """Integer arrays of one rank give positions along `axes`, and broadcast against each other as in NumPy.
+class _IndexOp(Primitive):
+    """An operation with NumPy's advanced indexing.
 
-    The region that they select has the indices' axes first, then the array's other axes in order.
+    Integer arrays of one rank give positions along `axes`, and broadcast against each other. The region that they
+    select has the indices' axes first, then the array's other axes in order.
     """
 
     axes: tuple[int, ...]
@@ -75,8 +75,8 @@ class _Indexed(Primitive):
 
 
 @dataclass(frozen=True)
-class Gather(_Indexed):
-    """Inputs: the array, then the indices."""
+class Gather(_IndexOp):
+    """The elements of the region. Inputs: the array, then the indices."""
 
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         x, *indices = inputs
@@ -86,16 +86,16 @@ class Gather(_Indexed):
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         return [self.region(node, shape_env)]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         return [self._indexed_first(values[0])[self._key(values[0], values[1:])]]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
         x, *indices = node.inputs
-        return [Scatter(self.axes, add=True)(filled_like(x, 0), given[0], *indices)]
+        return [Scatter(self.axes, add=True)(filled_like(x, 0), grad_outputs[0], *indices)]
 
 
 @dataclass(frozen=True)
-class Scatter(_Indexed):
+class Scatter(_IndexOp):
     """A copy with the region replaced or added to. Where an index repeats, all adds count, or the last write wins.
 
     Inputs: the array, values of its dtype and the region's rank, then the indices.
@@ -112,7 +112,7 @@ class Scatter(_Indexed):
         check_written_shape(node.inputs[1], self.region(node, shape_env), shape_env)
         return [shape_env.shape(node.inputs[0])]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         result = (for_summing(values[0]) if self.add else values[0]).copy()
         target, key = self._indexed_first(result), self._key(result, values[2:])
         if self.add:
@@ -121,14 +121,14 @@ class Scatter(_Indexed):
             target[key] = values[1]
         return [result]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        (x, written, *indices), gradient = node.inputs, given[0]
-        inside = Gather(self.axes)(gradient, *indices)
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
+        (x, written, *indices), grad_output = node.inputs, grad_outputs[0]
+        grad_region = Gather(self.axes)(grad_output, *indices)
         if self.add:
-            return [gradient, sum_to_shape(inside, written)]
-        survives = pad_right(self._survivors(x, inside, indices), inside.ndim)
-        outside = self(gradient, filled_like(inside, 0), *indices)
-        return [outside, sum_to_shape(elementwise("switch", survives, inside, 0), written)]
+            return [grad_output, sum_to_shape(grad_region, written)]
+        survives = pad_right(self._survivors(x, grad_region, indices), grad_region.ndim)
+        grad_x = self(grad_output, filled_like(grad_region, 0), *indices)
+        return [grad_x, sum_to_shape(elementwise("switch", survives, grad_region, 0), written)]
 
     def _survivors(self, x: Variable, region: Variable, indices: list[Variable]) -> Variable:
         """Which writes no later one overwrites: those whose number is still there after all are done."""
@@ -136,8 +136,8 @@ class Scatter(_Indexed):
         count = element_count(shape)
         numbers = reshape(Iota()(count), shape)
         leading = tuple(range(len(self.axes)))
-        board = broadcast(count, [extents(x)[axis] for axis in self.axes])
-        last = Gather(leading)(Scatter(leading, add=False)(board, numbers, *indices), *indices)
+        writers = broadcast(count, [extents(x)[axis] for axis in self.axes])
+        last = Gather(leading)(Scatter(leading, add=False)(writers, numbers, *indices), *indices)
         return elementwise("eq", last, numbers)
 
 

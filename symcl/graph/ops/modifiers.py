@@ -1,7 +1,6 @@
-"""Identities that change the gradient, and the markers for gradients that do not exist."""
+"""Gradient modifiers, such as stop-gradient and clipping, and the markers for gradients that do not exist."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from symcl.graph.constants import constant
 from symcl.graph.core import Apply, Array, Primitive, Variable
@@ -12,7 +11,7 @@ from symcl.graph.source_info import located
 from symcl.graph.types import TensorType
 
 
-class _Marker:
+class _MarkerType:
     """The type of a variable that stands in for a gradient and has no value."""
 
     def __call__(self, name: str | None = None) -> Variable:
@@ -29,11 +28,11 @@ class _Marker:
         return type(self).__name__
 
 
-class DisconnectedType(_Marker):
+class DisconnectedType(_MarkerType):
     """`DisconnectedType()()` is the gradient of a variable whose values do not affect the cost."""
 
 
-class NullType(_Marker):
+class NullType(_MarkerType):
     """The type of a gradient that is undefined or not implemented, for the reason in `why_null`."""
 
     def __init__(self, why_null: str = "This gradient is not defined.") -> None:
@@ -52,13 +51,13 @@ def is_disconnected(gradient: Variable | None) -> bool:
 
 @dataclass(frozen=True)
 class GradientRule(Primitive):
-    """Passes its input on unchanged, while `kind` says what becomes of the gradient.
+    """The identity, with a gradient that `kind` modifies.
 
     The kinds are "zero", "disconnected", "undefined" (with a reason), "scale" (with a factor) and "clip" (with bounds).
     """
 
     kind: str
-    parameters: tuple[Any, ...] = ()
+    parameters: tuple[float | str, ...] = ()
 
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [inputs[0].type]
@@ -66,20 +65,20 @@ class GradientRule(Primitive):
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         return [shape_env.shape(node.inputs[0])]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         return values
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         """Whether the input counts as affecting the output."""
         return [[self.kind != "disconnected"]]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable | None]:
-        (gradient,) = given
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable | None]:
+        (grad_output,) = grad_outputs
         if self.kind == "undefined":
-            return [NullType(located(self.parameters[0], node.origin))()]
-        numbers = [constant(number, gradient.dtype) for number in self.parameters]
+            return [NullType(located(str(self.parameters[0]), node.origin))()]
+        numbers = [constant(number, grad_output.dtype) for number in self.parameters]
         if self.kind == "scale":
-            return [elementwise("mul", gradient, *numbers)]
+            return [elementwise("mul", grad_output, *numbers)]
         if self.kind == "clip":
-            return [elementwise("minimum", elementwise("maximum", gradient, numbers[0]), numbers[1])]
+            return [elementwise("minimum", elementwise("maximum", grad_output, numbers[0]), numbers[1])]
         return [None]

@@ -1,15 +1,15 @@
 """Reductions: operations whose results lack some axes of their operand."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from symcl.errors import ShapeError
 from symcl.graph.constants import as_size
 from symcl.graph.core import Apply, Array, Primitive, Variable
-from symcl.graph.dtypes import upcast
+from symcl.graph.dtypes import widened_dtype
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.prefix_scans import product_of_others
 from symcl.graph.ops.views import Iota, broadcast, element_count, extents, reshape, restore_axes
@@ -20,7 +20,7 @@ from symcl.graph.types import TensorType, pairwise_sum
 
 
 @dataclass(frozen=True)
-class _AlongAxes(Primitive):
+class _ReductionOp(Primitive):
     """An operation whose results lack `axes`, which are sorted and not negative."""
 
     axes: tuple[int, ...]
@@ -41,7 +41,7 @@ class _AlongAxes(Primitive):
 
 
 @dataclass(frozen=True)
-class Reduce(_AlongAxes):
+class Reduce(_ReductionOp):
     """A "sum", "prod", "max" or "min", accumulated in `accumulator` and given as `dtype`.
 
     A float32 sum with a float64 accumulator asks for accuracy, which a device may reach with pairs of floats.
@@ -59,20 +59,20 @@ class Reduce(_AlongAxes):
             self._refuse_empty(node, shape_env, self.kind)
         return super().output_shapes(node, shape_env)
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         x = values[0].astype(self.accumulator)
         if self.kind == "sum":
             return [pairwise_sum(x, self.axes).reshape(shapes[0])]
         function = {"prod": np.multiply, "max": np.maximum, "min": np.minimum}[self.kind]
         return [function.reduce(x, self.axes, x.dtype)]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        x, gradient = node.inputs[0], restore_axes(given[0], self.axes)
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
+        x, grad_output = node.inputs[0], restore_axes(grad_outputs[0], self.axes)
         if self.kind == "sum":
-            return [broadcast(gradient, extents(x))]
+            return [broadcast(grad_output, extents(x))]
         if self.kind == "prod":
-            return [gradient * self._product_of_others(x)]
-        return [elementwise("switch", elementwise("eq", x, restore_axes(node.outputs[0], self.axes)), gradient, 0)]
+            return [grad_output * self._product_of_others(x)]
+        return [elementwise("switch", elementwise("eq", x, restore_axes(node.outputs[0], self.axes)), grad_output, 0)]
 
     def _product_of_others(self, x: Variable) -> Variable:
         result = None
@@ -85,12 +85,12 @@ class Reduce(_AlongAxes):
 
 @dataclass(frozen=True)
 class PeakOrNothing(Reduce):
-    """A "max" `Reduce` of floats that gives -inf over no elements, as the shift of a stable log-sum-exp must."""
+    """A "max" `Reduce` of floats with the identity -inf for no elements, as the shift of a log-sum-exp needs."""
 
     def _refuse_empty(self, node: Apply, shape_env: ShapeEnv, what: str) -> None:
         pass
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         return [values[0].max(self.axes, initial=-np.inf)]
 
 
@@ -103,7 +103,7 @@ class FirstMaximum(Reduce):
 
     position_dtype: str = "int64"
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
         x = node.inputs[0]
         window = extents(x)[self.axes[0] :]
         positions = cast(reshape(Iota()(element_count(window)), window), self.position_dtype)
@@ -111,14 +111,14 @@ class FirstMaximum(Reduce):
         if x.owner and isinstance(x.owner.op, Windows) and (inside := x.owner.op.first_inside(x.owner)) is not None:
             first = elementwise("maximum", first, cast(inside, self.position_dtype))  # padding must not win a tie
         is_first = elementwise("eq", positions, restore_axes(first, self.axes))
-        return [elementwise("switch", is_first, restore_axes(given[0], self.axes), 0)]
+        return [elementwise("switch", is_first, restore_axes(grad_outputs[0], self.axes), 0)]
 
 
 def plain_sum(x: Variable, axes: Sequence[int], keepdims: bool = False) -> Variable:
     """A sum in the array's own precision (at least float32), as gradients and norms use."""
     if not axes:
         return x
-    result = Reduce(tuple(axes), "sum", x.dtype, "float32" if x.dtype == "float16" else x.dtype)(x)
+    result = Reduce(tuple(axes), "sum", x.dtype, widened_dtype(x.dtype))(x)
     return restore_axes(result, axes) if keepdims else result
 
 
@@ -131,7 +131,7 @@ def sum_to_pattern(gradient: Variable, pattern: Sequence[bool]) -> Variable:
 
 
 @dataclass(frozen=True)
-class ArgReduce(_AlongAxes):
+class ArgReduce(_ReductionOp):
     """The row-major position over `axes` of the first "max" or "min". NaN beats every number."""
 
     kind: str
@@ -144,28 +144,30 @@ class ArgReduce(_AlongAxes):
         self._refuse_empty(node, shape_env, f"arg{self.kind}")
         return super().output_shapes(node, shape_env)
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        count = int(np.prod([values[0].shape[axis] for axis in self.axes]))
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
+        count = math.prod(values[0].shape[axis] for axis in self.axes)
         rows = np.moveaxis(values[0], self.axes, range(-len(self.axes), 0)).reshape(*shapes[0], count)
         return [rows.argmax(-1) if self.kind == "max" else rows.argmin(-1)]
 
 
 @dataclass(frozen=True)
-class Moments(_AlongAxes):
+class Moments(_ReductionOp):
     """The mean and the biased variance of floats, from one pass over them. Both are NaN unless all are finite."""
 
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [self._reduced_type(inputs[0], inputs[0].dtype)] * 2
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         x = values[0].astype("float64")
-        count = np.prod([x.shape[axis] for axis in self.axes])
+        count = math.prod(x.shape[axis] for axis in self.axes)
         mean = pairwise_sum(x, self.axes) / count
         variance = pairwise_sum(np.square(x - mean), self.axes).reshape(shapes[0]) / count
         return [np.where(np.isnan(variance), np.nan, mean.reshape(shapes[0])), variance]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
         x = node.inputs[0]
-        count = cast(element_count(extents(x)[axis] for axis in self.axes), upcast(x.dtype, "float32"))
-        of_mean, of_variance = (restore_axes(g, self.axes) for g in (given[0] / count, given[1] * 2 / count))
-        return [(x - restore_axes(node.outputs[0], self.axes)) * of_variance + of_mean]
+        count = cast(element_count(extents(x)[axis] for axis in self.axes), widened_dtype(x.dtype))
+        grad_mean, grad_variance = (
+            restore_axes(g, self.axes) for g in (grad_outputs[0] / count, grad_outputs[1] * 2 / count)
+        )
+        return [(x - restore_axes(node.outputs[0], self.axes)) * grad_variance + grad_mean]

@@ -1,8 +1,9 @@
-"""Reading and writing regular slices."""
+"""Strided slices and slice updates."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import EllipsisType
+from typing import NamedTuple, TypeVar
 
 from symcl.errors import ShapeError
 from symcl.graph.constants import as_size
@@ -12,8 +13,11 @@ from symcl.graph.shapes.environment import ShapeEnv
 from symcl.graph.shapes.integers import Integer, Shape, ceiling_divide
 from symcl.graph.types import TensorType, pairwise_sum
 
+Operand = TypeVar("Operand")
+Bound = TypeVar("Bound")
 
-class Range(NamedTuple):
+
+class SliceRange(NamedTuple):
     """The positions that a slice takes along one axis."""
 
     start: Integer
@@ -22,16 +26,19 @@ class Range(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Sliced(Primitive):
-    """`given` says for each axis which of start, stop and step are inputs; those follow the arrays, in order."""
+class _SliceOp(Primitive):
+    """An operation on a strided slice.
+
+    `given` says for each axis which of start, stop and step are inputs. Those follow the arrays, in order.
+    """
 
     given: tuple[tuple[bool, bool, bool], ...]
 
-    def _bounds(self, operands: Sequence[Any], read: Callable[[Any], Any]) -> list[list[Any]]:
+    def _bounds(self, operands: Sequence[Operand], read: Callable[[Operand], Bound]) -> list[list[Bound | None]]:
         values = iter(operands)
         return [[read(next(values)) if flag else None for flag in flags] for flags in self.given]
 
-    def _key(self, operands: Sequence[Array]) -> tuple[Any, ...]:
+    def _key(self, operands: Sequence[Array]) -> tuple[slice | EllipsisType, ...]:
         return (*(slice(*bounds) for bounds in self._bounds(operands, int)), ...)
 
     def _pattern(self, x: Variable) -> list[bool]:
@@ -39,7 +46,7 @@ class _Sliced(Primitive):
             flag and not (start or stop) for flag, (start, stop, _) in zip(x.broadcastable, self.given, strict=True)
         ]
 
-    def ranges(self, node: Apply, shape_env: ShapeEnv) -> list[Range]:
+    def ranges(self, node: Apply, shape_env: ShapeEnv) -> list[SliceRange]:
         """Python's slice rules, applied to each axis."""
         bounds = self._bounds(self.shape_operands(node), shape_env.integer)
         return [
@@ -49,7 +56,7 @@ class _Sliced(Primitive):
 
 def _resolve(
     shape_env: ShapeEnv, extent: Integer, start: Integer | None, stop: Integer | None, by: Integer | None
-) -> Range:
+) -> SliceRange:
     step = 1 if by is None else shape_env.fix(by)
     if step == 0:
         raise ValueError("The step of a slice cannot be zero.")
@@ -64,12 +71,12 @@ def _resolve(
 
     first, last = clamp(start, lowest if step > 0 else highest), clamp(stop, highest if step > 0 else lowest)
     span = last - first if step > 0 else first - last
-    return Range(first, step, ceiling_divide(span, abs(step)) if shape_env.at_least(span, 1) else 0)
+    return SliceRange(first, step, ceiling_divide(span, abs(step)) if shape_env.at_least(span, 1) else 0)
 
 
 @dataclass(frozen=True)
-class Slice(_Sliced):
-    """Inputs: the array, then the bounds. The rank stays the same."""
+class Slice(_SliceOp):
+    """A strided slice of the same rank. Inputs: the array, then the bounds."""
 
     first_shape_operand = 1
 
@@ -79,12 +86,12 @@ class Slice(_Sliced):
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         return [tuple(taken.length for taken in self.ranges(node, shape_env))]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         return [values[0][self._key(values[1:])]]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
         x, *bounds = node.inputs
-        return [SetSlice(self.given, add=False)(filled_like(x, 0), given[0], *bounds)]
+        return [SetSlice(self.given, add=False)(filled_like(x, 0), grad_outputs[0], *bounds)]
 
 
 def check_written_shape(value: Variable, region: Shape, shape_env: ShapeEnv) -> None:
@@ -97,14 +104,14 @@ def check_written_shape(value: Variable, region: Shape, shape_env: ShapeEnv) -> 
 
 def sum_to_shape(gradient: Variable, x: Variable) -> Variable:
     """The gradient of written values, which broadcast along any axis of extent 1, marked or not."""
-    from symcl.graph.ops.reductions import sum_to_pattern
+    from symcl.graph.ops.reductions import sum_to_pattern  # the gradient of `prod` needs slices
 
     return SumToShape()(sum_to_pattern(gradient, x.broadcastable), x)
 
 
 @dataclass(frozen=True)
 class SumToShape(Primitive):
-    """Sums the first input over the axes where the second, whose values are not read, turns out to have extent 1."""
+    """The sum of the first input over the axes where the second, whose values are not read, has extent 1."""
 
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [inputs[1].type.clone(dtype=inputs[0].dtype)]
@@ -112,17 +119,17 @@ class SumToShape(Primitive):
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         return [shape_env.shape(node.inputs[1])]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         axes = tuple(axis for axis, extent in enumerate(shapes[0]) if extent != values[0].shape[axis])
         return [pairwise_sum(values[0], axes)]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        whole = ((False, False, False),) * given[0].ndim
-        return [SetSlice(whole, add=False)(filled_like(node.inputs[0], 0), given[0])]
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
+        whole = ((False, False, False),) * grad_outputs[0].ndim
+        return [SetSlice(whole, add=False)(filled_like(node.inputs[0], 0), grad_outputs[0])]
 
 
 @dataclass(frozen=True)
-class SetSlice(_Sliced):
+class SetSlice(_SliceOp):
     """A copy with a slice replaced or added to. Inputs: the array, values of its rank and dtype, then the bounds."""
 
     add: bool
@@ -136,16 +143,16 @@ class SetSlice(_Sliced):
         check_written_shape(node.inputs[1], tuple(taken.length for taken in self.ranges(node, shape_env)), shape_env)
         return [shape_env.shape(node.inputs[0])]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         result, key = values[0].copy(), self._key(values[2:])
         result[key] = result[key] + values[1] if self.add else values[1]
         return [result]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        (_, written, *bounds), gradient = node.inputs, given[0]
-        inside = Slice(self.given)(gradient, *bounds)
-        outside = gradient if self.add else self(gradient, filled_like(inside, 0), *bounds)
-        return [outside, sum_to_shape(inside, written)]
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
+        (_, written, *bounds), grad_output = node.inputs, grad_outputs[0]
+        grad_region = Slice(self.given)(grad_output, *bounds)
+        grad_x = grad_output if self.add else self(grad_output, filled_like(grad_region, 0), *bounds)
+        return [grad_x, sum_to_shape(grad_region, written)]
 
 
 def slice_operands(slices: Sequence[slice], ndim: int) -> tuple[tuple[tuple[bool, bool, bool], ...], list[Variable]]:
@@ -168,6 +175,6 @@ def write_slices(x: Variable, slices: Sequence[slice], values: Variable, add: bo
 
 
 def shift(x: Variable, axis: int, fill: float) -> Variable:
-    """`x` moved one place up the axis, with `fill` in the first place."""
+    """`x` shifted by one toward the end of the axis, with `fill` at position 0."""
     before = [slice(None)] * axis
     return write_slices(filled_like(x, fill), [*before, slice(1, None)], take_slices(x, [*before, slice(None, -1)]))

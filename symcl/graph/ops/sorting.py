@@ -1,7 +1,6 @@
-"""Sorting, and searching what is sorted."""
+"""Sorting and binary search."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,18 +13,18 @@ from symcl.graph.types import TensorType
 
 @dataclass(frozen=True)
 class ArgSort(AlongAxis):
-    """The positions that sort the axis. The sort is stable and puts NaN last."""
+    """NumPy's `argsort`. The sort is stable and puts NaN last."""
 
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         return [inputs[0].type.clone(dtype="int64")]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         return [np.argsort(values[0], self.axis, kind="stable")]
 
 
 @dataclass(frozen=True)
 class SearchSorted(Primitive):
-    """For each value, how many entries of a sorted vector of the same dtype come before it. Inputs: vector, values."""
+    """NumPy's `searchsorted`. Inputs: a sorted vector, then values of the same dtype."""
 
     side: str = "left"
 
@@ -35,5 +34,5 @@ class SearchSorted(Primitive):
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         return [shape_env.shape(node.inputs[1])]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         return [np.searchsorted(values[0], values[1], "left" if self.side == "left" else "right")]

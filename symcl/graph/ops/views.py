@@ -1,9 +1,8 @@
-"""Operations that rearrange elements or tell shapes."""
+"""Shape operations: extents, transposes, reshapes, broadcasts and concatenation."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -27,8 +26,8 @@ class Extent(Primitive):
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         return [()]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
-        return [values[0].shape[self.axis]]
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
+        return [np.array(values[0].shape[self.axis])]
 
 
 def extents(x: Variable) -> list[Variable]:
@@ -55,16 +54,16 @@ class MakeVector(Primitive):
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         return [(len(node.inputs),)]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         return [np.array(values, self.dtype)]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        return [given[0][i] for i in range(len(node.inputs))]
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
+        return [grad_outputs[0][i] for i in range(len(node.inputs))]
 
 
 @dataclass(frozen=True)
 class DimShuffle(Primitive):
-    """Permutes axes, inserts one at each "x", and drops the broadcastable axes that are not named."""
+    """A transpose that also inserts an axis at each "x", and drops the broadcastable axes that are not named."""
 
     new_order: tuple[int | str, ...]
 
@@ -87,13 +86,13 @@ class DimShuffle(Primitive):
         shape = shape_env.shape(node.inputs[0])
         return [tuple(1 if isinstance(axis, str) else shape[axis] for axis in self.new_order)]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         dropped = [axis for axis in range(values[0].ndim) if axis not in self.kept]
         return [values[0].transpose(self.kept + dropped).reshape(shapes[0])]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
         axes = range(node.inputs[0].ndim)
-        return [dimshuffle(given[0], [self.new_order.index(a) if a in self.new_order else "x" for a in axes])]
+        return [dimshuffle(grad_outputs[0], [self.new_order.index(a) if a in self.new_order else "x" for a in axes])]
 
 
 def dimshuffle(x: Variable, order: Sequence[int | str]) -> Variable:
@@ -119,7 +118,7 @@ def restore_axes(x: Variable, axes: Sequence[int]) -> Variable:
 
 @dataclass(frozen=True)
 class Rebroadcast(Primitive):
-    """Changes the broadcast pattern, checking each axis that becomes broadcastable."""
+    """A change of broadcast pattern, which checks each axis that becomes broadcastable."""
 
     pattern: tuple[bool, ...]
 
@@ -137,11 +136,11 @@ class Rebroadcast(Primitive):
                 )
         return [tuple(1 if flag else extent for flag, extent in zip(self.pattern, shape_env.shape(x), strict=True))]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         return values
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        return [rebroadcast(given[0], node.inputs[0].broadcastable)]
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
+        return [rebroadcast(grad_outputs[0], node.inputs[0].broadcastable)]
 
 
 def rebroadcast(x: Variable, pattern: Sequence[bool]) -> Variable:
@@ -151,7 +150,7 @@ def rebroadcast(x: Variable, pattern: Sequence[bool]) -> Variable:
 
 @dataclass(frozen=True)
 class Reshape(Primitive):
-    """Inputs: the array, then the new extents, of which one may be -1."""
+    """A row-major reshape. Inputs: the array, then the new extents, of which one may be -1."""
 
     first_shape_operand = 1
 
@@ -161,32 +160,32 @@ class Reshape(Primitive):
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         x, shape = node.inputs[0], [shape_env.integer(extent) for extent in node.inputs[1:]]
         size = product(shape_env.shape(x))
-        complaint = f"Cannot reshape an array of shape {shape_env.shown(x)} to {tuple(map(shape_env.value, shape))}."
+        message = f"Cannot reshape an array of shape {shape_env.shown(x)} to {tuple(map(shape_env.value, shape))}."
         free = [axis for axis, extent in enumerate(shape) if not shape_env.at_least(extent, 0)]
         if free:
             others = product(extent for axis, extent in enumerate(shape) if axis != free[0])
             if len(free) > 1 or not shape_env.equal(shape[free[0]], -1) or not shape_env.at_least(others, 1):
-                raise ShapeError(f"{complaint} At most one extent may be -1, and then the others must be positive.")
+                raise ShapeError(f"{message} At most one extent may be -1, and then the others must be positive.")
             quotient = exact_quotient(size, others)
             shape[free[0]] = size // others if quotient is None else quotient
-        shape_env.match(product(shape), size, lambda: f"{complaint} The number of elements must stay the same.")
+        shape_env.match(product(shape), size, lambda: f"{message} The number of elements must stay the same.")
         return [tuple(shape)]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         return [values[0].reshape(shapes[0])]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        return [reshape(given[0], extents(node.inputs[0]))]
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
+        return [reshape(grad_outputs[0], extents(node.inputs[0]))]
 
 
-def reshape(x: Variable, shape: Sequence[Any]) -> Variable:
+def reshape(x: Variable, shape: Sequence[int | Variable]) -> Variable:
     """`x` with new extents, each an int or an integer scalar."""
     return Reshape()(x, *map(as_size, shape))
 
 
 @dataclass(frozen=True)
 class Broadcast(Primitive):
-    """Inputs: the array, then an extent for each of its axes. Axes of extent 1 are repeated."""
+    """NumPy's `broadcast_to` at equal rank. Inputs: the array, then an extent for each of its axes."""
 
     first_shape_operand = 1
 
@@ -207,16 +206,16 @@ class Broadcast(Primitive):
                 )
         return [shape]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         return [np.broadcast_to(values[0], shapes[0])]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
         from symcl.graph.ops.reductions import sum_to_pattern  # each is the other's gradient
 
-        return [sum_to_pattern(given[0], node.inputs[0].broadcastable)]
+        return [sum_to_pattern(grad_outputs[0], node.inputs[0].broadcastable)]
 
 
-def broadcast(x: Variable, shape: Sequence[Any]) -> Variable:
+def broadcast(x: Variable, shape: Sequence[int | Variable]) -> Variable:
     """`x` repeated to the given extents, with axes added in front as needed."""
     return Broadcast()(pad_left(x, len(shape)), *map(as_size, shape)) if len(shape) or x.ndim else x
 
@@ -238,13 +237,13 @@ class Iota(Primitive):
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         return [(shape_env.maximum(shape_env.integer(node.inputs[0]), 0),)]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         return [np.arange(shapes[0][0])]
 
 
 @dataclass(frozen=True)
 class Concatenate(Primitive):
-    """Joins arrays of one dtype along an axis."""
+    """The concatenation of arrays of one dtype along an axis."""
 
     axis: int
 
@@ -256,7 +255,7 @@ class Concatenate(Primitive):
         return [inputs[0].type.clone(broadcastable=pattern)]
 
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
-        def complaint() -> str:
+        def message() -> str:
             shapes = ", ".join(str(shape_env.shown(x)) for x in node.inputs)
             return f"Arrays joined along axis {self.axis} must agree on all other axes, but have shapes {shapes}."
 
@@ -264,25 +263,25 @@ class Concatenate(Primitive):
         for x in node.inputs[1:]:
             for axis, extent in enumerate(shape_env.shape(x)):
                 if axis != self.axis:
-                    shape[axis] = shape_env.match(shape[axis], extent, complaint)
+                    shape[axis] = shape_env.match(shape[axis], extent, message)
         shape[self.axis] = total(shape_env.shape(x)[self.axis] for x in node.inputs)
         return [tuple(shape)]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         return [np.concatenate(values, self.axis)]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
         pieces, start = [], as_size(0)
         for x in node.inputs:
             stop = start + extents(x)[self.axis]
-            pieces.append(given[0][(slice(None),) * self.axis + (slice(start, stop),)])
+            pieces.append(grad_outputs[0][(slice(None),) * self.axis + (slice(start, stop),)])
             start = stop
         return pieces
 
 
 @dataclass(frozen=True)
 class ShapeCheck(Primitive):
-    """Passes its first input on, provided that each further input, an integer scalar, is not zero."""
+    """The identity on its first input, with a check on the host that each further input, an integer, is not zero."""
 
     message: str
     index_error: bool = False  # raise IndexError, as NumPy does for a mask of the wrong shape
@@ -297,8 +296,8 @@ class ShapeCheck(Primitive):
             raise error(f"{self.message} The array has shape {shape_env.shown(node.inputs[0])}.")
         return [shape_env.shape(node.inputs[0])]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Array]:
         return values[:1]
 
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable]:
-        return [given[0]]
+    def gradients(self, node: Apply, *grad_outputs: Variable) -> list[Variable]:
+        return [grad_outputs[0]]

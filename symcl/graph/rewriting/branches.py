@@ -1,4 +1,4 @@
-"""Makes `ifelse` lazy, by moving what only a branch needs into the inner graph of a `Conditional`."""
+"""Branch outlining: what only one branch of an `ifelse` needs moves into an inner graph of a `Conditional`."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from symcl.graph.traversal import leaves, postorder, replace, toposort
 def close_branches(outputs: Sequence[Variable]) -> list[Variable]:
     """The outputs with each `IfElse`, also in inner graphs, turned into part of a `Conditional`.
 
-    A node that several choices may need, but none for certain, is repeated in each of them.
+    A node that several conditionals may need, but none for certain, is repeated in each of them.
     """
     return _close(outputs, 0)
 
@@ -21,22 +21,22 @@ def _close(outputs: Sequence[Variable], depth: int) -> list[Variable]:
     nodes = toposort(outputs)
     if not any(isinstance(node.op, IfElse | Control) for node in nodes):
         return list(outputs)
-    certain = {x for node in _certain_nodes(nodes, outputs) for x in node.outputs}
-    crossing: dict[Apply, list[Variable]] = {}  # for each choice, what its branches read from outside
+    unconditional = {x for node in _unconditional_nodes(nodes, outputs) for x in node.outputs}
+    captures: dict[Apply, list[Variable]] = {}  # for each IfElse, what its branches read from outside
 
-    def read_outside(node: Apply) -> list[Variable]:
+    def outer_inputs(node: Apply) -> list[Variable]:
         if not isinstance(node.op, IfElse):
             return node.inputs
-        if node not in crossing:
-            crossing[node] = [x for x in leaves(node.inputs[1:], certain) if not isinstance(x, Constant)]
-        return [node.inputs[0], *crossing[node]]
+        if node not in captures:
+            captures[node] = [x for x in leaves(node.inputs[1:], unconditional) if not isinstance(x, Constant)]
+        return [node.inputs[0], *captures[node]]
 
-    # Choices with as many other choices before them cannot depend on each other, so they can run as one.
-    outside = postorder(_owners(outputs), lambda node: _owners(read_outside(node)))
+    # Conditionals at the same depth in a chain of conditionals are independent, so they can run as one.
+    outside = postorder(_owners(outputs), lambda node: _owners(outer_inputs(node)))
     level: dict[Apply, int] = {}
     groups: dict[tuple[Variable, int], list[Apply]] = {}
     for node in outside:
-        before = max((level[owner] for owner in _owners(read_outside(node))), default=0)
+        before = max((level[owner] for owner in _owners(outer_inputs(node))), default=0)
         level[node] = before + isinstance(node.op, IfElse)
         if isinstance(node.op, IfElse):
             groups.setdefault((node.inputs[0], level[node]), []).append(node)
@@ -48,10 +48,10 @@ def _close(outputs: Sequence[Variable], depth: int) -> list[Variable]:
                 new = _close_inside(node, [current.get(x, x) for x in node.inputs], depth)
                 current.update(zip(node.outputs, new, strict=True))
             elif group := groups.pop((node.inputs[0], level[node]), None):
-                read = list(dict.fromkeys(x for choice in group for x in crossing[choice]))
-                branches = [_branch([choice.inputs[side] for choice in group], read, depth) for side in (1, 2)]
+                read = list(dict.fromkeys(x for member in group for x in captures[member]))
+                branches = [_branch([member.inputs[side] for member in group], read, depth) for side in (1, 2)]
                 new = Conditional(*branches)(*(current.get(x, x) for x in [node.inputs[0], *read]), return_list=True)
-                current.update(zip((choice.outputs[0] for choice in group), new, strict=True))
+                current.update(zip((member.outputs[0] for member in group), new, strict=True))
     return [current.get(x, x) for x in outputs]
 
 
@@ -59,9 +59,9 @@ def _owners(variables: Sequence[Variable]) -> list[Apply]:
     return [x.owner for x in variables if x.owner]
 
 
-def _certain_nodes(nodes: list[Apply], outputs: Sequence[Variable]) -> list[Apply]:
-    """The nodes whose values are needed whichever way the choices go."""
-    needs: dict[Apply, int] = {}  # a set of nodes, with one bit for each
+def _unconditional_nodes(nodes: list[Apply], outputs: Sequence[Variable]) -> list[Apply]:
+    """The nodes whose values are needed whichever branches are taken."""
+    needs: dict[Apply, int] = {}  # a bit set of nodes
 
     def needed_by(variables: Sequence[Variable]) -> int:
         bits = 0
@@ -86,7 +86,7 @@ def _branch(outputs: list[Variable], read: list[Variable], depth: int) -> Subgra
 
 
 def _close_inside(node: Apply, inputs: list[Variable], depth: int) -> list[Variable]:
-    """The outputs of a node that is not a choice, on new inputs and with its inner graphs closed."""
+    """The outputs of a node other than an `IfElse`, on new inputs and with its inner graphs closed."""
     if isinstance(node.op, Control):
         closed = [Subgraph(graph.inputs, tuple(_close(graph.outputs, depth + 1))) for graph in node.op.subgraphs]
         if any(new.outputs != old.outputs for new, old in zip(closed, node.op.subgraphs, strict=True)):

@@ -1,7 +1,7 @@
-"""Makes an integer division by zero fail the call, unless a `switch` discards its result.
+"""Checks for integer division by zero, which fails the call unless a `switch` discards the result.
 
 The division itself gives 0. Where a `switch` may still discard it, its result carries poison, in LLVM's sense: a mask
-of the elements that came from a zero divisor. The mask is asserted clear at the first value that is surely used.
+of the elements that came from a zero divisor. The mask is asserted clear at the first value that is always used.
 """
 
 from collections.abc import Sequence
@@ -48,14 +48,14 @@ def _may_divide_by_zero(node: Apply) -> bool:
     return is_division and not _is_never_zero(node.inputs[1])
 
 
-def _sure_inputs(node: Apply) -> list[Variable]:
+def _strict_inputs(node: Apply) -> list[Variable]:
     """The inputs that are used wherever the node's outputs are."""
     if function_name(node) == "switch":
         return []
     return node.inputs[:2] if isinstance(node.op, Scatter) and node.op.add else value_inputs(node)
 
 
-def _surely_used(nodes: list[Apply], outputs: Sequence[Variable]) -> set[Variable]:
+def _unconditionally_used(nodes: list[Apply], outputs: Sequence[Variable]) -> set[Variable]:
     """The variables that reach an output, a shape or the host by some path on which nothing can discard them."""
     used = set(outputs)
     for node in reversed(nodes):
@@ -64,7 +64,7 @@ def _surely_used(nodes: list[Apply], outputs: Sequence[Variable]) -> set[Variabl
         else:
             used.update(node.inputs[:1] if isinstance(node.op, IfElse) else node.inputs)
         if not used.isdisjoint(node.outputs):
-            used.update(_sure_inputs(node))
+            used.update(_strict_inputs(node))
     return used
 
 
@@ -72,7 +72,7 @@ def _any(poison: Variable, axes: Sequence[int]) -> Variable:
     return Reduce(tuple(axes), "sum", "bool", "bool")(poison) if axes else poison
 
 
-def _passed_on(node: Apply, position: int, poison: Variable) -> Variable:
+def _propagate(node: Apply, position: int, poison: Variable) -> Variable:
     """The poison that one input gives the outputs. It broadcasts against them."""
     op, x = node.op, node.inputs[position]
     if function_name(node) == "switch" and position:
@@ -111,14 +111,14 @@ def check_divisions(outputs: Sequence[Variable]) -> list[Variable]:
     nodes = toposort(outputs)
     if not any(isinstance(node.op, Control) or _may_divide_by_zero(node) for node in nodes):
         return list(outputs)
-    used = _surely_used(nodes, outputs)
+    used = _unconditionally_used(nodes, outputs)
     current: dict[Variable, Variable] = {}
     poisons: dict[Variable, Variable] = {}
     for old in nodes:
         with made_by(old.origin):
             node = _with_checked_subgraphs(old, [current.get(x, x) for x in old.inputs])
             read = enumerate(value_inputs(old))
-            masks = [_passed_on(node, position, poisons[x]) for position, x in read if x in poisons]
+            masks = [_propagate(node, position, poisons[x]) for position, x in read if x in poisons]
             if _may_divide_by_zero(old):
                 masks.append(elementwise("eq", node.inputs[1], 0))
             for before, after in zip(old.outputs, node.outputs, strict=True):

@@ -1,4 +1,4 @@
-"""The rewrite engine: one sweep from inputs to outputs that applies local rules until none fits.
+"""The rewrite engine: one pass from inputs to outputs that applies local rules until none matches.
 
 A rule looks at one node, whose inputs are already in their final form, and returns replacements for its outputs or
 None. The nodes that it makes are rewritten in turn, so every rule must make progress. No existing node is changed.
@@ -6,15 +6,14 @@ None. The nodes that it makes are rewritten in turn, so every rule must make pro
 
 from __future__ import annotations
 
-import gc
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from symcl.graph.core import Apply, Constant, Op, Primitive, Variable
+from symcl.graph.garbage_collection import collector_paused  # noqa: F401
 from symcl.graph.ops.elementwise import Elemwise, cast
 from symcl.graph.ops.views import rebroadcast
 from symcl.graph.source_info import made_by
@@ -41,52 +40,40 @@ def rule_for(*targets: type[Op] | str) -> Callable[[RuleFunction], Rule]:
 
 
 def conform(variable: Variable, wanted: TensorType) -> Variable:
-    """The variable with the dtype and broadcast pattern of the one that it stands for."""
+    """The variable with the dtype and broadcast pattern of the one that it replaces."""
     return rebroadcast(cast(variable, wanted.dtype), wanted.broadcastable)
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Hold off the cycle collector while a graph grows. It would spend a third of the time searching live nodes."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Rewriter:
-    """One sweep over the graph of `outputs`. With `merge`, equal constants and equal nodes become one."""
+    """One rewriting pass over the graph of `outputs`. `merge` adds common subexpression elimination."""
 
     def __init__(self, outputs: Sequence[Variable], rules: Iterable[Rule], merge: bool = False) -> None:
         self._outputs, self._rules, self._merge = outputs, list(rules), merge
         self._rules_by_kind: dict[tuple[type, str | None], list[RuleFunction]] = {}
         self._final: dict[Variable, Variable] = {}  # each variable met so far, old or new, and what it became
-        self._first: dict[Hashable, Sequence[Variable]] = {}  # the first outputs met with each merge key
-        self._proposed: dict[Apply, Sequence[Variable]] = {}  # replacements that are still being rewritten
+        self._canonical: dict[Hashable, Sequence[Variable]] = {}  # the first outputs met with each merge key
+        self._pending: dict[Apply, Sequence[Variable]] = {}  # replacements that are still being rewritten
         self._readers: Counter[Variable] | None = None  # counted when a rule first asks
-        self._handed_over: list[tuple[Apply, Sequence[Variable]]] = []  # replacements that those counts do not show yet
+        self._uncounted: list[tuple[Apply, Sequence[Variable]]] = []  # replacements that those counts do not show yet
 
     def run(self) -> list[Variable]:
         """The rewritten outputs."""
-        final, proposed = self._final, self._proposed
+        final, pending = self._final, self._pending
         stack: list[Apply] = []
         self._schedule(self._outputs, stack)
         while stack:
             node = stack[-1]
             if node.outputs[0] in final:
                 stack.pop()
-            elif node not in proposed:
+            elif node not in pending:
                 if not self._schedule(node.inputs, stack):
                     self._visit(node, stack)
-            elif not self._schedule(proposed[node], stack):
-                self._finish(node, [final[variable] for variable in proposed.pop(node)])
+            elif not self._schedule(pending[node], stack):
+                self._finish(node, [final[variable] for variable in pending.pop(node)])
         return [final[output] for output in self._outputs]
 
     def readers(self, variable: Variable) -> int:
-        """How often the variable was used when the sweep began; a replacement takes over the uses of its original.
+        """How often the variable was used when the pass began; a replacement takes over the uses of its original.
 
         It counts the outputs too. A variable that a rule made along the way counts as used once.
         """
@@ -94,11 +81,11 @@ class Rewriter:
             nodes = toposort(self._outputs)
             self._readers = Counter({output: 0 for node in nodes for output in node.outputs})
             self._readers.update([*self._outputs, *(x for node in nodes for x in node.inputs)])
-        for node, replacements in self._handed_over:
+        for node, replacements in self._uncounted:
             for old, new in zip(node.outputs, replacements):
                 if old is not new and old in self._readers:
                     self._readers[new] += self._readers.pop(old)
-        self._handed_over.clear()
+        self._uncounted.clear()
         return self._readers.get(variable, 1)
 
     def _schedule(self, variables: Sequence[Variable], stack: list[Apply]) -> bool:
@@ -111,7 +98,7 @@ class Rewriter:
                 stack.append(variable.owner)
                 waiting = True
             elif self._merge and isinstance(variable, Constant):
-                self._final[variable] = self._first.setdefault(_constant_key(variable), [variable])[0]
+                self._final[variable] = self._canonical.setdefault(_constant_key(variable), [variable])[0]
             else:
                 self._final[variable] = variable
         return waiting
@@ -119,38 +106,38 @@ class Rewriter:
     def _visit(self, node: Apply, stack: list[Apply]) -> None:
         inputs = [self._final[variable] for variable in node.inputs]
         key = _node_key(node, inputs) if self._merge and not node.op.has_effects else None
-        if key is not None and (twins := self._first.get(key)):
-            self._propose(node, [self._final.get(twin, twin) for twin in twins])
+        if key is not None and (duplicates := self._canonical.get(key)):
+            self._replace(node, [self._final.get(x, x) for x in duplicates])
             return
         current, functions, results = node, self._rules_for(node.op), None
         if functions or inputs != node.inputs:
             with made_by(node.origin):
                 if inputs != node.inputs:
                     current = node.with_inputs(inputs)
-                    self._handed_over.append((node, current.outputs))
+                    self._uncounted.append((node, current.outputs))
                 results = self._apply(functions, current)
         if key is not None:
-            self._first[key] = current.outputs
+            self._canonical[key] = current.outputs
         if results is None:
             self._finish(current, current.outputs)
             self._finish(node, current.outputs)
             return
         if current is not node:
-            self._proposed[node] = current.outputs
+            self._pending[node] = current.outputs
             stack.append(current)
-        self._propose(current, results)
+        self._replace(current, results)
 
     def _apply(self, functions: list[RuleFunction], node: Apply) -> list[Variable] | None:
-        """The replacements from the first rule that fits."""
+        """The replacements from the first rule that matches."""
         for function in functions:
             if (result := function(node, self)) is not None:
                 results = [result] if isinstance(result, Variable) else result
                 return [conform(new, old.type) for new, old in zip(results, node.outputs, strict=True)]
         return None
 
-    def _propose(self, node: Apply, replacements: Sequence[Variable]) -> None:
-        self._proposed[node] = replacements
-        self._handed_over.append((node, replacements))
+    def _replace(self, node: Apply, replacements: Sequence[Variable]) -> None:
+        self._pending[node] = replacements
+        self._uncounted.append((node, replacements))
 
     def _finish(self, node: Apply, results: Sequence[Variable]) -> None:
         self._final.update(zip(node.outputs, results))

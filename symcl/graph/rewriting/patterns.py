@@ -1,15 +1,15 @@
-"""Small questions that rewrites ask about a variable."""
+"""The basic pattern matchers of the rewrites: scalar functions by name, and uniform constants."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.ops.elementwise import Elemwise
-from symcl.graph.ops.views import Broadcast, DimShuffle, broadcast, extents
+from symcl.graph.ops.views import Broadcast, DimShuffle, Rebroadcast, broadcast, extents
 
 Producer: TypeAlias = Callable[[Variable], Apply | None]  # the node behind a variable, if a rule may look there
 
-REACH = 16  # how many nodes back a rule looks, which keeps a sweep linear
+MAX_MATCH_DEPTH = 16  # how many nodes back a rule looks, which keeps a pass linear
 
 
 def owner(variable: Variable) -> Apply | None:
@@ -28,10 +28,10 @@ def operand_of(name: str, variable: Variable, producer: Producer = owner) -> Var
     return node.inputs[0] if node is not None and function_name(node) == name else None
 
 
-def uniform_value(variable: Variable, producer: Producer = owner) -> Any:
+def uniform_value(variable: Variable, producer: Producer = owner) -> float | None:
     """The Python number in every element, if the variable is a constant, perhaps repeated or cast; else None."""
     is_cast = False
-    for _ in range(REACH):
+    for _ in range(MAX_MATCH_DEPTH):
         if isinstance(variable, Constant):
             data = variable.data.ravel()
             if not data.size or (data.size > 1 and not (data[0] == data[-1] and (data == data[0]).all())):
@@ -50,7 +50,14 @@ def uniform_value(variable: Variable, producer: Producer = owner) -> Any:
     return None
 
 
-def stretched(x: Variable, other: Variable) -> Variable:
+def is_zero(x: Variable) -> bool:
+    """Whether `x` is a constant zero, perhaps broadcast."""
+    while x.owner and isinstance(x.owner.op, Broadcast | DimShuffle | Rebroadcast):
+        x = x.owner.inputs[0]
+    return isinstance(x, Constant) and not x.data.any()
+
+
+def broadcast_with(x: Variable, other: Variable) -> Variable:
     """`x` as it would come out of an elementwise operation with `other`: broadcast, and checked against its shape."""
     if all(other.broadcastable):
         return x

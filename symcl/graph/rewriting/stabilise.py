@@ -1,4 +1,4 @@
-"""Rewrites that keep values and gradients finite and accurate where the plain spelling overflows or cancels.
+"""Numerical stabilisation: rewrites of expressions that overflow or cancel as written, in value or in gradient.
 
 They see through views, gathers and float casts. Both `grad` and the optimiser apply them, so each takes a
 `producer`, which says how far back it may look.
@@ -10,10 +10,10 @@ from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.modifiers import GradientRule
 from symcl.graph.rewriting.engine import Rewriter, conform, rule_for
-from symcl.graph.rewriting.patterns import Producer, function_name, stretched
-from symcl.graph.rewriting.spellings import negated, offset_of, source_of
-from symcl.graph.rewriting.stable_logarithms import log1p, logarithm
-from symcl.graph.rewriting.stable_products import product, quotient
+from symcl.graph.rewriting.matchers import match_unit_offset, negated, strip_views
+from symcl.graph.rewriting.patterns import Producer, broadcast_with, function_name
+from symcl.graph.rewriting.stable_logarithms import stable_log, stable_log1p
+from symcl.graph.rewriting.stable_products import stable_product, stable_quotient
 from symcl.graph.source_info import made_by
 from symcl.graph.traversal import toposort
 
@@ -31,38 +31,38 @@ _INVERSES = {"arctanh": "tanh", "arcsinh": "sinh", "arccosh": "cosh"}
 
 def _complement(node: Apply, producer: Producer) -> Variable | None:
     """A sum or difference of 1 and a function that may cancel it."""
-    offset = offset_of(node, producer)
+    offset = match_unit_offset(node, producer)
     if offset is None:
         return None
-    source, sign = source_of(offset.x, producer), offset.sign
-    name = function_name(source.node)
-    if (name, sign) not in _COMPLEMENTS or (x := source.operand(name)) is None:
+    chain, sign = strip_views(offset.x, producer), offset.sign
+    name = function_name(chain.node)
+    if (name, sign) not in _COMPLEMENTS or (x := chain.operand(name)) is None:
         return None
     if sign == offset.one_sign:
         if name != "erf":
             return None
         sign, x = -sign, negated(x, producer)  # erf is odd
-    return stretched(source.moved(_COMPLEMENTS[name, sign](x)), offset.one)
+    return broadcast_with(chain.reapply(_COMPLEMENTS[name, sign](x)), offset.one)
 
 
 def _inverse(node: Apply, producer: Producer) -> Variable | None:
     """A hyperbolic function, which may saturate or overflow, under its inverse."""
-    source = source_of(node.inputs[0], producer)
-    x = source.operand(_INVERSES[function_name(node)])
+    chain = strip_views(node.inputs[0], producer)
+    x = chain.operand(_INVERSES[function_name(node)])
     return (
-        None if x is None else elementwise("abs" if function_name(node) == "arccosh" else "identity", source.moved(x))
+        None if x is None else elementwise("abs" if function_name(node) == "arccosh" else "identity", chain.reapply(x))
     )
 
 
 _STABLE_FORMS: dict[str, Callable[[Apply, Producer], Variable | None]] = {
-    "log": logarithm,
-    "log2": logarithm,
-    "log10": logarithm,
-    "log1p": log1p,
+    "log": stable_log,
+    "log2": stable_log,
+    "log10": stable_log,
+    "log1p": stable_log1p,
     "add": _complement,
     "sub": _complement,
-    "true_div": quotient,
-    **dict.fromkeys(["mul", "inv", "pow"], product),
+    "true_div": stable_quotient,
+    **dict.fromkeys(["mul", "inv", "pow"], stable_product),
     **dict.fromkeys(_INVERSES, _inverse),
 }
 

@@ -1,4 +1,4 @@
-"""Stable forms of logarithms."""
+"""Numerically stable forms of logarithms: log1p, softplus, log-sum-exp, log-softmax and their kin."""
 
 import math
 import operator
@@ -12,8 +12,15 @@ from symcl.graph.ops.modifiers import GradientRule
 from symcl.graph.ops.reductions import PeakOrNothing, Reduce
 from symcl.graph.ops.softmax import Softmax
 from symcl.graph.ops.views import pad_left, restore_axes
-from symcl.graph.rewriting.patterns import REACH, Producer, function_name, stretched, uniform_value
-from symcl.graph.rewriting.spellings import are_same, exponent_of, negated, offset_of, signed, source_of
+from symcl.graph.rewriting.matchers import (
+    exponent_of,
+    extract_sign,
+    match_unit_offset,
+    negated,
+    strip_views,
+    structurally_equal,
+)
+from symcl.graph.rewriting.patterns import MAX_MATCH_DEPTH, Producer, broadcast_with, function_name, uniform_value
 from symcl.graph.scalar import special  # noqa: F401 (it adds its rows to the scalar table)
 
 _FACTOR_DEPTH = 3  # how many levels of a product are searched
@@ -52,13 +59,13 @@ _ALONE: dict[tuple[int, str], Callable[[Variable], Variable]] = {
 }
 
 
-def _looked_up(
+def _lookup(
     forms: dict[tuple[int, str], Callable[[Variable], Variable]], sign: int, x: Variable, producer: Producer
 ) -> Variable | None:
-    source = source_of(x, producer)
-    form = forms.get((sign, function_name(source.node)))
-    inner = form and source.operand(function_name(source.node))
-    return None if form is None or inner is None else source.moved(form(inner))
+    chain = strip_views(x, producer)
+    form = forms.get((sign, function_name(chain.node)))
+    inner = form and chain.operand(function_name(chain.node))
+    return None if form is None or inner is None else chain.reapply(form(inner))
 
 
 def _is_shifted(exponent: Variable, producer: Producer) -> bool:
@@ -66,18 +73,18 @@ def _is_shifted(exponent: Variable, producer: Producer) -> bool:
     node = producer(exponent)
     if node is None or function_name(node) != "sub":
         return False
-    shift = source_of(node.inputs[1], producer).node
+    shift = strip_views(node.inputs[1], producer).node
     if shift is not None and function_name(shift) == "switch" and function_name(producer(shift.inputs[0])) == "isinf":
         return True
     if shift is not None and isinstance(shift.op, Reduce) and shift.op.kind == "max":
-        return are_same(shift.inputs[0], node.inputs[0], producer)
+        return structurally_equal(shift.inputs[0], node.inputs[0], producer)
     return False
 
 
-def _finite_shift(peak: Variable) -> Variable:
+def _finite_shift(maximum: Variable) -> Variable:
     """The result does not depend on the shift, so no gradient need pass through it."""
-    peak = GradientRule("zero")(peak)
-    return elementwise("switch", elementwise("isinf", peak), 0, peak)
+    maximum = GradientRule("zero")(maximum)
+    return elementwise("switch", elementwise("isinf", maximum), 0, maximum)
 
 
 def _log_of_summed_exp(node: Apply, producer: Producer) -> Variable | None:
@@ -96,7 +103,7 @@ def _log_of_added_exps(node: Apply, producer: Producer) -> Variable | None:
     """log(exp(a) + exp(b) + ...)."""
     pending = list(node.inputs)
     exponents: list[Variable] = []
-    while pending and len(pending) + len(exponents) <= REACH:
+    while pending and len(pending) + len(exponents) <= MAX_MATCH_DEPTH:
         term = pending.pop()
         inner = producer(term)
         if inner is not None and function_name(inner) == "add":
@@ -118,11 +125,11 @@ def _log_of_added_exps(node: Apply, producer: Producer) -> Variable | None:
 
 def _log_of_mean_exp(node: Apply, producer: Producer) -> Variable | None:
     """log(exp(x).sum(axes) / n)."""
-    source = source_of(node.inputs[0], producer)
-    total = None if source.node is None else _log_of_summed_exp(source.node, producer)
+    chain = strip_views(node.inputs[0], producer)
+    total = None if chain.node is None else _log_of_summed_exp(chain.node, producer)
     if total is None:
         return None
-    return elementwise("sub", source.moved(total), elementwise("log", cast(node.inputs[1], node.outputs[0].dtype)))
+    return elementwise("sub", chain.reapply(total), elementwise("log", cast(node.inputs[1], node.outputs[0].dtype)))
 
 
 def _without_one(node: Apply, producer: Producer) -> Variable | None:
@@ -130,7 +137,7 @@ def _without_one(node: Apply, producer: Producer) -> Variable | None:
     total, ones = node.outputs[0], 0
     terms: list[tuple[int, Variable]] = []
     pending = [(1, total)]
-    while pending and len(pending) + len(terms) + ones <= REACH:
+    while pending and len(pending) + len(terms) + ones <= MAX_MATCH_DEPTH:
         sign, x = pending.pop()
         inner = node if x is total else producer(x)
         if inner is not None and function_name(inner) in ("add", "sub") and x.dtype == total.dtype:
@@ -149,22 +156,22 @@ def _without_one(node: Apply, producer: Producer) -> Variable | None:
 def _log_of_factor(x: Variable, dtype: str, producer: Producer, depth: int) -> Variable | None:
     """A stable form of log(x), if `x` cannot be negative."""
     if (value := uniform_value(x, producer)) is not None:
-        return stretched(pad_left(constant(math.log(value), dtype), x.ndim), x) if 0 < value < math.inf else None
-    source = source_of(x, producer)
-    if source.node is None:
+        return broadcast_with(pad_left(constant(math.log(value), dtype), x.ndim), x) if 0 < value < math.inf else None
+    chain = strip_views(x, producer)
+    if chain.node is None:
         return None
-    name, offset = function_name(source.node), offset_of(source.node, producer)
+    name, offset = function_name(chain.node), match_unit_offset(chain.node, producer)
     if offset and offset.one_sign > 0:
-        found = _looked_up(_ONE_PLUS, offset.sign, offset.x, producer)
-        is_bounded = function_name(source_of(offset.x, producer).node) in ("sigmoid", "erf") or offset.sign > 0
-        result = stretched(found, offset.one) if found is not None and is_bounded else None
+        found = _lookup(_ONE_PLUS, offset.sign, offset.x, producer)
+        is_bounded = function_name(strip_views(offset.x, producer).node) in ("sigmoid", "erf") or offset.sign > 0
+        result = broadcast_with(found, offset.one) if found is not None and is_bounded else None
     elif name == "exp":
-        result = source.operand(name)
-    elif name in ("sigmoid", "erfc") or isinstance(source.node.op, Softmax):
-        result = _log_of(source.node, producer)
+        result = chain.operand(name)
+    elif name in ("sigmoid", "erfc") or isinstance(chain.node.op, Softmax):
+        result = _log_of(chain.node, producer)
     else:
-        result = _log_of_product(source.node, producer, depth - 1)
-    return None if result is None else cast(source.moved(result), dtype)
+        result = _log_of_product(chain.node, producer, depth - 1)
+    return None if result is None else cast(chain.reapply(result), dtype)
 
 
 def _log_of_product(node: Apply, producer: Producer, depth: int) -> Variable | None:
@@ -186,18 +193,18 @@ def _log_of(node: Apply, producer: Producer) -> Variable | None:
     if (1, name) in _ALONE:
         return _ALONE[1, name](cast(node.inputs[0], dtype))
     if name == "neg" or (name == "sub" and _is_zero(node.inputs[0], producer)):
-        return _looked_up(_ALONE, *signed(-1, node.inputs[-1], producer), producer)
+        return _lookup(_ALONE, *extract_sign(-1, node.inputs[-1], producer), producer)
     if name in ("mul", "true_div"):
         result = _log_of_mean_exp(node, producer) if name == "true_div" else None
         return _log_of_product(node, producer, _FACTOR_DEPTH) if result is None else result
     if name not in ("add", "sub"):
         return _log_of_summed_exp(node, producer)
-    if (offset := offset_of(node, producer)) and offset.one_sign > 0:
-        result = _looked_up(_ONE_PLUS, offset.sign, offset.x, producer)
+    if (offset := match_unit_offset(node, producer)) and offset.one_sign > 0:
+        result = _lookup(_ONE_PLUS, offset.sign, offset.x, producer)
         if result is None:
             x = cast(offset.x, dtype)
             result = elementwise("log1p", x if offset.sign > 0 else elementwise("neg", x))
-        return stretched(result, offset.one)
+        return broadcast_with(result, offset.one)
     if (excess := _without_one(node, producer)) is not None:
         return _log_near_one(node.outputs[0], excess)
     return _log_of_added_exps(node, producer) if name == "add" else None
@@ -207,16 +214,16 @@ def _is_zero(x: Variable, producer: Producer) -> bool:
     return all(x.broadcastable) and uniform_value(x, producer) == 0
 
 
-def logarithm(node: Apply, producer: Producer) -> Variable | None:
+def stable_log(node: Apply, producer: Producer) -> Variable | None:
     """A stable form of a node that is `log`, `log2` or `log10`."""
-    source = source_of(node.inputs[0], producer)
-    result = None if source.node is None else _log_of(source.node, producer)
+    chain = strip_views(node.inputs[0], producer)
+    result = None if chain.node is None else _log_of(chain.node, producer)
     if result is None:
         return None
-    result, base = source.moved(result), function_name(node).removeprefix("log")
+    result, base = chain.reapply(result), function_name(node).removeprefix("log")
     return elementwise("mul", result, constant(1 / math.log(int(base)), result.dtype)) if base else result
 
 
-def log1p(node: Apply, producer: Producer) -> Variable | None:
+def stable_log1p(node: Apply, producer: Producer) -> Variable | None:
     """A stable form of a node that is `log1p`."""
-    return _looked_up(_ONE_PLUS, *signed(1, node.inputs[0], producer), producer)
+    return _lookup(_ONE_PLUS, *extract_sign(1, node.inputs[0], producer), producer)

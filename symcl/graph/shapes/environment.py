@@ -1,4 +1,4 @@
-"""What is known about shapes at one call, and the conditions under which it stays true."""
+"""The shape environment: the extents of one call, and the guards under which a plan made from them stays valid."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class ShapeEnv:
-    """Answers a shape rule's questions.
+    """The shapes and integer values that a shape rule queries, as in PyTorch's `ShapeEnv`.
 
     Where an extent is symbolic, the answer is the one for this call's `values`. It is recorded in `guards`,
     and a plan is reused only for calls under which every guard still holds.
@@ -59,10 +59,10 @@ class ShapeEnv:
         """The larger of the two."""
         return left if self.at_least(left, right) else right
 
-    def match(self, left: Integer, right: Integer, complaint: Callable[[], str]) -> Integer:
+    def match(self, left: Integer, right: Integer, message: Callable[[], str]) -> Integer:
         """The simpler of two extents that must be equal."""
         if not self.equal(left, right):
-            raise ShapeError(complaint())
+            raise ShapeError(message())
         return right if isinstance(right, int) else left
 
     def shown(self, variable: Variable) -> tuple[int, ...]:

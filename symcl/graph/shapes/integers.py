@@ -1,4 +1,4 @@
-"""Integer algebra for extents and indices.
+"""Symbolic integers for extents and indices, with interval bounds.
 
 An `Integer` is a Python int or an `Expression`: a polynomial over symbols, floor quotients and remainders.
 Expressions are kept in a normal form, so equal ones compare equal and constants are always plain ints.
@@ -12,11 +12,11 @@ from functools import lru_cache
 from typing import TypeAlias
 
 # A network repeats its layers, and a kernel its loads, so most results have been worked out before.
-_remembered = lru_cache(maxsize=65536, typed=True)
+_memoised = lru_cache(maxsize=65536, typed=True)
 
 
 class Factor:
-    """A factor that the polynomial arithmetic does not look into."""
+    """An indeterminate of the polynomials: a symbol or a division, which their arithmetic treats as opaque."""
 
     __slots__ = ("high", "key", "low", "nesting", "symbols")
     key: str
@@ -73,19 +73,19 @@ Terms: TypeAlias = dict[Monomial, int]
 
 
 class Expression:
-    """A polynomial that is not a constant. `==` is structural; ask `Facts` about values."""
+    """A polynomial that is not a constant. `==` is structural; ask a `ShapeEnv` about values."""
 
     __slots__ = ("high", "key", "low", "symbols", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = dict(sorted(terms.items())) if len(terms) > 1 else terms
-        self.key = "+".join(["*".join([str(c), *[atom.key for atom in m]]) for m, c in self.terms.items()])
-        self.symbols: frozenset[Symbol] = frozenset().union(*[atom.symbols for m in terms for atom in m])
+        self.key = "+".join(["*".join([str(c), *[factor.key for factor in m]]) for m, c in self.terms.items()])
+        self.symbols: frozenset[Symbol] = frozenset().union(*[factor.symbols for m in terms for factor in m])
         self.low = self.high = 0
         for monomial, coefficient in terms.items():
             low = high = coefficient
-            for atom in monomial:
-                corners = (low * atom.low, low * atom.high, high * atom.low, high * atom.high)
+            for factor in monomial:
+                corners = (low * factor.low, low * factor.high, high * factor.low, high * factor.high)
                 low, high = min(corners), max(corners)
             self.low += low
             self.high += high
@@ -155,8 +155,8 @@ def bounds(value: Integer) -> tuple[int, int]:
 
 
 def nesting(value: Integer) -> int:
-    """How many divisions deep the value's loop indices lie. Its text can double with each."""
-    return max((atom.nesting for monomial in terms_of(value) for atom in monomial), default=0)
+    """The depth of nested divisions around the value's loop indices. Its generated code can double with each."""
+    return max((factor.nesting for monomial in terms_of(value) for factor in monomial), default=0)
 
 
 def _from_terms(terms: Terms) -> Integer:
@@ -164,12 +164,12 @@ def _from_terms(terms: Terms) -> Integer:
     return Expression(terms) if any(terms) else terms.get((), 0)
 
 
-@_remembered
+@_memoised
 def _add(first: Expression, second: Integer) -> Integer:
     return total((first, second))
 
 
-@_remembered
+@_memoised
 def _multiply(first: Expression, second: Integer) -> Integer:
     terms: Terms = {}
     for left, a in first.terms.items():
@@ -179,10 +179,10 @@ def _multiply(first: Expression, second: Integer) -> Integer:
     return _from_terms(terms)
 
 
-@_remembered
-def from_factor(atom: Factor) -> Integer:
-    """The atom as an integer."""
-    return atom.low if atom.low == atom.high else Expression({(atom,): 1})
+@_memoised
+def from_factor(factor: Factor) -> Integer:
+    """The factor as an integer."""
+    return factor.low if factor.low == factor.high else Expression({(factor,): 1})
 
 
 def unknown(name: str, low: int, high: int) -> Expression:
@@ -190,7 +190,7 @@ def unknown(name: str, low: int, high: int) -> Expression:
     return Expression({(Symbol(name, low, high),): 1})
 
 
-@_remembered
+@_memoised
 def index(name: str, extent: Integer) -> Integer:
     """A loop index that runs from 0 to `extent - 1`."""
     return from_factor(Symbol(name, 0, max(bounds(extent)[1] - 1, 0), extent))
@@ -224,33 +224,33 @@ def ceiling_divide(value: Integer, divisor: Integer) -> Integer:
     return (value + divisor - 1) // divisor
 
 
-@_remembered
+@_memoised
 def extreme(value: Integer, largest: bool) -> Integer:
     """A bound on the value over all loop indices, in terms of sizes alone."""
     parts: list[Integer] = []
     for monomial, coefficient in terms_of(value).items():
         up = largest == (coefficient > 0)
-        if len(monomial) > 1 and any(atom.low < 0 for atom in monomial):
+        if len(monomial) > 1 and any(factor.low < 0 for factor in monomial):
             parts.append(bounds(Expression({monomial: coefficient}))[largest])
         else:
-            parts.append(coefficient * product(_extreme_atom(atom, up) for atom in monomial))
+            parts.append(coefficient * product(_extreme_factor(factor, up) for factor in monomial))
     return total(parts)
 
 
-def _extreme_atom(atom: Factor, largest: bool) -> Integer:
-    if all(symbol.extent is None for symbol in atom.symbols):
-        return from_factor(atom)
-    if isinstance(atom, Symbol) and atom.extent is not None:
-        return atom.extent - 1 if largest else 0
-    assert isinstance(atom, Division)
+def _extreme_factor(factor: Factor, largest: bool) -> Integer:
+    if all(symbol.extent is None for symbol in factor.symbols):
+        return from_factor(factor)
+    if isinstance(factor, Symbol) and factor.extent is not None:
+        return factor.extent - 1 if largest else 0
+    assert isinstance(factor, Division)
     if not largest:
-        return atom.low
-    if atom.is_remainder:
-        return atom.high if isinstance(atom.divisor, int) else atom.divisor - 1
-    return extreme(atom.dividend, True) // atom.divisor
+        return factor.low
+    if factor.is_remainder:
+        return factor.high if isinstance(factor.divisor, int) else factor.divisor - 1
+    return extreme(factor.dividend, True) // factor.divisor
 
 
-@_remembered
+@_memoised
 def surely_nonnegative(value: Integer) -> bool:
     """Whether the value is provably at least zero."""
     if isinstance(value, int):
@@ -286,7 +286,7 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
     return tuple(remaining)
 
 
-@_remembered
+@_memoised
 def exact_quotient(value: Integer, divisor: Integer) -> Integer | None:
     """`value / divisor` if the division provably leaves nothing over."""
     whole, rest = _split(value, divisor)
@@ -306,7 +306,7 @@ def _below(value: Integer, limit: Integer) -> bool:
     return surely_nonnegative(value) and surely_nonnegative(limit - 1 - value)
 
 
-@_remembered
+@_memoised
 def _divide(value: Integer, divisor: Integer) -> tuple[Integer, Integer]:
     """Floor quotient and remainder. The divisor must be positive."""
     whole, rest = _split(value, divisor)
@@ -331,15 +331,17 @@ def _common_factors(value: Integer, divisor: Integer) -> list[Integer]:
     """Positive factors of the divisor that also divide some term of the value, largest first."""
     terms = terms_of(divisor)
     scale = math.gcd(*terms.values())
-    atoms = [atom for atom in dict.fromkeys(next(iter(terms))) if atom.low > 0 and all(atom in m for m in terms)]
+    shared = [
+        factor for factor in dict.fromkeys(next(iter(terms))) if factor.low > 0 and all(factor in m for m in terms)
+    ]
     found = {
-        _from_terms({tuple(atom for atom in atoms if atom in monomial): math.gcd(coefficient, scale)})
+        _from_terms({tuple(factor for factor in shared if factor in monomial): math.gcd(coefficient, scale)})
         for monomial, coefficient in terms_of(value).items()
     }
     return sorted(found - {1, divisor}, key=lambda factor: (-bounds(factor)[1], key_of(factor)))
 
 
-@_remembered
+@_memoised
 def recombine(value: Integer) -> Integer:
     """Undo the splitting of an index: `x // d * d + x % d` is `x`."""
     while isinstance(value, Expression) and (simpler := _recombine_one(value)) is not None:
@@ -348,18 +350,20 @@ def recombine(value: Integer) -> Integer:
 
 
 def _recombine_one(value: Expression) -> Integer | None:
-    remainders = [(m, atom) for m in value.terms for atom in m if isinstance(atom, Division) and atom.is_remainder]
-    for monomial, atom in remainders:
-        scale = _from_terms({_without(monomial, (atom,)) or (): value.terms[monomial]})
-        quotient = atom.dividend // atom.divisor
-        choices = [(quotient, atom.dividend)]
+    remainders = [
+        (m, factor) for m in value.terms for factor in m if isinstance(factor, Division) and factor.is_remainder
+    ]
+    for monomial, factor in remainders:
+        scale = _from_terms({_without(monomial, (factor,)) or (): value.terms[monomial]})
+        quotient = factor.dividend // factor.divisor
+        choices = [(quotient, factor.dividend)]
         for _, other in remainders:
             if other.dividend == quotient:
-                choices.append((from_factor(other), atom.dividend % (atom.divisor * other.divisor)))
+                choices.append((from_factor(other), factor.dividend % (factor.divisor * other.divisor)))
         for upper, joined in choices:
-            partner = upper * atom.divisor * scale
+            partner = upper * factor.divisor * scale
             if isinstance(partner, Expression) and all(value.terms.get(m) == c for m, c in partner.terms.items()):
-                simpler = total((value, -partner, -scale * from_factor(atom), scale * joined))
+                simpler = total((value, -partner, -scale * from_factor(factor), scale * joined))
                 if len(key_of(simpler)) < len(value.key):
                     return simpler
     return None
@@ -379,35 +383,35 @@ def value_of(value: Integer, values: Mapping[Symbol, int]) -> int:
     return result
 
 
-@_remembered
+@_memoised
 def _in_order(symbols: frozenset[Symbol]) -> list[Symbol]:
     return sorted(symbols)
 
 
-@_remembered
-def _substitute(value: Expression, places: tuple[Integer | None, ...]) -> Integer:
-    pairs = zip(_in_order(value.symbols), places, strict=True)
-    replacements = {symbol: place for symbol, place in pairs if place is not None}
+@_memoised
+def _substitute(value: Expression, values: tuple[Integer | None, ...]) -> Integer:
+    pairs = zip(_in_order(value.symbols), values, strict=True)
+    replacements = {symbol: new for symbol, new in pairs if new is not None}
 
-    def replace(atom: Factor) -> Integer:
-        if atom.symbols.isdisjoint(replacements):
-            return from_factor(atom)
-        if isinstance(atom, Symbol):
-            return replacements[atom]
-        assert isinstance(atom, Division)
-        dividend, divisor = substitute(atom.dividend, replacements), substitute(atom.divisor, replacements)
-        return dividend % divisor if atom.is_remainder else dividend // divisor
+    def replace(factor: Factor) -> Integer:
+        if factor.symbols.isdisjoint(replacements):
+            return from_factor(factor)
+        if isinstance(factor, Symbol):
+            return replacements[factor]
+        assert isinstance(factor, Division)
+        dividend, divisor = substitute(factor.dividend, replacements), substitute(factor.divisor, replacements)
+        return dividend % divisor if factor.is_remainder else dividend // divisor
 
     return recombine(total(c * product(map(replace, m)) for m, c in value.terms.items()))
 
 
-@_remembered
+@_memoised
 def coefficient_of(value: Integer, symbol: Symbol) -> Integer | None:
     """How much the value grows with each step of the symbol, or None if that is not the same everywhere."""
     terms: Terms = {}
     for monomial, coefficient in terms_of(value).items():
         others = _without(monomial, (symbol,))
-        if any(symbol in atom.symbols for atom in (monomial if others is None else others)):
+        if any(symbol in factor.symbols for factor in (monomial if others is None else others)):
             return None
         if others is not None:
             terms[others] = coefficient

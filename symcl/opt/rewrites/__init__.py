@@ -1,1 +1,1 @@
-"""Local rewrites of graphs. `symcl.opt.passes` lists them in the order in which they run."""
+"""The graph rewrites of the optimiser. `symcl.opt.passes` lists them in the order in which they run."""

@@ -1,18 +1,16 @@
-"""Identities of elementwise arithmetic.
+"""Algebraic simplification of elementwise arithmetic.
 
 None of them hides a NaN, an infinity or a shape error, so `x - x`, `x / x` and `x * 0` stay as they are.
 Dropping `+ 0` may leave a zero with the other sign.
 """
 
-import numpy as np
-
 from symcl.graph.core import Apply, Constant, Variable
-from symcl.graph.dtypes import DTYPES, is_float
+from symcl.graph.dtypes import DTYPES, can_promote, is_float
 from symcl.graph.ops.elementwise import Elemwise, cast, elementwise
 from symcl.graph.ops.modifiers import GradientRule
 from symcl.graph.ops.views import Broadcast
 from symcl.graph.rewriting.engine import Rewriter, rule_for
-from symcl.graph.rewriting.patterns import function_name, operand_of, stretched, uniform_value
+from symcl.graph.rewriting.patterns import broadcast_with, function_name, operand_of, uniform_value
 from symcl.graph.types import TensorType
 
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "true_div": 1}
@@ -29,9 +27,9 @@ def drop_neutral_operand(node: Apply, graph: Rewriter) -> Variable | None:
     """x + 0, x - 0, x * 1 and x / 1."""
     name, (left, right) = function_name(node), node.inputs
     if uniform_value(right) == _NEUTRAL[name]:
-        return stretched(left, right)
+        return broadcast_with(left, right)
     if name in ("add", "mul") and uniform_value(left) == _NEUTRAL[name]:
-        return stretched(right, left)
+        return broadcast_with(right, left)
     return None
 
 
@@ -52,9 +50,9 @@ def absorb_negation(node: Apply, graph: Rewriter) -> Variable | None:
 
 
 def _holds_exactly(wide: str, narrow: str) -> bool:
-    """NumPy calls int64 to float64 safe, though it rounds."""
-    rounds = is_float(wide) and narrow in ("int64", "uint64")
-    return bool(np.can_cast(narrow, wide, "safe")) and not rounds
+    """Whether a cast keeps every value. A 64-bit integer promotes to float64, but may round."""
+    rounds = not is_float(narrow) and DTYPES[narrow].max > DTYPES[wide].integer_range[1]
+    return can_promote(narrow, wide) and not rounds
 
 
 @rule_for(*(f"cast_{dtype}" for dtype in DTYPES))
@@ -75,16 +73,18 @@ def drop_redundant_cast(node: Apply, graph: Rewriter) -> Variable | None:
 def expand_power(node: Apply, graph: Rewriter) -> Variable | None:
     """Small constant powers become products, roots and reciprocals, which are many times cheaper."""
     exponent, dtype = uniform_value(node.inputs[1]), node.outputs[0].dtype
-    steps = _WHOLE_POWERS.get(exponent, _FLOAT_POWERS.get(exponent) if is_float(dtype) else None)
-    if steps is None:
+    if exponent is None:
+        return None
+    functions = _INTEGER_POWERS.get(exponent, _FLOAT_POWERS.get(exponent) if is_float(dtype) else None)
+    if functions is None:
         return None
     result = x = cast(node.inputs[0], dtype)
-    for step in steps:
-        result = elementwise("mul", result, x) if step == "mul" else elementwise(step, result)
-    return stretched(result, node.inputs[1])
+    for name in functions:
+        result = elementwise("mul", result, x) if name == "mul" else elementwise(name, result)
+    return broadcast_with(result, node.inputs[1])
 
 
-_WHOLE_POWERS: dict[float, tuple[str, ...]] = {1: (), 2: ("sqr",), 3: ("sqr", "mul"), 4: ("sqr", "sqr")}
+_INTEGER_POWERS: dict[float, tuple[str, ...]] = {1: (), 2: ("sqr",), 3: ("sqr", "mul"), 4: ("sqr", "sqr")}
 _FLOAT_POWERS: dict[float, tuple[str, ...]] = {0.5: ("sqrt",), -0.5: ("rsqrt",), -1: ("inv",), -2: ("inv", "sqr")}
 
 
@@ -96,12 +96,12 @@ def choose_known_branch(node: Apply, graph: Rewriter) -> Variable | None:
     if value is None:
         return None
     chosen, other = (if_true, if_false) if value else (if_false, if_true)
-    return stretched(stretched(chosen, other), condition) if isinstance(other, Constant) else None
+    return broadcast_with(broadcast_with(chosen, other), condition) if isinstance(other, Constant) else None
 
 
 @rule_for(Elemwise)
 def compute_before_broadcasting(node: Apply, graph: Rewriter) -> Variable | None:
-    """A function of one repeated scalar, or of several repeated alike, is computed once and then repeated."""
+    """A function of scalars that are broadcast to one shape is computed once, and then broadcast."""
     shape, scalars = None, []
     for x in node.inputs:
         if not all(x.broadcastable):

@@ -1,4 +1,4 @@
-"""A process that has no peers pays nothing for collectives."""
+"""The removal of collectives from a process that has no peers."""
 
 from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.collectives import Collective

@@ -1,4 +1,4 @@
-"""Finding matrix products, and folding transposes into them."""
+"""Matmul rewrites: a sum of products becomes a matmul, and transposes are folded into matmuls."""
 
 from symcl.graph.constants import as_size
 from symcl.graph.core import Apply, Variable
@@ -12,7 +12,7 @@ from symcl.graph.rewriting.patterns import function_name
 
 
 def _varying_axes(x: Variable) -> list[int]:
-    """The axes along which `x` is not merely repeated."""
+    """The axes along which `x` is not merely broadcast."""
     if x.owner is not None and isinstance(x.owner.op, Broadcast):
         pattern = [a or b for a, b in zip(x.broadcastable, x.owner.inputs[0].broadcastable)]
     else:
@@ -20,7 +20,7 @@ def _varying_axes(x: Variable) -> list[int]:
     return [axis for axis, flag in enumerate(pattern) if not flag]
 
 
-def _compacted(x: Variable, axes: list[int]) -> tuple[Variable, dict[int, Variable]]:
+def _unbroadcast(x: Variable, axes: list[int]) -> tuple[Variable, dict[int, Variable]]:
     """`x` with only these axes, and the extents to which a Broadcast had repeated the others."""
     repeated = {}
     if x.owner is not None and isinstance(x.owner.op, Broadcast):
@@ -32,20 +32,20 @@ def _compacted(x: Variable, axes: list[int]) -> tuple[Variable, dict[int, Variab
 
 @rule_for(Reduce)
 def sum_of_product(node: Apply, graph: Rewriter) -> Variable | None:
-    """sum(a * b) is a matrix product if both have every summed axis, and each has an axis that the other lacks."""
-    op, product, dtype = node.op, node.inputs[0].owner, node.outputs[0].dtype
+    """sum(a * b) is a matmul if both have every summed axis, and each has an axis that the other lacks."""
+    op, mul, dtype = node.op, node.inputs[0].owner, node.outputs[0].dtype
     assert isinstance(op, Reduce)
-    if op.kind != "sum" or product is None or function_name(product) != "mul":
+    if op.kind != "sum" or mul is None or function_name(mul) != "mul":
         return None
     if not is_float(dtype) or node.inputs[0].dtype != dtype:
         return None
-    left, right = map(_varying_axes, product.inputs)
+    left, right = map(_varying_axes, mul.inputs)
     summed = {axis for axis in op.axes if not node.inputs[0].broadcastable[axis]}
     if not (summed and summed <= set(left) & set(right) and set(left) - set(right) and set(right) - set(left)):
         return None
     kept = [axis for axis in range(node.inputs[0].ndim) if axis not in op.axes]
     labels = [axis for axis in kept if axis in left or axis in right]
-    (a, a_repeated), (b, b_repeated) = _compacted(product.inputs[0], left), _compacted(product.inputs[1], right)
+    (a, a_repeated), (b, b_repeated) = _unbroadcast(mul.inputs[0], left), _unbroadcast(mul.inputs[1], right)
     result = Contraction(tuple(left), tuple(right), tuple(labels))(cast(a, dtype), cast(b, dtype))
     result = dimshuffle(result, [labels.index(axis) if axis in labels else "x" for axis in kept])
     for repeated in (a_repeated, b_repeated):
@@ -75,11 +75,11 @@ def absorb_operand_transposes(node: Apply, graph: Rewriter) -> Variable | None:
 
 @rule_for(DimShuffle)
 def absorb_result_transpose(node: Apply, graph: Rewriter) -> Variable | None:
-    """A product that is only used transposed is made that way."""
-    product = node.inputs[0].owner
-    if product is None or not isinstance(product.op, Contraction) or (order := _permutation(node)) is None:
+    """A matmul whose only use is a transpose gives its result transposed."""
+    matmul = node.inputs[0].owner
+    if matmul is None or not isinstance(matmul.op, Contraction) or (order := _permutation(node)) is None:
         return None
     if graph.readers(node.inputs[0]) != 1:
         return None
-    op = product.op
-    return Contraction(op.left, op.right, tuple(op.result[axis] for axis in order))(*product.inputs)
+    op = matmul.op
+    return Contraction(op.left, op.right, tuple(op.result[axis] for axis in order))(*matmul.inputs)

@@ -1,4 +1,4 @@
-"""Identities of views and extents. A node is dropped only if every check that it makes is still made."""
+"""Simplification of views and extents. A node is dropped only if every check that it makes is still made."""
 
 from symcl.graph.constants import constant_size
 from symcl.graph.core import Apply, Constant, Variable
@@ -12,7 +12,7 @@ from symcl.graph.ops.softmax import Softmax
 from symcl.graph.ops.sorting import ArgSort
 from symcl.graph.ops.views import Broadcast, DimShuffle, Extent, Rebroadcast, Reshape, ShapeCheck, dimshuffle
 from symcl.graph.rewriting.engine import Rewriter, rule_for
-from symcl.graph.rewriting.patterns import REACH
+from symcl.graph.rewriting.patterns import MAX_MATCH_DEPTH
 
 
 @rule_for(DimShuffle)
@@ -39,18 +39,20 @@ def compose_rebroadcasts(node: Apply, graph: Rewriter) -> Variable | None:
     return inner if all(before or after or not between for before, between, after in flags) else None
 
 
-def _measured(extent: Variable) -> tuple[Variable, int] | None:
+def _extent_source(extent: Variable) -> tuple[Variable, int] | None:
     """The array and axis whose extent this is."""
     node = extent.owner
     return (node.inputs[0], node.op.axis) if node is not None and isinstance(node.op, Extent) else None
 
 
-def _is_plain(extent: Variable, beside: Variable) -> bool:
+def _adds_no_error(extent: Variable, beside: Variable) -> bool:
     """Whether finding an extent can raise no error that finding the one `beside` it would not."""
     if isinstance(extent, Constant):
         return int(extent.data) >= 0
-    measured, other = _measured(extent), _measured(beside)
-    return measured is not None and (measured[0].owner is None or (other is not None and measured[0] is other[0]))
+    source_axis, other = _extent_source(extent), _extent_source(beside)
+    return source_axis is not None and (
+        source_axis[0].owner is None or (other is not None and source_axis[0] is other[0])
+    )
 
 
 def _unchecked_source(x: Variable, axis: int) -> tuple[Variable, int] | None:
@@ -71,7 +73,7 @@ def _unchecked_source(x: Variable, axis: int) -> tuple[Variable, int] | None:
 
 
 def _earliest_source(x: Variable, axis: int) -> tuple[Variable, int]:
-    for _ in range(REACH):
+    for _ in range(MAX_MATCH_DEPTH):
         if (source := _unchecked_source(x, axis)) is None:
             break
         x, axis = source
@@ -80,17 +82,17 @@ def _earliest_source(x: Variable, axis: int) -> tuple[Variable, int]:
 
 @rule_for(Extent)
 def lift_extent(node: Apply, graph: Rewriter) -> Variable | None:
-    """Measure an earlier array, so that a shape does not keep a computation in the graph."""
+    """Take the extent from an earlier array, so that a shape does not keep a computation in the graph."""
     assert isinstance(node.op, Extent)
     (x,), axis = node.inputs, node.op.axis
     if x.owner is not None and isinstance(x.owner.op, Broadcast):
         value, *shape = x.owner.inputs
         is_fill = value.owner is None and all(value.broadcastable)
-        return shape[axis] if is_fill and all(_is_plain(extent, shape[axis]) for extent in shape) else None
+        return shape[axis] if is_fill and all(_adds_no_error(extent, shape[axis]) for extent in shape) else None
     if _unchecked_source(x, axis) is None:
         return None
     x, axis = _earliest_source(x, axis)
-    # Stopping short of a long chain's start keeps the sweep linear.
+    # Stopping short of a long chain's start keeps the pass linear.
     return Extent(axis)(x) if _unchecked_source(x, axis) is None else None
 
 
@@ -98,9 +100,9 @@ def _has_extent(x: Variable, axis: int, extent: Variable) -> bool:
     """Whether the axis surely has this extent, and `x` makes every check that finding the extent would."""
     if x.broadcastable[axis]:
         return constant_size(extent) == 1
-    measured = _measured(extent)
-    for _ in range(REACH):
-        if (x, axis) == measured:
+    source_axis = _extent_source(extent)
+    for _ in range(MAX_MATCH_DEPTH):
+        if (x, axis) == source_axis:
             return True
         node = x.owner
         if node is None:

@@ -1,4 +1,7 @@
-"""Adding a few values to an array without first spreading them among zeros, as gradients of indexing do."""
+"""Sparse updates: a few values are added to an array without first being scattered into zeros.
+
+The gradients of indexing have that form.
+"""
 
 import dataclasses
 import math
@@ -10,7 +13,7 @@ from symcl.graph.ops.indexing import Scatter
 from symcl.graph.ops.slicing import SetSlice
 from symcl.graph.ops.views import dimshuffle
 from symcl.graph.rewriting.engine import Rewriter, rule_for
-from symcl.graph.rewriting.patterns import function_name, stretched, uniform_value
+from symcl.graph.rewriting.patterns import broadcast_with, function_name, uniform_value
 
 
 def _written_into_zeros(x: Variable, graph: Rewriter) -> Apply | None:
@@ -31,7 +34,7 @@ def add_in_place_of_zeros(node: Apply, graph: Rewriter) -> Variable | None:
             assert isinstance(write.op, Scatter | SetSlice)
             zeros, values, *positions = write.inputs
             values = elementwise("neg", values) if subtracts else values
-            return dataclasses.replace(write.op, add=True)(stretched(x, zeros), values, *positions)
+            return dataclasses.replace(write.op, add=True)(broadcast_with(x, zeros), values, *positions)
     return None
 
 

@@ -25,8 +25,8 @@ def refused(outputs, message):
 def running_sum(step=lambda row, state: row + state):
     """The node of a loop with one sequence, one state and one collected value."""
     row, state = T.fvectors("row", "state")
-    following = step(row, state)
-    op = Loop(Subgraph((row, state), (following, following)), sequences=1, states=1, collected=1)
+    next_value = step(row, state)
+    op = Loop(Subgraph((row, state), (next_value, next_value)), sequences=1, states=1, collected=1)
     return op.make_node(T.lscalar("steps"), T.fmatrix("rows"), T.fvector("initial"))
 
 
@@ -102,13 +102,13 @@ def test_loop_inputs(position, wrong, message):
 
 def test_loop_against_its_body():
     node = running_sum()
-    op, (row, state), (following, _) = node.op, node.op.body.inputs, node.op.body.outputs
+    op, (row, state), (next_value, _) = node.op, node.op.body.inputs, node.op.body.outputs
     for changes, message in [
         ({"collected": 2}, "counts"),
         ({"collected": 0, "until": True}, "condition must be a scalar"),
         ({"collected": 0, "until": True, "backwards": True}, "backwards"),
-        ({"body": Subgraph((row, state), (following.sum(), following))}, "next states"),
-        ({"body": Subgraph((row, state), (following, following.sum()))}, "its outputs"),
+        ({"body": Subgraph((row, state), (next_value.sum(), next_value))}, "next states"),
+        ({"body": Subgraph((row, state), (next_value, next_value.sum()))}, "its outputs"),
         ({"body": Subgraph((row, row), (row, row))}, "distinct"),
     ]:
         node.op = replace(op, **changes)

@@ -144,7 +144,7 @@ CHECKED_ELSEWHERE |= {"scale_bits", "poisson_count", "binomial_count"}
 
 
 def both(function, *points):
-    """A case whose one spelling means the same to NumPy."""
+    """A case whose expression also runs in NumPy."""
     return Case(lambda *xs: function(T, *xs), lambda *xs: function(np, *xs), *points)
 
 

@@ -1,4 +1,4 @@
-"""Stable forms hold however they are spelled, in values and in gradients."""
+"""Stable forms hold however an expression is written, in values and in gradients."""
 
 import numpy as np
 import pytest
@@ -76,7 +76,7 @@ def normalised_along_the_wrong_axis(x):
 
 SQUARE = np.array([[0.0, 1], [2, 4]])
 
-test_spellings = table_test(
+test_equivalent_expressions = table_test(
     {
         "exp + 1": (lambda: T.log(T.exp(V([800])) + 1.0), [800]),
         "log1p exp": (lambda: T.log1p(T.exp(V([800]))), [800]),
@@ -145,7 +145,7 @@ def test_an_input_in_the_middle_of_a_pattern_is_respected():
     np.testing.assert_allclose(symcl.function([p], T.log(p))([0.5]), [-LOG_2])
 
 
-@pytest.mark.parametrize("spelling", [lambda x, one: T.log(one + x), lambda x, one: T.exp(x) - one])
-def test_ones_of_the_wrong_shape_are_still_an_error(spelling):
+@pytest.mark.parametrize("expression", [lambda x, one: T.log(one + x), lambda x, one: T.exp(x) - one])
+def test_ones_of_the_wrong_shape_are_still_an_error(expression):
     with pytest.raises(ShapeError):
-        spelling(V([1, 2]), T.ones_like(V([1, 2, 3]))).eval()
+        expression(V([1, 2]), T.ones_like(V([1, 2, 3]))).eval()

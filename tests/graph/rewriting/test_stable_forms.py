@@ -1,4 +1,4 @@
-"""Each spelling that Theano stabilises, and its gradient, against mpmath from tiny arguments to huge ones."""
+"""Each expression that Theano stabilises, and its gradient, against mpmath from tiny arguments to huge ones."""
 
 from functools import cache
 from types import SimpleNamespace

@@ -70,7 +70,7 @@ def test_no_steps(model):
 
 @pytest.mark.parametrize("model", [models.stacked_lstm, models.joint_lstm])
 @pytest.mark.parametrize("separately", [False, True])
-def test_an_lstm_step_has_one_product_for_each_layer_and_direction(model, separately):
+def test_an_lstm_step_has_one_matmul_for_each_layer_and_direction(model, separately):
     inputs, cost = models.symbolic_cost(model)
     gradients = [symcl.grad(cost, x) for x in inputs] if separately else symcl.grad(cost, inputs)
     found = loops(rewritten([cost, *gradients]))
@@ -81,7 +81,7 @@ def test_an_lstm_step_has_one_product_for_each_layer_and_direction(model, separa
 
 
 @pytest.mark.parametrize(
-    ("model", "products"),
+    ("model", "matmuls"),
     [
         (models.separate_gates, 1),
         (models.sliced_gru, 2),
@@ -90,10 +90,10 @@ def test_an_lstm_step_has_one_product_for_each_layer_and_direction(model, separa
         (models.convolutional, 1),
     ],
 )
-def test_only_recurrent_products_stay_in_the_loops(model, products):
+def test_only_recurrent_matmuls_stay_in_the_loops(model, matmuls):
     inputs, cost = models.symbolic_cost(model)
     counts = [work(op) for op in loops(rewritten([cost, *symcl.grad(cost, inputs)]))]
-    assert [count["Contraction"] + count["Convolution"] for count in counts] == [products, products]
+    assert [count["Contraction"] + count["Convolution"] for count in counts] == [matmuls, matmuls]
     assert not any(count["Softmax"] or count["Scatter"] or count["Reduce"] for count in counts)
 
 

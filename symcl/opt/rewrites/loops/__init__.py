@@ -1,22 +1,22 @@
-"""Rewrites of loops. Nothing fuses across a loop's boundary, so their aim is to leave as little as possible inside."""
+"""Loop rewrites. Nothing fuses across a loop's boundary, so their aim is to leave as little as possible inside."""
 
 from collections.abc import Callable
 from functools import partial
 
 from symcl.graph.core import Variable
+from symcl.opt.rewrites.loops.accumulators import sink_accumulators
+from symcl.opt.rewrites.loops.drivers import rewrite_loops, rewrite_loops_to_fixed_point
 from symcl.opt.rewrites.loops.hoisting import hoist_invariants, hoist_sequence_work
-from symcl.opt.rewrites.loops.matmuls import join_products
+from symcl.opt.rewrites.loops.matmuls import merge_matmuls
 from symcl.opt.rewrites.loops.merging import merge_loops
 from symcl.opt.rewrites.loops.pruning import drop_unused, keep_last_rows, shift_histories
 from symcl.opt.rewrites.loops.reuse import reuse_forward_values
-from symcl.opt.rewrites.loops.rotation import rotate_products
+from symcl.opt.rewrites.loops.rotation import rotate_matmuls
 from symcl.opt.rewrites.loops.splitting import split_loop
-from symcl.opt.rewrites.loops.sums import sum_after_loop
-from symcl.opt.rewrites.loops.sweeping import exhaust, sweep
 
 _MERGE = ("loop_merge", merge_loops)
-_PRUNE = ("loop_prune", partial(exhaust, rewrite=drop_unused))
-_LAST_ROW = ("loop_last_row", partial(sweep, rewrite=keep_last_rows))
+_PRUNE = ("loop_prune", partial(rewrite_loops_to_fixed_point, rewrite=drop_unused))
+_LAST_ROW = ("loop_last_row", partial(rewrite_loops, rewrite=keep_last_rows))
 
 # Each works on a whole graph, and they run in this order.
 LOOP_PASSES: list[tuple[str, Callable[[list[Variable]], list[Variable]]]] = [
@@ -26,14 +26,14 @@ LOOP_PASSES: list[tuple[str, Callable[[list[Variable]], list[Variable]]]] = [
     _PRUNE,
     _LAST_ROW,
     _PRUNE,
-    ("loop_invariants", partial(sweep, rewrite=hoist_invariants)),
-    ("loop_split", partial(exhaust, rewrite=split_loop)),
-    ("loop_sums", partial(sweep, rewrite=sum_after_loop)),
-    ("loop_sequences", partial(sweep, rewrite=hoist_sequence_work)),
-    ("loop_products", partial(exhaust, rewrite=join_products)),
-    ("loop_rotation", partial(sweep, rewrite=rotate_products)),
+    ("loop_invariants", partial(rewrite_loops, rewrite=hoist_invariants)),
+    ("loop_split", partial(rewrite_loops_to_fixed_point, rewrite=split_loop)),
+    ("loop_sums", partial(rewrite_loops, rewrite=sink_accumulators)),
+    ("loop_sequences", partial(rewrite_loops, rewrite=hoist_sequence_work)),
+    ("loop_products", partial(rewrite_loops_to_fixed_point, rewrite=merge_matmuls)),
+    ("loop_rotation", partial(rewrite_loops, rewrite=rotate_matmuls)),
     _PRUNE,
     _LAST_ROW,
-    ("loop_history", partial(sweep, rewrite=shift_histories)),
+    ("loop_history", partial(rewrite_loops, rewrite=shift_histories)),
     _PRUNE,
 ]

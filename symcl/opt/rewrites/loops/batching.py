@@ -1,4 +1,4 @@
-"""Computes, for all steps at once, the work in a loop that does not depend on its states."""
+"""Batching rules, which compute for all steps at once the work in a loop that does not depend on its states."""
 
 import dataclasses
 from collections.abc import Callable
@@ -32,25 +32,25 @@ from symcl.graph.ops.views import (
 )
 from symcl.graph.source_info import made_by
 from symcl.graph.traversal import postorder
-from symcl.opt.rewrites.loops.steps import StepFacts
+from symcl.opt.rewrites.loops.body_analysis import BodyAnalysis
 
 _WHOLE_AXIS = (False, False, False)
 
 
 class Batcher:
-    """Knows the `batchable` variables, and gives each as an outer array with one row for each step."""
+    """A vmap over a loop's steps: it gives each `batchable` variable as an outer array with a row for each step."""
 
-    def __init__(self, shape_env: StepFacts) -> None:
-        self.shape_env, self.steps = shape_env, shape_env.loop.steps
-        self.batchable = set(shape_env.loop.sequences)
+    def __init__(self, body: BodyAnalysis) -> None:
+        self.body, self.steps = body, body.loop.steps
+        self.batchable = set(body.loop.sequences)
         self._rows: dict[Variable, Variable] = {}
-        for node in shape_env.nodes:
+        for node in body.nodes:
             if self._accepts(node):
-                self.batchable.update(x for x in node.outputs if x not in shape_env.inputs)
+                self.batchable.update(x for x in node.outputs if x not in body.inputs)
 
     def is_available(self, x: Variable) -> bool:
         """Whether the values of `x` at all steps can be had outside the loop."""
-        return x in self.batchable or self.shape_env.is_movable(x)
+        return x in self.batchable or self.body.is_hoistable(x)
 
     def _accepts(self, node: Apply) -> bool:
         op, output, varies = node.op, node.outputs[0], [x in self.batchable for x in node.inputs]
@@ -58,26 +58,26 @@ class Batcher:
             return False
         if isinstance(op, Convolution) and (op.result == "filters" or varies[op.result == "output"]):
             return False
-        if isinstance(op, Contraction) and all(varies) and self.shape_env.loop.settings.is_gradient:
+        if isinstance(op, Contraction) and all(varies) and self.body.loop.op.is_gradient:
             return False  # most likely a weight's gradient, of which only the sum over the steps should be stored
-        return self.shape_env.has_known_shape(output)
+        return self.body.has_known_shape(output)
 
     def rows(self, x: Variable) -> Variable:
         """The values of an available variable at all steps."""
-        shape_env = self.shape_env
+        body = self.body
         if x not in self.batchable:
-            value = shape_env.outside(x)
+            value = body.hoist(x)
             return rebroadcast(broadcast(value, [self.steps, *extents(value)]), stacked_type(x).broadcastable)
 
         def unfinished(y: Variable) -> list[Variable]:
-            node = shape_env.producer(y)
+            node = body.producer(y)
             return [] if node is None or y in self._rows else [z for z in node.inputs if z in self.batchable]
 
         for y in postorder([x], unfinished):
             if y in self._rows:
                 continue
-            if (node := shape_env.producer(y)) is None:
-                self._keep(y, shape_env.loop.rows(shape_env.loop.sequences[y]))
+            if (node := body.producer(y)) is None:
+                self._keep(y, body.loop.rows(body.loop.sequences[y]))
                 continue
             with made_by(node.origin):
                 rule = _rule(node.op)
@@ -92,7 +92,7 @@ class Batcher:
 
     def operand(self, x: Variable) -> Variable:
         """The rows of a varying variable, or the one value of an invariant."""
-        return self.rows(x) if x in self.batchable else self.shape_env.outside(x)
+        return self.rows(x) if x in self.batchable else self.body.hoist(x)
 
     def contraction(self, node: Apply, summed: bool = False) -> Variable:
         """A contraction at all steps, or its sum over them if both operands vary."""
@@ -122,30 +122,30 @@ def _rebroadcast(batcher: Batcher, op: Rebroadcast, node: Apply) -> Variable:
     return rebroadcast(batcher.rows(node.inputs[0]), (False, *op.pattern))
 
 
-def _resize(batcher: Batcher, op: Broadcast | Reshape, node: Apply) -> Any:
+def _resize(batcher: Batcher, op: Broadcast | Reshape, node: Apply) -> Variable:
     # The resolved extents, because -1 is ambiguous when there are no rows.
-    return op(batcher.rows(node.inputs[0]), batcher.steps, *extents(batcher.shape_env.outside(node.outputs[0])))
+    return op(batcher.rows(node.inputs[0]), batcher.steps, *extents(batcher.body.hoist(node.outputs[0])))
 
 
-def _sliced(batcher: Batcher, op: Slice | SetSlice, node: Apply) -> Any:
+def _sliced(batcher: Batcher, op: Slice | SetSlice, node: Apply) -> Variable:
     arrays = map(batcher.rows, node.inputs[: op.first_shape_operand])
-    bounds = map(batcher.shape_env.outside, op.shape_operands(node))
+    bounds = map(batcher.body.hoist, op.shape_operands(node))
     return dataclasses.replace(op, given=(_WHOLE_AXIS, *op.given))(*arrays, *bounds)
 
 
-def _along_axes(batcher: Batcher, op: Reduce | ArgReduce | Moments, node: Apply) -> Any:
+def _along_axes(batcher: Batcher, op: Reduce | ArgReduce | Moments, node: Apply) -> Variable | list[Variable]:
     return dataclasses.replace(op, axes=tuple(axis + 1 for axis in op.axes))(batcher.rows(node.inputs[0]))
 
 
-def _along_axis(batcher: Batcher, op: Softmax | Cumulative | ArgSort | Concatenate, node: Apply) -> Any:
+def _along_axis(batcher: Batcher, op: Softmax | Cumulative | ArgSort | Concatenate, node: Apply) -> Variable:
     return dataclasses.replace(op, axis=op.axis + 1)(*map(batcher.rows, node.inputs))
 
 
-def _gather(batcher: Batcher, op: Gather, node: Apply) -> Any:
+def _gather(batcher: Batcher, op: Gather, node: Apply) -> Variable:
     array, *indices = node.inputs
     rows = [batcher.rows(index) for index in indices]
     if array not in batcher.batchable:
-        return op(batcher.shape_env.outside(array), *rows)
+        return op(batcher.body.hoist(array), *rows)
     step = pad_right(Iota()(batcher.steps), rows[0].ndim)
     return Gather((0, *(axis + 1 for axis in op.axes)))(batcher.rows(array), step, *rows)
 
@@ -155,14 +155,12 @@ def _assert(batcher: Batcher, op: Assert, node: Apply) -> Variable:
 
 
 def _convolution(batcher: Batcher, op: Convolution, node: Apply) -> Variable:
-    inputs = [
-        batcher.merged_with_batch(x) if x in batcher.batchable else batcher.shape_env.outside(x) for x in node.inputs
-    ]
-    return reshape(op(*inputs), [batcher.steps, *extents(batcher.shape_env.outside(node.outputs[0]))])
+    inputs = [batcher.merged_with_batch(x) if x in batcher.batchable else batcher.body.hoist(x) for x in node.inputs]
+    return reshape(op(*inputs), [batcher.steps, *extents(batcher.body.hoist(node.outputs[0]))])
 
 
-_Rule: TypeAlias = Callable[[Batcher, Any, Apply], Any]
-_RULES: dict[type, _Rule] = {
+_BatchingRule: TypeAlias = Callable[[Batcher, Any, Apply], Variable | list[Variable]]  # each takes its own class of op
+_BATCHING_RULES: dict[type, _BatchingRule] = {
     Assert: _assert,
     Elemwise: _elementwise,
     DimShuffle: _dimshuffle,
@@ -177,5 +175,5 @@ _RULES: dict[type, _Rule] = {
 }
 
 
-def _rule(op: Op) -> _Rule | None:
-    return next((_RULES[kind] for kind in type(op).__mro__ if kind in _RULES), None)
+def _rule(op: Op) -> _BatchingRule | None:
+    return next((_BATCHING_RULES[kind] for kind in type(op).__mro__ if kind in _BATCHING_RULES), None)

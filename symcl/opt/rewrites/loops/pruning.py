@@ -1,37 +1,37 @@
-"""Rewrites that make a loop carry and store less."""
+"""Dead code elimination for loops, and other rewrites that make a loop carry and store less."""
 
 from symcl.graph.constants import constant, constant_size
 from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.control import stacked_type
 from symcl.graph.ops.indexing import Gather
-from symcl.graph.ops.loop_parts import LoopParts, State
+from symcl.graph.ops.loop_builder import CarriedState, LoopBuilder
 from symcl.graph.ops.slicing import take_slices
 from symcl.graph.ops.views import Concatenate, Extent, broadcast, extents, filled_like, pad_left, rebroadcast
 from symcl.graph.traversal import leaves
-from symcl.opt.rewrites.loops.steps import StepFacts
-from symcl.opt.rewrites.loops.sweeping import Readers
+from symcl.opt.rewrites.loops.body_analysis import BodyAnalysis
+from symcl.opt.rewrites.loops.drivers import Readers
 
 
-def drop_unused(loop: LoopParts, readers: Readers) -> list[Variable | None] | None:
+def drop_unused(loop: LoopBuilder, readers: Readers) -> list[Variable | None] | None:
     """Remove the histories that nothing reads, then the states and inputs that nothing needs."""
-    shape_env, new = StepFacts(loop), loop.copy()
-    of_finals, of_histories = loop.settings.split_outputs(readers)
-    new.collected = [x for x, reading in zip(loop.collected, of_histories, strict=True) if reading]
-    alive = {x for x, reading in zip(loop.states, of_finals, strict=True) if reading}
+    body, new = BodyAnalysis(loop), loop.copy()
+    final_readers, history_readers = loop.op.split_outputs(readers)
+    new.collected = [x for x, reading in zip(loop.collected, history_readers, strict=True) if reading]
+    live = {x for x, reading in zip(loop.states, final_readers, strict=True) if reading}
     roots = new.collected + ([] if loop.condition is None else [loop.condition])
-    while added := shape_env.needed_for(roots + [loop.states[x].following for x in alive]) & loop.states.keys() - alive:
-        alive |= added
+    while added := body.needed_for(roots + [loop.states[x].next_value for x in live]) & loop.states.keys() - live:
+        live |= added
     for x, state in loop.states.items():
-        if x not in alive or state.following is x:
+        if x not in live or state.next_value is x:
             new.freeze(x)
     # A row that is read only for its shape would keep a whole history alive.
-    measured = [x for x in loop.sequences if x not in shape_env.needed]
-    for x in measured:
+    shape_only = [x for x in loop.sequences if x not in body.needed]
+    for x in shape_only:
         del new.sequences[x]
-        new.fixed[x] = shape_env.outside(x)
+        new.fixed[x] = body.hoist(x)
     unread = {*loop.sequences, *loop.fixed} - set(leaves(loop.outputs))
     keeps_outputs = len(new.states) + len(set(new.collected)) == len(loop.states) + len(loop.collected)
-    if keeps_outputs and not unread and not measured:
+    if keeps_outputs and not unread and not shape_only:
         return None
     finals, histories = new.build()
     return [*(finals.get(x, state.initial) for x, state in loop.states.items()), *map(histories.get, loop.collected)]
@@ -45,52 +45,50 @@ def _is_minus_one(index: Variable) -> bool:
     return index.ndim == 0 and constant_size(index) == -1
 
 
-def keep_last_rows(loop: LoopParts, readers: Readers) -> list[Variable] | None:
+def keep_last_rows(loop: LoopBuilder, readers: Readers) -> list[Variable] | None:
     """Store no history of which only the shape and the last row are read.
 
     A view that repeats the last value takes its place, so that reading from a loop of no steps is still an error.
     """
-    shape_env, new = StepFacts(loop), loop.copy()
-    carriers = {state.following: x for x, state in loop.states.items()}
+    body, new = BodyAnalysis(loop), loop.copy()
+    carriers = {state.next_value: x for x, state in loop.states.items()}
     reading: dict[Variable, list[Apply | None]] = {}
-    for x, nodes in zip(loop.collected, loop.settings.split_outputs(readers)[1], strict=True):
+    for x, nodes in zip(loop.collected, loop.op.split_outputs(readers)[1], strict=True):
         reading.setdefault(x, []).extend(nodes)
     dropped = []
     for x, nodes in reading.items():
         # With `until`, the number of rows is known only from the history itself.
-        values = [
-            n for n in nodes if n is None or not isinstance(n.op, Extent) or (loop.settings.until and not n.op.axis)
-        ]
-        if not nodes or not all(map(_reads_last_row, values)) or (values and loop.settings.backwards):
+        values = [n for n in nodes if n is None or not isinstance(n.op, Extent) or (loop.op.until and not n.op.axis)]
+        if not nodes or not all(map(_reads_last_row, values)) or (values and loop.op.backwards):
             continue
-        if x in carriers or shape_env.has_known_shape(x):
+        if x in carriers or body.has_known_shape(x):
             dropped.append(x)
             if values and x not in carriers:
                 carriers[x] = x.type()
-                new.states[carriers[x]] = State(filled_like(shape_env.outside(x), 0), x)
+                new.states[carriers[x]] = CarriedState(filled_like(body.hoist(x), 0), x)
     if not dropped:
         return None
     new.collected = [x for x in loop.collected if x not in dropped]
     finals, histories = new.build()
     for x in dropped:
-        like = loop.states[carriers[x]].initial if carriers.get(x) in loop.states else shape_env.outside(x)
+        like = loop.states[carriers[x]].initial if carriers.get(x) in loop.states else body.hoist(x)
         last = finals[carriers[x]] if any(map(_reads_last_row, reading[x])) else constant(0, x.dtype)
         histories[x] = rebroadcast(broadcast(last, [loop.steps, *extents(like)]), stacked_type(x).broadcastable)
     return [finals[x] for x in loop.states] + [histories[x] for x in loop.collected]
 
 
-def shift_histories(loop: LoopParts, readers: Readers) -> list[Variable] | None:
+def shift_histories(loop: LoopBuilder, readers: Readers) -> list[Variable] | None:
     """Collect a state after each step instead of before it, so that the kernel that computes it also stores it."""
     # A state that only takes over another's value is copied either way.
-    shifted = {x: loop.states[x] for x in loop.collected if x in loop.states and loop.states[x].following.owner}
+    shifted = {x: loop.states[x] for x in loop.collected if x in loop.states and loop.states[x].next_value.owner}
     if not shifted:
         return None
     new = loop.copy()
-    new.collected = [shifted[x].following if x in shifted else x for x in loop.collected]
+    new.collected = [shifted[x].next_value if x in shifted else x for x in loop.collected]
     finals, histories = new.build()
-    for x, (initial, following) in shifted.items():
-        pieces, kept = [pad_left(initial, initial.ndim + 1), histories[following]], slice(-1)
-        if loop.settings.backwards:
+    for x, (initial, next_value) in shifted.items():
+        pieces, kept = [pad_left(initial, initial.ndim + 1), histories[next_value]], slice(-1)
+        if loop.op.backwards:
             pieces, kept = pieces[::-1], slice(1, None)
         histories[x] = take_slices(Concatenate(0)(*pieces), [kept])
     return [*finals.values(), *(histories[x] for x in loop.collected)]

@@ -1,4 +1,4 @@
-"""A loop taken apart, so that its inputs and outputs can be added and removed without counting positions."""
+"""The loop builder, with which a loop's inputs and outputs are added and removed without counting positions."""
 
 from __future__ import annotations
 
@@ -14,36 +14,37 @@ from symcl.graph.ops.views import Extent
 from symcl.graph.traversal import leaves, replace
 
 
-class State(NamedTuple):
-    """A state's value before the loop, and the body's variable for its value after a step."""
+class CarriedState(NamedTuple):
+    """A loop-carried state: its value before the loop, and the body's variable for its value after a step."""
 
     initial: Variable
-    following: Variable
+    next_value: Variable
 
 
 @dataclass
-class LoopParts:
-    """The keys of `sequences`, `states` and `fixed` are the body's inputs, and may be any variables in the body.
+class LoopBuilder:
+    """A mutable form of a `Loop` node, from which `build` makes a new one.
 
-    `settings` supplies the direction and the other fields of a `Loop` that do not count anything.
+    The keys of `sequences`, `states` and `fixed` are the body's inputs, and may be any variables in the body.
+    `op` supplies the direction and the other fields of a `Loop` that do not count anything.
     """
 
-    settings: Loop
+    op: Loop
     steps: Variable
     sequences: dict[Variable, Variable]
-    states: dict[Variable, State]
+    states: dict[Variable, CarriedState]
     fixed: dict[Variable, Variable]
     collected: list[Variable]
     condition: Variable | None = None
 
     @classmethod
-    def of(cls, node: Apply) -> LoopParts:
-        """The parts of a `Loop` node."""
+    def of(cls, node: Apply) -> LoopBuilder:
+        """A builder that starts from a `Loop` node."""
         op = node.op
         assert isinstance(op, Loop)
         sequences, initial, fixed = op.split_inputs(list(zip(op.body.inputs, node.inputs[1:], strict=True)))
-        following, collected = op.split_outputs(op.body.outputs)
-        states = {x: State(first, after) for (x, first), after in zip(initial, following, strict=True)}
+        next_value, collected = op.split_outputs(op.body.outputs)
+        states = {x: CarriedState(first, after) for (x, first), after in zip(initial, next_value, strict=True)}
         condition = op.body.outputs[-1] if op.until else None
         return cls(op, node.inputs[0], dict(sequences), states, dict(fixed), collected, condition)
 
@@ -56,20 +57,20 @@ class LoopParts:
     def outputs(self) -> list[Variable]:
         """The body's outputs."""
         condition = [] if self.condition is None else [self.condition]
-        return [state.following for state in self.states.values()] + self.collected + condition
+        return [state.next_value for state in self.states.values()] + self.collected + condition
 
-    def copy(self) -> LoopParts:
-        """Parts that can be changed without affecting these."""
+    def copy(self) -> LoopBuilder:
+        """A builder that can be changed without affecting this one."""
         return self.substituted({})
 
-    def substituted(self, replacements: Mapping[Variable, Variable]) -> LoopParts:
+    def substituted(self, replacements: Mapping[Variable, Variable]) -> LoopBuilder:
         """A copy whose outputs are computed with variables swapped for others. The inputs stay listed."""
         outputs = iter(replace(self.outputs, replacements) if replacements else self.outputs)
-        return LoopParts(
-            self.settings,
+        return LoopBuilder(
+            self.op,
             self.steps,
             dict(self.sequences),
-            {x: State(state.initial, next(outputs)) for x, state in self.states.items()},
+            {x: CarriedState(state.initial, next(outputs)) for x, state in self.states.items()},
             dict(self.fixed),
             [next(outputs) for _ in self.collected],
             next(outputs, None),
@@ -91,25 +92,25 @@ class LoopParts:
 
         Inputs that nothing reads are left out, and a variable that is listed twice is collected once.
         """
-        parts = dataclasses.replace(self, collected=list(dict.fromkeys(self.collected)))
-        if not parts.states and not parts.collected:
+        loop = dataclasses.replace(self, collected=list(dict.fromkeys(self.collected)))
+        if not loop.states and not loop.collected:
             return {}, {}
-        read = set(leaves(parts.outputs, parts.inputs))
-        parts.sequences = {x: outer for x, outer in self.sequences.items() if x in read}
-        parts.fixed = {x: outer for x, outer in self.fixed.items() if x in read}
-        inner = {x: x.type(x.name) for x in parts.inputs}
+        read = set(leaves(loop.outputs, loop.inputs))
+        loop.sequences = {x: outer for x, outer in self.sequences.items() if x in read}
+        loop.fixed = {x: outer for x, outer in self.fixed.items() if x in read}
+        inner = {x: x.type(x.name) for x in loop.inputs}
         op = dataclasses.replace(
-            self.settings,
-            body=Subgraph(tuple(inner.values()), tuple(replace(parts.outputs, inner))),
-            sequences=len(parts.sequences),
-            states=len(parts.states),
-            collected=len(parts.collected),
-            until=parts.condition is not None,
+            self.op,
+            body=Subgraph(tuple(inner.values()), tuple(replace(loop.outputs, inner))),
+            sequences=len(loop.sequences),
+            states=len(loop.states),
+            collected=len(loop.collected),
+            until=loop.condition is not None,
         )
-        initial = [state.initial for state in parts.states.values()]
-        node = op.make_node(self.steps, *parts.sequences.values(), *initial, *parts.fixed.values())
+        initial = [state.initial for state in loop.states.values()]
+        node = op.make_node(self.steps, *loop.sequences.values(), *initial, *loop.fixed.values())
         finals, histories = op.split_outputs(node.outputs)
-        return dict(zip(parts.states, finals, strict=True)), dict(zip(parts.collected, histories, strict=True))
+        return dict(zip(loop.states, finals, strict=True)), dict(zip(loop.collected, histories, strict=True))
 
     def results(self) -> list[Variable]:
         """The outputs of a new loop: one for each state, then one for each entry of `collected`."""

@@ -1,4 +1,4 @@
-"""Recognising one expression in its several spellings, through views, gathers, float casts and changes of sign."""
+"""Pattern matchers that see through views, gathers, float casts and changes of sign."""
 
 import math
 from fractions import Fraction
@@ -12,21 +12,21 @@ from symcl.graph.ops.reductions import Reduce
 from symcl.graph.ops.slicing import Slice
 from symcl.graph.ops.views import Broadcast, DimShuffle, Rebroadcast, Reshape, ShapeCheck
 from symcl.graph.rewriting.engine import conform
-from symcl.graph.rewriting.patterns import REACH, Producer, function_name, operand_of, uniform_value
+from symcl.graph.rewriting.patterns import MAX_MATCH_DEPTH, Producer, function_name, operand_of, uniform_value
 
-_MOVES = (Broadcast, ShapeCheck, DimShuffle, Gather, Rebroadcast, Reshape, Slice)
+_VIEWS = (Broadcast, ShapeCheck, DimShuffle, Gather, Rebroadcast, Reshape, Slice)
 
 
-class Source(NamedTuple):
+class ViewChain(NamedTuple):
     """The node that computes a variable's elements, and the views and casts that they then go through."""
 
     node: Apply | None
-    moves: list[Apply]
+    views: list[Apply]
 
-    def moved(self, variable: Variable) -> Variable:
-        """Another variable, sent through the same views and casts."""
-        for move in reversed(self.moves):
-            variable = conform(move.op(conform(variable, move.inputs[0].type), *move.inputs[1:]), move.outputs[0].type)
+    def reapply(self, variable: Variable) -> Variable:
+        """Another variable, passed through the same views and casts."""
+        for view in reversed(self.views):
+            variable = conform(view.op(conform(variable, view.inputs[0].type), *view.inputs[1:]), view.outputs[0].type)
         return variable
 
     def operand(self, name: str) -> Variable | None:
@@ -36,18 +36,19 @@ class Source(NamedTuple):
         return cast(self.node.inputs[0], self.node.outputs[0].dtype)
 
 
-def source_of(variable: Variable, producer: Producer) -> Source:
-    moves: list[Apply] = []
-    while (node := producer(variable)) is not None and len(moves) < REACH and is_float(variable.dtype):
+def strip_views(variable: Variable, producer: Producer) -> ViewChain:
+    """The node behind the views and float casts that give the variable."""
+    views: list[Apply] = []
+    while (node := producer(variable)) is not None and len(views) < MAX_MATCH_DEPTH and is_float(variable.dtype):
         name = function_name(node)
-        if not (isinstance(node.op, _MOVES) or name.startswith("cast_") or name == "identity"):
-            return Source(node, moves)
-        moves.append(node)
+        if not (isinstance(node.op, _VIEWS) or name.startswith("cast_") or name == "identity"):
+            return ViewChain(node, views)
+        views.append(node)
         variable = node.inputs[0]
-    return Source(None, moves)
+    return ViewChain(None, views)
 
 
-class Offset(NamedTuple):
+class UnitOffset(NamedTuple):
     """A sum `one_sign * one + sign * x`, where `one` is an array of ones whose shape still counts."""
 
     one_sign: int
@@ -56,9 +57,9 @@ class Offset(NamedTuple):
     x: Variable
 
 
-def signed(sign: int, x: Variable, producer: Producer) -> tuple[int, Variable]:
+def extract_sign(sign: int, x: Variable, producer: Producer) -> tuple[int, Variable]:
     """The same product of a sign and a variable, with negations moved into the sign."""
-    for _ in range(REACH):
+    for _ in range(MAX_MATCH_DEPTH):
         node = producer(x) if is_float(x.dtype) else None
         if node is not None and function_name(node) == "neg":
             sign, x = -sign, node.inputs[0]
@@ -75,7 +76,7 @@ def _unit_factors(node: Apply, producer: Producer) -> list[tuple[int, Variable]]
     return [(int(value), x) for value, x in pairs if value in (1, -1)]
 
 
-def _shifted(node: Apply | None, producer: Producer) -> tuple[float, Variable, int, Variable] | None:
+def _constant_addend(node: Apply | None, producer: Producer) -> tuple[float, Variable, int, Variable] | None:
     """A float sum or difference with a finite constant: the signed value, the constant, and the signed other term."""
     if node is None or function_name(node) not in ("add", "sub") or not is_float(node.outputs[0].dtype):
         return None
@@ -86,16 +87,16 @@ def _shifted(node: Apply | None, producer: Producer) -> tuple[float, Variable, i
     return None
 
 
-def offset_of(node: Apply | None, producer: Producer) -> Offset | None:
+def match_unit_offset(node: Apply | None, producer: Producer) -> UnitOffset | None:
     """The parts of a float sum or difference with 1 or -1, which may come as two constants."""
-    if (outer := _shifted(node, producer)) is None:
+    if (outer := _constant_addend(node, producer)) is None:
         return None
     value, one, sign, x = outer
-    inner = _shifted(producer(x), producer)
+    inner = _constant_addend(producer(x), producer)
     # Exactly, for the tiny constant in log(1 - p + 1e-20) must stay.
     if inner and all(inner[1].broadcastable) and (total := Fraction(value) + sign * Fraction(inner[0])) in (1, -1):
-        return Offset(int(total), one, *signed(sign * inner[2], inner[3], producer))
-    return Offset(int(value), one, *signed(sign, x, producer)) if value in (1, -1) else None
+        return UnitOffset(int(total), one, *extract_sign(sign * inner[2], inner[3], producer))
+    return UnitOffset(int(value), one, *extract_sign(sign, x, producer)) if value in (1, -1) else None
 
 
 def negated(x: Variable, producer: Producer) -> Variable:
@@ -104,10 +105,10 @@ def negated(x: Variable, producer: Producer) -> Variable:
     return elementwise("neg", x) if inner is None else inner
 
 
-def are_same(a: Variable, b: Variable, producer: Producer) -> bool:
-    """Whether two variables are one expression, perhaps written out twice."""
+def structurally_equal(a: Variable, b: Variable, producer: Producer) -> bool:
+    """Whether two variables are structurally equal, as far as a few nodes back can show."""
     pending = [(a, b)]
-    for _ in range(REACH):
+    for _ in range(MAX_MATCH_DEPTH):
         a, b = pending.pop()
         if isinstance(a, Constant) and isinstance(b, Constant) and a is not b:
             if a.type != b.type or a.data.shape != b.data.shape or (a.data != b.data).any():
@@ -116,7 +117,7 @@ def are_same(a: Variable, b: Variable, producer: Producer) -> bool:
             left, right = producer(a), producer(b)
             if left is None or right is None or left.op.has_effects or type(left.op) is not type(right.op):
                 return False
-            if not (isinstance(left.op, (*_MOVES, Reduce)) or function_name(left)) or left.op != right.op:
+            if not (isinstance(left.op, (*_VIEWS, Reduce)) or function_name(left)) or left.op != right.op:
                 return False
             if a.type != b.type or len(left.inputs) != len(right.inputs):
                 return False
@@ -128,6 +129,6 @@ def are_same(a: Variable, b: Variable, producer: Producer) -> bool:
 
 def exponent_of(variable: Variable, producer: Producer) -> Variable | None:
     """`x`, if the variable is exp(x) or a view of it."""
-    source = source_of(variable, producer)
-    inner = source.operand("exp")
-    return None if inner is None else source.moved(inner)
+    chain = strip_views(variable, producer)
+    inner = chain.operand("exp")
+    return None if inner is None else chain.reapply(inner)

@@ -1,4 +1,4 @@
-"""Value numbering: tells which variables are computed in the same way, without changing the graph."""
+"""Value numbering, which finds the variables that are computed in the same way without changing the graph."""
 
 import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
@@ -8,8 +8,8 @@ from symcl.graph.ops.control import Control, Subgraph
 from symcl.graph.traversal import toposort
 
 
-class Numbering:
-    """Gives variables the same number if they are computed in the same way from inputs with the same labels.
+class ValueNumbering:
+    """A table of value numbers, equal for variables computed in the same way from inputs with the same labels.
 
     Two of a user's operations count as one only if they are the same object, unless `trusts_equality` is set.
     """

@@ -1,4 +1,4 @@
-"""What changes from step to step in a loop, and how the rest is computed outside it."""
+"""Loop body analysis: which variables are invariant, and how to compute those outside the loop."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from symcl.graph.core import Apply, Primitive, Variable
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.indexing import Gather, Scatter
-from symcl.graph.ops.loop_parts import LoopParts
+from symcl.graph.ops.loop_builder import LoopBuilder
 from symcl.graph.ops.reductions import ArgReduce, Reduce
 from symcl.graph.ops.slicing import write_slices
 from symcl.graph.ops.views import ShapeCheck, broadcast, extents, rebroadcast
@@ -17,21 +17,21 @@ from symcl.graph.source_info import made_by
 from symcl.graph.traversal import postorder, toposort
 
 
-class StepFacts:
-    """Sorts the variables of a loop's body.
+class BodyAnalysis:
+    """A classification of the variables in a loop's body.
 
     - `varying`: the value may differ between steps. The others are invariant.
     - `ragged`: the shape may differ too.
     - `stateful`: the value depends on a state.
-    - `materialised`: computing it might raise an error, so it must not be done for a loop of no steps.
+    - `may_fail`: computing it might raise an error, so it cannot be speculated for a loop of no steps.
     """
 
-    def __init__(self, loop: LoopParts) -> None:
+    def __init__(self, loop: LoopBuilder) -> None:
         self.loop, self.inputs = loop, set(loop.inputs)
         self.nodes = toposort(loop.outputs, self.inputs)
         self.varying, self.stateful = {*loop.sequences, *loop.states}, set(loop.states)
         self.ragged: set[Variable] = set()
-        self.materialised: set[Variable] = set()
+        self.may_fail: set[Variable] = set()
         for node in self.nodes:
             self._classify(node, [x for x in node.outputs if x not in self.inputs])
 
@@ -55,14 +55,14 @@ class StepFacts:
         for group in (self.varying, self.stateful):
             if not group.isdisjoint(value_inputs(node)):
                 group.update(outputs)
-        refuses = isinstance(op, ArgReduce | ShapeCheck) or (isinstance(op, Reduce) and op.kind in ("max", "min"))
+        can_raise = isinstance(op, ArgReduce | ShapeCheck) or (isinstance(op, Reduce) and op.kind in ("max", "min"))
         is_invariant = self.varying.isdisjoint(outputs)
         if (
             not isinstance(op, Primitive)
-            or (is_invariant and (refuses or isinstance(op, Scatter)))
-            or not self.materialised.isdisjoint(node.inputs)
+            or (is_invariant and (can_raise or isinstance(op, Scatter)))
+            or not self.may_fail.isdisjoint(node.inputs)
         ):
-            self.materialised.update(outputs)
+            self.may_fail.update(outputs)
 
     def producer(self, x: Variable) -> Apply | None:
         """The node in the body that computes `x`."""
@@ -72,7 +72,7 @@ class StepFacts:
         """The variables whose values one step needs for these."""
         return set(value_ancestors(outputs, self.inputs))
 
-    def last_of(self, chosen: set[Variable], outputs: Iterable[Variable]) -> list[Variable]:
+    def frontier(self, chosen: set[Variable], outputs: Iterable[Variable]) -> list[Variable]:
         """The chosen variables whose values the outputs would still need if all of those came from outside."""
 
         def operands(x: Variable) -> list[Variable]:
@@ -81,15 +81,15 @@ class StepFacts:
 
         return [x for x in postorder(outputs, operands) if x in chosen]
 
-    def is_movable(self, x: Variable) -> bool:
+    def is_hoistable(self, x: Variable) -> bool:
         """Whether `x` is invariant and may be computed before the loop."""
-        return x not in self.varying and x not in self.materialised
+        return x not in self.varying and x not in self.may_fail
 
     def has_known_shape(self, x: Variable) -> bool:
         """Whether the shape of `x` can be found before the loop."""
-        return x not in self.ragged and x not in self.materialised
+        return x not in self.ragged and x not in self.may_fail
 
-    def outside(self, x: Variable) -> Variable:
+    def hoist(self, x: Variable) -> Variable:
         """The outer variable with the value of a movable `x`. For a varying one, only its shape means anything."""
         for node in toposort([x], self._outer):
             inputs = [self._outer.get(y, y) for y in node.inputs]
