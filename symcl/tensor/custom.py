@@ -1,28 +1,57 @@
 """Elementwise functions that users write in OpenCL C."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, NoReturn, TypeAlias
+
+from numpy.typing import ArrayLike
 
 from symcl.graph.core import Variable
-from symcl.graph.ops.elementwise import elementwise
-from symcl.graph.ops.modifiers import NullType
-from symcl.graph.scalar.special import typed_literals
-from symcl.graph.scalar.table import ScalarFunction, _floating
+from symcl.graph.scalar.c_source import CExpression, Helper
+from symcl.graph.scalar.function import OperandGradients, Ops, ScalarFunction, Undefined
+from symcl.graph.scalar.type_rules import floating
+from symcl.graph.typing import TensorLike
 from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.maths import ElementwiseFunction
 
-_IDENTIFIER = re.compile(r"(?<![\w$.])[A-Za-z_][A-Za-z0-9_]*")
+_Partial: TypeAlias = TensorLike | None
+# A function that gives the partial derivatives, or a C expression for each
+Derivative: TypeAlias = Callable[..., _Partial | list[_Partial] | tuple[_Partial, ...]] | str | Sequence[str | None]
+
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_FLOAT_LITERAL = re.compile(r"((?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)[fF]?")
+_TOKEN = re.compile(
+    r"""
+    (?P<comment> //[^\n]* | /\*.*?\*/ )
+    | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'
+    | \.?\d (?:[eEpP][-+] | [\w.])*  # a number, with any suffix
+    | \.?[\w$]+                      # a name, or a vector's component
+    | \#[ \t]*\w+                    # the start of a directive
+    | \\\n | .
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+class _Definition(NamedTuple):
+    """The arguments of `elementwise_op`."""
+
+    name: str
+    inputs: list[str]
+    expression: str
+    derivative: Derivative | None
+    numpy: Callable[..., ArrayLike] | None
+    support: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class UserFunction(ScalarFunction):
-    """A row outside the table. It pickles as the arguments of `elementwise_op`."""
+    """A user's scalar function, which is outside the table. It pickles as the arguments of `elementwise_op`."""
 
-    definition: tuple[Any, ...] = ()
+    definition: _Definition = field(kw_only=True)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return getattr, (_UserOp(self), "scalar_op")
 
 
@@ -31,18 +60,18 @@ class _UserOp(ElementwiseFunction):
 
     def __init__(self, row: UserFunction) -> None:
         self.scalar_op, self._variadic = row, False
-        self.__name__, self.__doc__ = row.definition[0], f"`{row.definition[2]}`, for each element."
+        self.__name__, self.__doc__ = row.definition.name, f"`{row.definition.expression}`, for each element."
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return elementwise_op, self.scalar_op.definition
+    def __reduce__(self) -> tuple[object, ...]:
+        return elementwise_op, tuple(self.scalar_op.definition)
 
 
 def elementwise_op(
     name: str,
     inputs: str | Sequence[str],
     expression: str,
-    derivative: Any = None,
-    numpy: Callable[..., Any] | None = None,
+    derivative: Derivative | None = None,
+    numpy: Callable[..., ArrayLike] | None = None,
     support: str = "",
 ) -> Callable[..., Variable]:
     """A function of floats, given as an OpenCL C expression, that broadcasts and fuses like the built-in ones.
@@ -68,44 +97,94 @@ def elementwise_op(
     if numpy is not None and not callable(numpy):
         raise TypeError(f"The NumPy meaning of {name} must be a function, but got {numpy!r}.")
 
-    def no_numpy(*operands: Any) -> NoReturn:
+    def no_numpy(*operands: ArrayLike) -> NoReturn:
         raise ValueError(f"The op {name} has only OpenCL C. Run it on an OpenCL device, or give elementwise_op numpy=.")
 
-    # A constant operand may reach the expression as a negative literal, hence the brackets.
-    places = {operand: f"({{{number}}})" for number, operand in enumerate(names)}
-    text = typed_literals(expression).replace("{", "{{").replace("}", "}}")
-    text = _IDENTIFIER.sub(lambda match: places.get(match[0], match[0]), text).replace("$T", "{T}")
     row = UserFunction(
         f"user_{name}",  # rewrites know the built-in rows by name
         len(names),
-        _floating,
+        floating,
         numpy or no_numpy,
-        f"({{T}})({text})",
+        CExpression(_format_string(expression, names), _helpers(support)),
         _chain_rule(name, names, derivative, support),
-        support=typed_literals(support),
         costly=True,
-        definition=(name, names, expression, derivative, numpy, support),
+        definition=_Definition(name, names, expression, derivative, numpy, support),
     )
     return _UserOp(row)
 
 
-def _chain_rule(name: str, names: list[str], derivative: Any, support: str) -> Callable[..., list[Variable]]:
-    def one_each(partials: Any) -> list[Any]:
-        found = list(partials) if isinstance(partials, list | tuple) else [partials]
-        if len(found) != len(names):
-            raise ValueError(f"{name} needs one derivative for each of its {len(names)} inputs, but got {len(found)}.")
-        return found
+def _tokens(source: str) -> Iterator[str]:
+    """The tokens and white space of a user's C, without comments, and with each float literal cast to `$T`."""
+    for match in _TOKEN.finditer(source):
+        literal = _FLOAT_LITERAL.fullmatch(match[0])
+        yield f"(($T){literal[1]})" if literal else " " if match["comment"] else match[0]
 
-    if not callable(derivative):
-        texts = [None] * len(names) if derivative is None else one_each(derivative)
-        ops = [text and elementwise_op(f"{name}_by_{n}", names, text, support=support) for n, text in zip(names, texts)]
 
-    def gradients(gradient: Variable, result: Variable, *operands: Variable) -> list[Variable]:
-        partials = one_each(derivative(*operands)) if callable(derivative) else [op and op(*operands) for op in ops]
+def _format_string(expression: str, names: Sequence[str]) -> str:
+    """The expression as a row's snippet."""
+    # A constant operand may reach the expression as a negative literal, hence the brackets.
+    fields = {operand: f"({{{number}}})" for number, operand in enumerate(names)}
+    pieces = (fields.get(token) or token.replace("{", "{{").replace("}", "}}") for token in _tokens(expression))
+    return "({T})(" + "".join(pieces).replace("$T", "{T}") + ")"
+
+
+def _helpers(support: str) -> tuple[Helper, ...]:
+    """The support code, cut after each function, so that a program holds one copy of a function that ops share.
+
+    Declarations and macros stay with the function that follows them, and an `#if` block stays whole.
+    """
+    sources, previous = [""], ""
+    braces = conditionals = 0
+    in_directive = in_function = False
+    for token in _tokens(support):
+        sources[-1] += token
+        if token.startswith("#"):
+            directive, in_directive = token[1:].strip(), True
+            conditionals += (directive in ("if", "ifdef", "ifndef")) - (directive == "endif")
+        elif in_directive:
+            in_directive = token != "\n"
+        elif not token.isspace():
+            if token == "{" and not braces:
+                in_function = previous == ")"
+            braces += (token == "{") - (token == "}")
+            if token == "}" and in_function and not braces and not conditionals:
+                sources.append("")
+            previous = token
+    return tuple(Helper(source) for source in sources if source.strip())
+
+
+def _chain_rule(
+    name: str, names: list[str], derivative: Derivative | None, support: str
+) -> Callable[..., OperandGradients]:
+    def check_count(partials: Sequence[object]) -> None:
+        if len(partials) != len(names):
+            raise ValueError(
+                f"{name} needs one derivative for each of its {len(names)} inputs, but got {len(partials)}."
+            )
+
+    if callable(derivative):
+        partials_at = derivative
+    else:
+        texts = (
+            [derivative] if isinstance(derivative, str) else [None] * len(names) if derivative is None else derivative
+        )
+        check_count(texts)
+        functions = [
+            None if text is None else elementwise_op(f"{name}_by_{operand}", names, text, support=support)
+            for operand, text in zip(names, texts)
+        ]
+
+        def partials_at(*operands: Variable) -> list[_Partial]:
+            return [None if function is None else function(*operands) for function in functions]
+
+    def gradients(ops: Ops, grad_output: Variable, result: Variable, *operands: Variable) -> OperandGradients:
+        found = partials_at(*operands)
+        partials = list(found) if isinstance(found, list | tuple) else [found]
+        check_count(partials)
         return [
-            NullType(f"The op {name} has no derivative with respect to {operand}. Give elementwise_op one.")()
+            Undefined(f"The op {name} has no derivative with respect to {operand}. Give elementwise_op one.")
             if partial is None
-            else elementwise("mul", gradient, as_tensor_variable(partial))
+            else ops.mul(grad_output, as_tensor_variable(partial))
             for operand, partial in zip(names, partials)
         ]
 

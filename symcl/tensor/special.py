@@ -1,10 +1,8 @@
 """The gamma family, inverse error functions and Bessel functions."""
 
-from typing import Any
-
-import symcl.graph.scalar.special  # noqa: F401 (adds the rows that are named below)
 from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import elementwise
+from symcl.graph.typing import TensorLike
 from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.maths import ElementwiseFunction, as_float
 
@@ -20,41 +18,41 @@ iv = ElementwiseFunction("iv", "`iv(v, x)`: the modified Bessel function of the 
 jv = ElementwiseFunction("jv", "`jv(v, x)`: the Bessel function of the first kind.")
 
 
-def tri_gamma(a: Any) -> Variable:
+def tri_gamma(a: TensorLike) -> Variable:
     """The derivative of `psi`."""
     return elementwise("polygamma", 1, as_float(a))
 
 
-def gammal(k: Any, x: Any) -> Variable:
+def gammal(k: TensorLike, x: TensorLike) -> Variable:
     """The lower incomplete gamma function."""
     return elementwise("gammal", as_tensor_variable(k), as_tensor_variable(x))
 
 
-def gammau(k: Any, x: Any) -> Variable:
+def gammau(k: TensorLike, x: TensorLike) -> Variable:
     """The upper incomplete gamma function."""
     return elementwise("gammau", as_tensor_variable(k), as_tensor_variable(x))
 
 
-def chi2sf(x: Any, k: Any) -> Variable:
+def chi2sf(x: TensorLike, k: TensorLike) -> Variable:
     """The probability that a chi-squared variable with `k` degrees of freedom exceeds `x`."""
     return gammaincc(as_float(k) / 2, elementwise("maximum", as_float(x), 0) / 2)
 
 
-def i0(x: Any) -> Variable:
+def i0(x: TensorLike) -> Variable:
     """`iv` of order 0."""
     return iv(0, x)
 
 
-def i1(x: Any) -> Variable:
+def i1(x: TensorLike) -> Variable:
     """`iv` of order 1."""
     return iv(1, x)
 
 
-def j0(x: Any) -> Variable:
+def j0(x: TensorLike) -> Variable:
     """`jv` of order 0."""
     return jv(0, x)
 
 
-def j1(x: Any) -> Variable:
+def j1(x: TensorLike) -> Variable:
     """`jv` of order 1."""
     return jv(1, x)

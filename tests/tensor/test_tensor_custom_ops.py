@@ -37,6 +37,36 @@ def test_values_and_c_derivative(dtype):
         np.testing.assert_allclose(value, wanted, 1e-5, 1e-6)
 
 
+SQUARE = "$T square_$T($T a) { return a * a; }"
+SCALED = """
+#define BLOCK(body) { body }
+struct pair_$T { $T a, b; };
+#if 1
+$T unit_$T($T a) { return a; }
+#endif
+#if 1
+$T same_$T($T a) BLOCK(return a;)
+#endif
+$T scaled_$T($T a) {  // a stray } in a comment
+    const struct pair_$T pair = {a, 1.5e0f};
+    return square_$T(unit_$T(same_$T(pair.a))) * pair.b * 0x1.0p1f;
+}
+"""
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_ops_in_one_program_share_a_helper(dtype):
+    first = T.elementwise_op("first", "x", "scaled_$T(x) // x * 0.5", support=SQUARE + SCALED)
+    half = "$T half_$T($T a) { return a * .5; }"
+    second = T.elementwise_op(
+        "second", "x", "square_$T(half_$T(($T)(($T2)(x, 0)).x))", support=f"{half} /* */ {SQUARE}"
+    )
+    x, a = T.vector(dtype=dtype), normal(20, dtype=dtype)
+    together, apart = symcl.function([x], [first(x) + second(x), second(x[1:]).sum()])(a)
+    np.testing.assert_allclose(together, 3.25 * a * a, 1e-6)
+    np.testing.assert_allclose(apart, (a[1:] ** 2).sum() / 4, 1e-5)
+
+
 def test_a_symbolic_derivative_can_be_differentiated_again():
     verify_grad(lambda a, b: [hypot(a, b), *symcl.grad(hypot(a, b).sum(), [a, b])], [normal(2, 3), normal(3)])
 

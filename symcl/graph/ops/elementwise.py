@@ -1,19 +1,22 @@
-"""A scalar function applied to every element."""
+"""The elementwise operation, which applies a scalar function to broadcast operands."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+
+from numpy.typing import ArrayLike
 
 from symcl.errors import ShapeError
 from symcl.graph.constants import as_variable
 from symcl.graph.core import Apply, Array, Primitive, Variable
 from symcl.graph.dtypes import is_float
 from symcl.graph.ops.views import pad_left
-from symcl.graph.scalar.table import FUNCTIONS, ScalarFunction
+from symcl.graph.scalar.function import Ops, ScalarFunction, Undefined
+from symcl.graph.scalar.table import FUNCTIONS
 from symcl.graph.shapes.environment import ShapeEnv
 from symcl.graph.shapes.integers import Integer, Shape
 from symcl.graph.types import TensorType
+from symcl.graph.typing import TensorLike
 
 
 def broadcast_shape(variables: Sequence[Variable], shape_env: ShapeEnv, what: str) -> Shape:
@@ -37,7 +40,10 @@ def _result_type(dtype: str, *patterns: tuple[bool, ...]) -> TensorType:
 
 @dataclass(frozen=True)
 class Elemwise(Primitive):
-    """Applies a row of the scalar table to inputs of equal rank."""
+    """A scalar function applied to each element of inputs of equal rank.
+
+    In place of `gradients` it has `full_gradients`, since reverse mode masks them before it sums over broadcast axes.
+    """
 
     scalar_op: ScalarFunction
 
@@ -56,27 +62,28 @@ class Elemwise(Primitive):
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
         return [broadcast_shape(node.inputs, shape_env, self.scalar_op.name)]
 
-    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[Any]:
+    def compute(self, node: Apply, values: list[Array], shapes: list[tuple[int, ...]]) -> list[ArrayLike]:
         operands = zip(values, self.operand_dtypes(node), strict=True)
         return [self.scalar_op.numpy(*(value.astype(dtype, copy=False) for value, dtype in operands))]
 
-    def full_gradients(self, node: Apply, gradient: Variable) -> Sequence[Variable | None]:
+    def full_gradients(self, node: Apply, grad_output: Variable) -> Sequence[Variable | None]:
         """The inputs' gradients before they are summed over the axes that broadcast."""
         if self.scalar_op.derivative is None:
             return [None] * len(node.inputs)
         # Integer operands would wrap or truncate in the derivative's arithmetic.
         pairs = zip(node.inputs, self.operand_dtypes(node), strict=True)
         operands = [cast(x, dtype) if is_float(dtype) else x for x, dtype in pairs]
-        return self.scalar_op.derivative(gradient, node.outputs[0], *operands)
-
-    def gradients(self, node: Apply, *given: Variable) -> list[Variable | None]:
-        from symcl.graph.autodiff.switch import Term, elementwise_terms  # it builds on this module
-
-        terms = elementwise_terms(node, Term(given[0]), [True] * len(node.inputs))
-        return [term.gradient() if isinstance(term, Term) else term for term in terms]
+        gradients = self.scalar_op.derivative(_OPS, grad_output, node.outputs[0], *operands)
+        return [_null_gradient(each) if isinstance(each, Undefined) else each for each in gradients]
 
     def __str__(self) -> str:
         return f"Elemwise{{{self.scalar_op}}}"
+
+
+def _null_gradient(reason: Undefined) -> Variable:
+    from symcl.graph.ops.modifiers import NullType  # its gradient rules build on this module
+
+    return NullType(reason.message)()
 
 
 _TABLE_OPS: dict[str, Elemwise] = {}  # one for each row that has been used
@@ -89,11 +96,14 @@ def _operation(function: str | ScalarFunction) -> Elemwise:
     return _TABLE_OPS.get(row.name) or _TABLE_OPS.setdefault(row.name, Elemwise(row))
 
 
-def elementwise(function: str | ScalarFunction, *operands: Any) -> Variable:
+def elementwise(function: str | ScalarFunction, *operands: TensorLike) -> Variable:
     """Apply a scalar function, or the table's row of that name, to variables and numbers of any ranks."""
     variables = [as_variable(operand) for operand in operands]
     ndim = max(x.ndim for x in variables)
     return _operation(function)(*(pad_left(x, ndim) for x in variables))
+
+
+_OPS = Ops(elementwise)
 
 
 def cast(x: Variable, dtype: str) -> Variable:

@@ -1,6 +1,9 @@
 """OpenCL C as records: the expression for a scalar function, and the helper functions that it calls."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+EPSILON = "(sizeof($T) == 4 ? ($T)6e-8 : ($T)1.2e-16)"  # the rounding error of a helper's type
 
 
 @dataclass(frozen=True)
@@ -8,6 +11,7 @@ class Helper:
     """One definition at file level. A program holds each once, after those that it calls.
 
     In a row of the scalar table, `$T` stands for the operands' type and `$W` for the type in which integers wrap.
+    Float literals are written `($T)0.5`, so that one text serves float and double.
     """
 
     source: str
@@ -24,7 +28,12 @@ class Helper:
 
 @dataclass(frozen=True)
 class CExpression:
-    """A format string for one C expression, with the helpers that it calls."""
+    """A format string for one C expression, with the helpers that it calls, in the order of their definition."""
 
     text: str
     helpers: tuple[Helper, ...] = ()
+
+
+def float_initialiser(values: Iterable[float]) -> str:
+    """The initialiser of an array of `$T`."""
+    return "{" + ", ".join(f"($T){value!r}" for value in values) + "}"

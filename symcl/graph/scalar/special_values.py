@@ -1,194 +1,106 @@
-"""The special functions of one float at a time, for the NumPy interpreter. `special.py` has them in OpenCL C."""
+"""The special functions for the interpreter. They come from SciPy, which makes them an oracle for our OpenCL C.
 
-import math
-from statistics import NormalDist
+Each takes float64 arrays of one shape. The wrappers give the kernels' values at poles and infinities where SciPy has
+others, and keep results finite where a factor of them is not.
+"""
 
-_ROOT_PI = math.sqrt(math.pi)
-EPSILON = 2.0**-53
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # numbers 2, 4, 6, ...
-# The Taylor series of the first three coefficients in Temme's expansion of the incomplete gamma function
-TEMME = (
-    (-1 / 3, 1 / 12, -2 / 135, 1 / 864, 1 / 2835, -139 / 777600, 1 / 25515, -571 / 261273600, -281 / 151559100,
-     163879 / 197522841600),
-    (-1 / 540, -1 / 288, 1 / 378, -77 / 77760, 1 / 4860),
-    (25 / 6048, -139 / 51840),
-)  # fmt: skip
+from collections.abc import Callable
 
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
 
-def _is_pole(x: float) -> bool:
-    return x <= 0 and x % 1 == 0
+Floats = NDArray[np.float64]
+
+gamma, psi = special.gamma, special.psi
+erf, erfc, erfcx, erfinv, erfcinv = special.erf, special.erfc, special.erfcx, special.erfinv, special.erfcinv
 
 
-def exp(x: float) -> float:
-    """The exponential, which overflows to infinity."""
-    return math.inf if x > 709.78 else math.exp(x)
+def gammaln(x: Floats) -> Floats:
+    """The logarithm of the gamma function's absolute value. At minus infinity it is plus infinity, as in C."""
+    return np.where(np.isinf(x), np.inf, special.gammaln(x))
 
 
-def gammaln(x: float) -> float:
-    """The logarithm of the gamma function's absolute value."""
-    return math.inf if _is_pole(x) or x > 2.5e305 else math.lgamma(x)
-
-
-def gamma(x: float) -> float:
-    """The gamma function."""
-    if abs(x) < 6e-309 or x > 171.624:
-        return math.copysign(math.inf, x)
-    return math.nan if _is_pole(x) or x == -math.inf else math.gamma(x)
-
-
-def psi(x: float) -> float:
-    """The derivative of `gammaln`."""
-    if _is_pole(x) or x == -math.inf:
-        return -math.copysign(math.inf, x) if x == 0 else math.nan
-    total = 0.0
-    if x < 0:
-        total, x = -math.pi / math.tan(math.pi * math.remainder(x, 1)), 1 - x
-    while x < 10:
-        total, x = total - 1 / x, x + 1
-    return total + math.log(x) - 0.5 / x - sum(b / (2 * k) * (1 / x) ** (2 * k) for k, b in enumerate(_BERNOULLI, 1))
-
-
-def _zeta(s: float, x: float) -> float:
-    """The sum of (x + k) ** -s over k = 0, 1, ... for positive x, by the Euler-Maclaurin formula."""
-    if -s * math.log(x) > 709:
-        return math.inf
-    count = 10 + int(s)
-    total, x = sum((x + k) ** -s for k in range(count)), x + count
-    term = x**-s * s / (2 * x)
-    total += x ** (1 - s) / (s - 1) + x**-s / 2
-    for k, bernoulli in enumerate(_BERNOULLI, 1):
-        total += bernoulli * term
-        term *= (s + 2 * k - 1) * (s + 2 * k) / ((2 * k + 1) * (2 * k + 2) * x * x)
-    return total
-
-
-def polygamma(n: float, x: float) -> float:
+def polygamma(n: Floats, x: Floats) -> Floats:
     """Derivative `n` (at least 1) of `psi`."""
-    sign = 1 if n % 2 else -1
-    if _is_pole(x):
-        return sign * math.inf
-    if x < 0:
-        total = _zeta(n + 1, x % 1) + sign * (_zeta(n + 1, -x % 1) - _zeta(n + 1, 1 - x)) if x % 1 else math.nan
-    else:
-        total = _zeta(n + 1, x)
-    return sign * math.gamma(n + 1) * total
+    # SciPy's time grows with -x, so below zero it is asked only near the origin and beyond: the sum of
+    # (x + k) ** -(n + 1) over all integers k has period 1.
+    sign = np.where(n % 2 == 1, 1, -1)
+    periodic = special.polygamma(n, x % 1) + sign * special.polygamma(n, -x % 1)
+    reflected = periodic - sign * special.polygamma(n, 1 + abs(x))
+    return np.where(x > 0, special.polygamma(n, abs(x)), np.where(x % 1 == 0, sign * np.inf, reflected))
 
 
-def erfcx(x: float) -> float:
-    """`exp(x ** 2) * erfc(x)`."""
-    if x < 8:
-        return exp(x * x) * math.erfc(x)
-    fraction = x
-    for k in range(16, 0, -1):
-        fraction = x + k / 2 / fraction
-    return 1 / _ROOT_PI / fraction
-
-
-def log_erfc(x: float) -> float:
-    """`log(erfc(x))`."""
-    if x < 8:
-        return math.log1p(-math.erf(x)) if x < 0.5 else math.log(math.erfc(x))
-    return -x if x == math.inf else math.log(erfcx(x)) - x * x
-
-
-def erfcinv(q: float) -> float:
-    """The inverse of `erfc`."""
-    if not 0 < q / 2 < 1:
-        return math.inf if q / 2 == 0 else -math.inf if q == 2 else math.nan
-    return 0.0 - NormalDist().inv_cdf(q / 2) / math.sqrt(2)
-
-
-def erfinv(y: float) -> float:
-    """The inverse of `erf`."""
-    x = erfcinv(1 - abs(y))
-    if abs(y) < 0.5:  # a Newton step restores the digits that 1 - y lost
-        x = x if abs(y) > 1e-6 else 0.0
-        for _ in range(2):
-            x -= (math.erf(x) - abs(y)) * _ROOT_PI / 2 * math.exp(x * x)
-    return math.copysign(x, y)
-
-
-def _deviance(a: float, x: float) -> float:
-    """`a * log(a / x) - a + x`, without its cancellation."""
-    v = (a - x) / (a + x)
-    if abs(v) < 0.25:
-        return (a - x) * v + 2 * (a * v) * v * v * sum(v ** (2 * k) / (2 * k + 3) for k in range(14))
-    return a * (math.log(a) - math.log(x)) - (a - x)
-
-
-def _gamma_scale(a: float, x: float) -> float:
-    """`x ** a * exp(-x) / gamma(a)`."""
-    if a < 15:
-        return exp(a * math.log(x) - x - gammaln(a))
-    stirling = sum(b / (2 * k * (2 * k - 1)) * (1 / a) ** (2 * k - 1) for k, b in enumerate(_BERNOULLI, 1))
-    return exp(-_deviance(a, x) - stirling) * math.sqrt(a / 2 / math.pi)
-
-
-def gamma_density(a: float, x: float) -> float:
+def gamma_density(a: Floats, x: Floats) -> Floats:
     """The density of the gamma distribution of shape `a`."""
-    if not (a > 0 and x >= 0):
-        return math.nan
-    if x == 0 or math.inf in (a, x):
-        return 0.0 if x or a > 1 else 1.0 if a == 1 else math.inf
-    return exp((a - 1) * math.log(x) - x - gammaln(a)) if a < 15 else _gamma_scale(a, x) / x
+    direct = special.xlogy(a - 1, x) - x - special.gammaln(a)
+    # That form, which is also SciPy's, cancels for large shapes. Stirling's series leaves only the deviance.
+    v = (a - x) / (a + x)
+    near = (a - x) * v + 2 * (a * v) * v * v * np.polyval(1 / np.arange(29, 1, -2), v * v)
+    deviance = np.where(abs(v) < 0.25, near, special.kl_div(a, x))
+    stirling = np.polyval([1 / 1260, -1 / 360, 1 / 12], 1 / (a * a)) / a
+    logarithm = np.where((a < 100) | (x == 0), direct, np.log(a / (2 * np.pi)) / 2 - deviance - stirling - np.log(x))
+    return np.where((a > 0) & (x >= 0), np.where(np.isinf(a) | np.isinf(x), 0, np.exp(logarithm)), np.nan)
 
 
-def _temme(a: float, x: float) -> tuple[float, float]:
-    """`incomplete_gamma` by Temme's expansion, for large `a`."""
-    deviance = _deviance(a, x)
-    root, eta = (math.copysign(y, x - a) for y in (math.sqrt(deviance), min(math.sqrt(2 * deviance / a), 1)))
-    total = sum(c * eta**j * (1 / a) ** k for k, row in enumerate(TEMME) for j, c in enumerate(row))
-    rest = exp(-deviance) * total / math.sqrt(2 * math.pi * a)
-    return math.erfc(-root) / 2 - rest, math.erfc(root) / 2 + rest
+def gammainc(a: Floats, x: Floats) -> Floats:
+    """The regularised lower incomplete gamma function, for positive `a`."""
+    return np.where(a > 0, special.gammainc(a, x), np.nan)
 
 
-def _upper_gamma_of_tiny_shape(a: float, x: float) -> float:
-    zetas = 0.82246703342411322 - a * (0.40068563438653143 - a * (0.27058080842778455 - a * 0.20738555102867))
-    exponent = a * (math.log(x) + 0.57721566490153286 - a * zetas)  # of x ** a / gamma(1 + a)
-    return -math.expm1(exponent) - exp(exponent) * a * sum(
-        (-x) ** k / math.factorial(k) / (a + k) for k in range(1, 20)
-    )
+def gammaincc(a: Floats, x: Floats) -> Floats:
+    """The regularised upper incomplete gamma function, for positive `a`."""
+    return np.where(a > 0, special.gammaincc(a, x), np.nan)
 
 
-def _gamma_sum(a: float, x: float) -> float:
-    """The lower incomplete gamma function below x = a + 1, and the upper above, over `x ** a * exp(-x)`."""
-    if x < a + 1:
-        total = term = 1 / a
-        for k in range(1, 100000):
-            term *= x / (a + k)
-            total += term
-            if term <= total * EPSILON:
-                break
-        return total
-    b = x + 1 - a
-    c, d = math.inf, 1 / b
-    total = d
-    for k in range(1, 100000):  # a continued fraction, by Lentz's method
-        b += 2
-        c, d = b + k * (a - k) / c, 1 / (b + k * (a - k) * d)
-        total *= c * d
-        if abs(c * d - 1) <= 2 * EPSILON:
-            break
-    return total
+def gammal(a: Floats, x: Floats) -> Floats:
+    """The lower incomplete gamma function."""
+    return _unregularised(gammainc(a, x), a, x, lambda a, x: special.hyp1f1(1, a + 1, x) / a)
 
 
-def incomplete_gamma(a: float, x: float) -> tuple[float, float]:
-    """The regularised lower and upper incomplete gamma functions."""
-    if not (a > 0 and x >= 0) or a == x == math.inf:
-        return math.nan, math.nan
-    if x == 0 or math.inf in (a, x):
-        return float(x == math.inf), float(x != math.inf)
-    if a > 1e4:
-        return _temme(a, x)
-    part = _gamma_scale(a, x) * _gamma_sum(a, x)
-    if x >= a + 1:
-        return 1 - part, part
-    return part, _upper_gamma_of_tiny_shape(a, x) if a < 0.005 else 1 - part
+def gammau(a: Floats, x: Floats) -> Floats:
+    """The upper incomplete gamma function."""
+    return _unregularised(gammaincc(a, x), a, x, lambda a, x: special.hyperu(1, a + 1, x))
 
 
-def gamma_integral(a: float, x: float, upper: bool) -> float:
-    """An incomplete gamma function that is not regularised, which may be finite where `gamma(a)` is not."""
-    if 0 < a < math.inf and 0 < x < math.inf and (x < a + 1) != upper:
-        return exp(a * math.log(x) - x + math.log(_gamma_sum(a, x)))
-    share = incomplete_gamma(a, x)[upper]
-    return share and share * gamma(a)
+def _unregularised(share: Floats, a: Floats, x: Floats, kummer: Callable[[Floats, Floats], Floats]) -> Floats:
+    """`share * gamma(a)`. Where the share underflows, that is `x ** a * exp(-x) * kummer(a, x)` (DLMF 8.5.1, 8.5.3)."""
+    result = np.where(share == 0, 0, np.exp(np.log(share) + special.gammaln(a)))
+    exponent = a * np.log(x) - x
+    underflows = (share < 1e-290) & np.isfinite(a) & np.isfinite(x)
+    result[underflows] = np.exp(exponent[underflows])
+    matters = underflows & (abs(exponent) < 1500)  # beyond that, no factor brings the result into range
+    result[matters] = np.exp(exponent[matters] + np.log(kummer(a[matters], x[matters])))
+    return result
+
+
+def inv_erfcx(x: Floats) -> Floats:
+    """`1 / erfcx(x)`."""
+    return 1 / special.erfcx(x)
+
+
+def log_erfc(x: Floats) -> Floats:
+    """`log(erfc(x))`."""
+    return np.where(x < 0.5, np.log1p(-special.erf(x)), np.log(special.erfcx(x)) - x * x)
+
+
+def iv(v: Floats, x: Floats) -> Floats:
+    """The modified Bessel function of the first kind."""
+    overflows = abs(x) > 1000 + 2 * abs(v)  # SciPy gives NaN for many of these
+    return _bessel(np.where(overflows, np.inf, special.iv(v, abs(x))), v, x)
+
+
+def jv(v: Floats, x: Floats) -> Floats:
+    """The Bessel function of the first kind. SciPy loses it beyond x = 1e15, and at large orders beyond 1e8."""
+    value = np.where(np.isinf(x), 0, special.jv(v, abs(x)))
+    # Far below the order it underflows, or overflows if the order is a negative fraction. SciPy gives NaN for some.
+    limit = np.where((v < 0) & (v % 1 != 0), special.gammasgn(v + 1) * np.inf, 0)
+    return _bessel(np.where(np.isnan(value) & (abs(x) < abs(v)), limit, value), v, x)
+
+
+def _bessel(at_abs_x: Floats, v: Floats, x: Floats) -> Floats:
+    """I or J from its value at `abs(x)`. Near zero, where SciPy loses values and signs, both equal their first term."""
+    is_integer = v % 1 == 0
+    is_tiny = (abs(x) < 1e-100) & ~(is_integer & (v < 0))
+    value = np.where(is_tiny, abs(x / 2) ** v * special.rgamma(v + 1), at_abs_x)
+    return np.where(np.isfinite(v) & ((x >= 0) | is_integer), np.where((x < 0) & (v % 2 == 1), -value, value), np.nan)

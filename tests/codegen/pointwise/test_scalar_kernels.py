@@ -8,25 +8,25 @@ from support.targets import device_for
 
 import symcl
 import symcl.tensor as T
-from symcl.graph.dtypes import DTYPES
+from symcl.graph.dtypes import DTYPES, FLOAT_DTYPES, is_float
 from symcl.graph.ops.elementwise import elementwise
+from symcl.graph.scalar import elementary
 from symcl.graph.scalar.table import FUNCTIONS
 
-# The special functions are compared with SciPy among the tensor tests.
-NAMES = list(itertools.takewhile(lambda name: not name.startswith("cast_"), FUNCTIONS))
-ROWS = [FUNCTIONS[name] for name in [*NAMES, "relu"] if FUNCTIONS[name].arity <= 2]
+# The other special functions are compared with SciPy in graph/scalar/test_special_values.py.
+ROWS = [row for row in elementary.ROWS if row.arity <= 2 and not row.name.startswith("cast_")]
+ROWS += [FUNCTIONS[name] for name in ("erf", "erfc", "relu")]
 
 
 def awkward(dtype):
     if dtype == "bool":
         return np.array([False, True])
-    if np.dtype(dtype).kind in "iu":
-        limits = np.iinfo(dtype)
+    limits = DTYPES[dtype]
+    if not is_float(dtype):
         found = [0, 1, 2, 3, 7, -1, -2, -7, limits.bits - 1, limits.bits, 100, limits.min, limits.max, limits.max - 1]
         return np.array([n for n in found if n >= limits.min], dtype)
-    limits = np.finfo(dtype)
     sizes = [0, 1e-30, 1e-4, 0.3, 0.5, 1, 1.5, 2, 2.5, 3, 20, 100, 1000, 1e4, 1e7, 1e20, np.inf]
-    sizes = [size for size in sizes if size in (0, np.inf) or float(limits.tiny) < size < float(limits.max)]
+    sizes = [size for size in sizes if size in (0, np.inf) or limits.smallest_normal < size < limits.max]
     return np.array([np.nan, *sizes, *(-float(size) for size in sizes)], dtype)
 
 
@@ -47,9 +47,9 @@ def test_rows_agree_with_numpy(target, dtype):
             result = elementwise(row, *(x, y)[: row.arity])
         except TypeError:
             continue  # not defined for the dtype
-        if row.name in ("int_div", "mod") and not dtype.startswith("float"):
+        if row.name in ("int_div", "mod") and not is_float(dtype):
             result = T.switch(y, result, 0)
-        if dtype.startswith("float") or not result.dtype.startswith("float"):
+        if is_float(dtype) or not is_float(result.dtype):
             outputs[row.name] = result
     got, wanted = (symcl.function([x, y], outputs, device=device)(a, b) for device in (device_for(target), "numpy"))
     wrong = {}
@@ -67,7 +67,7 @@ def test_rows_agree_with_numpy(target, dtype):
 @pytest.mark.parametrize("target", ["real", pytest.param("gpu", marks=pytest.mark.full)])
 def test_casts_agree_with_numpy(target):
     values = {dtype: np.resize(awkward(dtype), 37) for dtype in DTYPES}
-    values.update({dtype: (np.arange(37) * 3.3).astype(dtype) for dtype in DTYPES if dtype.startswith("float")})
+    values.update({dtype: (np.arange(37) * 3.3).astype(dtype) for dtype in FLOAT_DTYPES})
     inputs = [T.vector(dtype=dtype) for dtype in DTYPES]
     function = symcl.function(inputs, [x.astype(dtype) for x in inputs for dtype in DTYPES], device=device_for(target))
     for (old, new), got in zip(itertools.product(DTYPES, repeat=2), function(*values.values())):

@@ -44,13 +44,12 @@ def test_bessel_functions(device, dtype):
         assert_near(got[known], right[known], tolerance[known], dtype, v[known], x[known])
 
 
-@everywhere
-def test_the_bessel_function_at_its_turning_point(device, dtype):
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.full)])
+def test_the_bessel_function_at_its_turning_point(dtype):
+    """These orders are beyond SciPy, and so beyond the interpreter."""
     x, points = T.vector(dtype=dtype), np.array([1e8, 1e11, 1e15, 1e30], dtype)
     right = 2 ** (1 / 3) * special.airy(0)[0] / np.cbrt(points)
-    np.testing.assert_allclose(
-        symcl.function([x], T.jv(x, x), device=device)(points), right, 1e-2 if dtype == "float32" else 1e-8
-    )
+    np.testing.assert_allclose(symcl.function([x], T.jv(x, x))(points), right, 1e-2 if dtype == "float32" else 1e-8)
 
 
 @everywhere
