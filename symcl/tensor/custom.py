@@ -165,9 +165,8 @@ def _chain_rule(
     if callable(derivative):
         partials_at = derivative
     else:
-        texts = (
-            [derivative] if isinstance(derivative, str) else [None] * len(names) if derivative is None else derivative
-        )
+        given = [None] * len(names) if derivative is None else derivative
+        texts = [given] if isinstance(given, str) or not isinstance(given, Sequence) else given
         check_count(texts)
         functions = [
             None if text is None else elementwise_op(f"{name}_by_{operand}", names, text, support=support)

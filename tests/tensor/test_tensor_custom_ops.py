@@ -106,6 +106,7 @@ def test_a_stored_op_still_loads():
         (("two words", "x", "x"), "C identifier"),
         (("f", "x, x", "x"), "distinct"),
         (("f", "x", "return x;"), "one C expression"),
+        (("f", "x", "x", 1), "one C expression"),
         (("f", "x, y", "x", "1"), "one derivative for each"),
     ],
 )
