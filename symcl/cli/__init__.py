@@ -7,29 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from symcl import __version__
-from symcl.cli import doctor, running, tuning
-from symcl.configuration import FLAGS, config, parse_device
-from symcl.errors import DeviceError, SymclError
-from symcl.inspection.layout import aligned
-from symcl.linker.cache import disk_cache
-from symcl.linker.opencl import driver
-from symcl.linker.opencl.pool import format_bytes
-from symcl.linker.reporting import counted
-
-
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    print(*aligned(rows), sep="\n")
-
-
-def _devices(arguments: argparse.Namespace) -> int:
-    rows = [("DEVICE", "TYPE", "NAME", "PLATFORM", "MEMORY", "FLOAT64")]
-    for info in driver.list_devices():
-        float64 = "yes" if info.target.float64 else "no"
-        rows.append((info.name, info.kind, info.model, info.platform, format_bytes(info.memory), float64))
-    _print_table([*rows, ("numpy", "host", "NumPy interpreter", "-", "-", "yes")])
-    if not driver.list_devices():
-        print("No OpenCL device was found; `symcl doctor` says how to get one.")
-    return 0
+from symcl.cli import cache, devices, doctor, running, tuning
+from symcl.configuration import FLAGS
+from symcl.errors import SymclError
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
@@ -38,43 +18,6 @@ def _doctor(arguments: argparse.Namespace) -> int:
     except BrokenPipeError:  # the reader has seen enough, as `head` does; Python would flush again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-
-
-def _cache_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=["show", "clear"], default="show", help="default: show")
-    parser.add_argument("device", nargs="?", help="only this device's programs, as openclP:D")
-
-
-def _identity_of(spec: str) -> str:
-    devices = driver.devices_by_name()
-    try:
-        return devices[parse_device(spec)].identity
-    except (KeyError, ValueError):
-        raise DeviceError(f"Expected one of the devices {', '.join(devices) or '(none)'}, got {spec!r}.") from None
-
-
-def _cache(arguments: argparse.Namespace) -> int:
-    cache = disk_cache()
-    identity = _identity_of(arguments.device) if arguments.device else None
-    entries = [entry for entry in cache.usage() if identity in (None, entry.identity)]
-    if cache.last_fault:
-        raise SymclError(f"Cannot read the cache {cache.path}: {cache.last_fault}")
-    programs, size = sum(entry.programs for entry in entries), format_bytes(sum(entry.size for entry in entries))
-    total = f"{counted(programs, 'program')} ({size})"
-    if arguments.action == "clear":
-        if not cache.clear(identity):
-            raise SymclError(f"Cannot clear the cache {cache.path}: {cache.last_fault}")
-        print(f"Removed {total} from {cache.path}")
-        return 0
-    print(f"{cache.path} holds {total}; its cap is {format_bytes(config.cache_size)}.")
-    if entries:
-        rows = [("DEVICE", "NAME", "PROGRAMS", "SIZE")]
-        for entry in entries:
-            # Device strings shift when drivers come and go, so they are looked up now and never stored.
-            names = ", ".join(info.name for info in driver.list_devices() if info.identity == entry.identity)
-            rows.append((names or "(absent)", entry.model, str(entry.programs), format_bytes(entry.size)))
-        _print_table(rows)
-    return 0
 
 
 @dataclass(frozen=True)
@@ -88,13 +31,13 @@ class Command:
 
 
 COMMANDS = [
-    Command("devices", "list each device string with its name, memory and float64 support", _devices),
+    Command("devices", "list each device string with its name, memory and float64 support", devices.run),
     Command("doctor", "test each device and the cache, and name the remedy for each fault", _doctor),
-    Command("cache", "show the compiled programs by device, or clear them", _cache, _cache_arguments),
+    Command("cache", "show the compiled programs by device, or clear them", cache.run, cache.add_arguments),
     Command(
         "run", "run an unchanged Theano program, with `theano` standing for symcl", running.run, running.add_arguments
     ),
-    Command("tune", "run a script, and store the fastest kernels for it", tuning.run, tuning.add_arguments),
+    Command("tune", "run a script, and store the fastest matmul schedules for it", tuning.run, tuning.add_arguments),
 ]
 
 

@@ -1,4 +1,4 @@
-"""`symcl tune`: runs a script with the tuner on, and lists or clears what it has found."""
+"""`symcl tune`: the command that runs a script with autotuning on, and lists or clears the autotune database."""
 
 import argparse
 
@@ -13,7 +13,7 @@ from symcl.linker.opencl import driver
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the subcommand's arguments."""
     parser.usage = "%(prog)s [-h] [--budget SECONDS] [--clear] [SCRIPT [ARGUMENT ...]]"
-    parser.epilog = "Only products on a GPU are tuned. Later runs use the results with no flag."
+    parser.epilog = "Only matmuls and convolutions on a GPU are autotuned. Later runs use the results with no flag."
     parser.add_argument(
         "--budget", metavar="SECONDS", help="the time for each function (default: the flag tune_budget)"
     )
@@ -25,16 +25,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _list_winners() -> None:
-    found = {database_path(info): (info, winners) for info in driver.list_devices() if (winners := load_results(info))}
-    for path, (info, winners) in found.items():
-        rows = [("PRODUCT", "DEFAULT", "TUNED", "TRIED", "SCHEDULE")]
-        for winner in winners.values():
-            times = duration(winner.default_seconds), duration(winner.seconds)
-            rows.append((problem_text(winner.problem), *times, str(len(winner.tried)), schedule_text(winner.schedule)))
+def _list_results() -> None:
+    found = {database_path(info): (info, results) for info in driver.list_devices() if (results := load_results(info))}
+    for path, (info, results) in found.items():
+        rows = [("MATMUL", "DEFAULT", "TUNED", "TRIED", "SCHEDULE")]
+        for result in results.values():
+            times = duration(result.default_seconds), duration(result.seconds)
+            rows.append((problem_text(result.problem), *times, str(len(result.tried)), schedule_text(result.schedule)))
         print(f"{info}, in {path}:", *aligned(rows, 4), sep="\n")
     if not found:
-        print("No tuning results are stored. `symcl tune script.py` tunes the products that a script runs on a GPU.")
+        print("No tuning results are stored. `symcl tune script.py` autotunes the matmuls that a script runs on a GPU.")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -49,5 +49,5 @@ def run(arguments: argparse.Namespace) -> int:
                 raise SymclError(f"Cannot remove {path}: {error.strerror}.") from None
         if arguments.script and (status := run_as_main(arguments.script)):
             return status
-    _list_winners()
+    _list_results()
     return 0

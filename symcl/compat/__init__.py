@@ -1,5 +1,5 @@
-"""Lets programs written for Theano import symcl in its place."""
+"""The Theano alias, with which programs written for Theano import symcl in its place."""
 
-from symcl.compat.importing import install
+from symcl.compat.import_hook import install
 
 __all__ = ["install"]

@@ -1,11 +1,14 @@
-"""The few Theano names whose arguments differ from those of the symcl object that does the work."""
+"""Adapters for the few Theano names whose arguments differ from those of the symcl object."""
 
 import copyreg
 import inspect
 import os
 import pickle
 from collections.abc import Iterable
-from typing import Any, Self
+from pathlib import Path
+from typing import Self
+
+from numpy.typing import ArrayLike, DTypeLike
 
 import symcl
 from symcl import compile
@@ -33,7 +36,7 @@ class Mode(symcl.Mode):
         vars(twin).update(vars(self))
         return twin
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         return copyreg.dispatch_table[symcl.Mode](self)  # stored as symcl's own mode, whose format is versioned
 
 
@@ -51,13 +54,13 @@ class DebugMode(Mode, compile.DebugMode):
     def __init__(
         self,
         optimizer: str | None = "fast_run",
-        stability_patience: Any = None,
-        check_c_code: Any = None,
-        check_py_code: Any = None,
-        check_isfinite: Any = None,
-        check_preallocated_output: Any = None,
-        require_matching_strides: Any = None,
-        linker: Any = None,
+        stability_patience: object = None,
+        check_c_code: object = None,
+        check_py_code: object = None,
+        check_isfinite: object = None,
+        check_preallocated_output: object = None,
+        require_matching_strides: object = None,
+        linker: object = None,
     ) -> None:
         super().__init__(optimizer=optimizer)
 
@@ -65,7 +68,7 @@ class DebugMode(Mode, compile.DebugMode):
 FAST_RUN, FAST_COMPILE = Mode(optimizer="fast_run"), Mode(optimizer="fast_compile")
 
 
-def get_mode(orig_string: Any) -> symcl.Mode:
+def get_mode(orig_string: symcl.Mode | str | None) -> symcl.Mode:
     """The mode that a string names."""
     mode = symcl.compile.get_mode(orig_string)
     kinds = {symcl.Mode: Mode, compile.DebugMode: DebugMode, compile.NanGuardMode: NanGuardMode}
@@ -79,7 +82,7 @@ def get_default_mode() -> symcl.Mode:
 
 def Param(
     variable: symcl.Variable,
-    default: Any = None,
+    default: ArrayLike | symcl.SharedVariable | None = None,
     name: str | None = None,
     mutable: bool = False,
     strict: bool = False,
@@ -87,17 +90,15 @@ def Param(
     implicit: bool | None = None,
     borrow: bool | None = None,
 ) -> symcl.In:
-    """The older spelling of `In`."""
+    """Theano's older spelling of `In`."""
     return symcl.In(variable, name, default, strict=strict, allow_downcast=allow_downcast, implicit=implicit)
 
 
 def function_dump(
-    filename: str | os.PathLike[str], *arguments: Any, extra_tag_to_remove: Any = None, **options: Any
+    filename: str | os.PathLike[str], *arguments: object, extra_tag_to_remove: object = None, **options: object
 ) -> None:
     """Pickle a dict of the arguments of `function`, so that the same call can be made elsewhere."""
-    data = pickle.dumps(inspect.signature(symcl.function).bind(*arguments, **options).arguments)
-    with open(filename, "wb") as file:
-        file.write(data)
+    Path(filename).write_bytes(pickle.dumps(inspect.signature(symcl.function).bind(*arguments, **options).arguments))
 
 
 def ancestors(
@@ -129,18 +130,18 @@ def io_toposort(inputs: Iterable[symcl.Variable], outputs: Iterable[symcl.Variab
     return traversal.toposort(outputs, set(inputs))
 
 
-def upcast(dtype: Any, *dtypes: Any) -> str:
+def upcast(dtype: DTypeLike, *dtypes: DTypeLike) -> str:
     """The name of the smallest dtype that holds values of all the given ones."""
     return dtype_table.upcast(*map(dtype_table.dtype_name, (dtype, *dtypes)))
 
 
-def use(device: str, force: bool = False, *unused: Any, **options: Any) -> None:
+def use(device: str, force: bool = False, *unused: object, **options: object) -> None:
     """Choose the device, by a name of Theano's or of symcl's."""
     config.force_device = force
     config.device = device
 
 
-def no_cudnn(*arguments: Any) -> bool:
+def no_cudnn(*arguments: object) -> bool:
     """False: programs that ask then take their portable path."""
     return False
 

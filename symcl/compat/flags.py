@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import symcl
@@ -12,7 +12,7 @@ from symcl.flag_text import parse_flags, read_rc_file
 from symcl.opt.passes import ALL
 
 # Flags with no meaning here. Any name may be set; these can also be read before that.
-_inert: dict[str, Any] = {
+_inert: dict[str, object] = {
     "allow_gc": True,
     "blas.ldflags": "",
     "cast_policy": "custom",
@@ -32,9 +32,9 @@ _SECTIONS = {"blas", "cuda", "dnn", "dnn.conv", "experimental", "gcc", "gpuarray
 _SECTIONS |= {"DebugMode", "NanGuardMode", "cmodule", "tensor", "traceback", "unittests", "vm", "warn"}
 
 
-def _translated(items: Mapping[str, Any]) -> dict[str, Any]:
+def _translated(items: Mapping[str, object]) -> dict[str, object]:
     """The symcl flags that these Theano flags stand for."""
-    chosen = {flag.name: value for name, value in items.items() if (flag := find_flag(name))}
+    chosen: dict[str, object] = {flag.name: value for name, value in items.items() if (flag := find_flag(name))}
     words = {name: str(value).strip().lower() for name, value in {**items, **chosen}.items()}
     if re.fullmatch(r"(cuda|gpu)0?", words.get("device", "")):
         # Unless it is forced, Theano goes on without the GPU. Other numbers get an error that names the OpenCL device.
@@ -49,14 +49,14 @@ def _translated(items: Mapping[str, Any]) -> dict[str, Any]:
     return chosen | {name: "raise" for name in ("compute_test_value", "warn_float64") if words.get(name) == "pdb"}
 
 
-def _remember(items: Mapping[str, Any]) -> None:
+def _remember(items: Mapping[str, object]) -> None:
     _inert.update({name: value for name, value in items.items() if not find_flag(name)})
 
 
 def apply_theano_flags() -> None:
     """Apply .theanorc and then THEANO_FLAGS, except for flags that have been set for symcl itself."""
     paths = os.environ.get("THEANORC", os.pathsep.join(["~/.theanorc", "~/.theanorc.txt"])).split(os.pathsep)
-    items: dict[str, Any] = {}
+    items: dict[str, str] = {}
     for path in filter(None, paths):
         items |= read_rc_file(os.path.expanduser(path))
     # Theano skips an item that has no value.
@@ -88,7 +88,7 @@ class _Section:
             return _Section(f"{key}.")
         raise AttributeError(f"theano.config.{key} has no meaning in symcl, and has not been set. See docs/theano.md.")
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         items = {self._prefix + name: value}
         for flag, translated in _translated(items).items():
             setattr(symcl.config, flag, translated)
@@ -102,7 +102,7 @@ config = _Section()
 
 
 @contextlib.contextmanager
-def change_flags(args: Any = (), **kwargs: Any) -> Iterator[None]:
+def change_flags(args: Mapping[str, object] | Iterable[tuple[str, object]] = (), **kwargs: object) -> Iterator[None]:
     """Set Theano flags for the length of a `with` block, or of each call to a decorated function."""
     items = dict(args, **kwargs)
     previous = {name: _inert[name] for name in items if name in _inert}

@@ -1,8 +1,7 @@
-"""Each `theano` module, with the symcl objects that its names stand for."""
+"""The table of `theano` modules, each with the symcl objects that its names stand for."""
 
 from collections import OrderedDict
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -16,13 +15,13 @@ from symcl.tensor import nnet, shared_randomstreams, signal
 from symcl.tensor.sharedvar import TensorSharedVariable
 
 
-def _public(module: ModuleType) -> dict[str, Any]:
+def _public(module: ModuleType) -> dict[str, object]:
     """What a module exports, less its submodules, which have rows of their own."""
     exported = {name: getattr(module, name) for name in module.__all__}
     return {name: value for name, value in exported.items() if not isinstance(value, ModuleType)}
 
 
-def _some(module: ModuleType, names: str) -> dict[str, Any]:
+def _some(module: ModuleType, names: str) -> dict[str, object]:
     return {name: getattr(module, name) for name in names.split()}
 
 
@@ -37,7 +36,7 @@ _FUNCTION = _some(symcl, "Function function") | {"function_dump": adapters.funct
 _TYPES = {"Type": tensor.TensorType, "FunctionGraph": FunctionGraph}
 _TENSOR = _public(tensor) | {"config": flags.config, "_shared": symcl.shared, "pprint": printing.pprint}
 
-MODULES: dict[str, dict[str, Any]] = {
+MODULES: dict[str, dict[str, object]] = {
     "theano": {
         **_CONFIG,
         **_GRAPH,

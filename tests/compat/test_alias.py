@@ -16,7 +16,7 @@ import pytest
 
 import symcl
 import symcl.compat
-from symcl.compat import legacy, names
+from symcl.compat import names, removed_names
 
 # What the Theano tutorials, Lasagne and Keras use.
 USED = {
@@ -205,7 +205,7 @@ def test_only_legacy_restores_removed_names():
 
 def test_the_docs_list_every_restored_name():
     words = set(re.findall(r"\w+", (Path(__file__).parents[2] / "docs" / "theano.md").read_text("utf-8")))
-    assert {name for table in legacy.REMOVED.values() for name in table} <= words
+    assert {name for table in removed_names.REMOVED.values() for name in table} <= words
 
 
 def test_run_behaves_like_python(tmp_path):

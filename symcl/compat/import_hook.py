@@ -6,11 +6,10 @@ import importlib.machinery
 import sys
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
 
 from symcl.compat import flags
-from symcl.compat.legacy import restore_removed_names
 from symcl.compat.names import MODULES
+from symcl.compat.removed_names import restore_removed_names
 from symcl.configuration import suggestion
 
 
@@ -25,14 +24,14 @@ def _unsupported(parent: str, name: str) -> str:
 class _AliasModule(ModuleType):
     """One of the `theano` modules. It is not symcl's own module, so assigning to it changes nothing in symcl."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if f"{self.__name__}.{name}" in MODULES:
             return importlib.import_module(f"{self.__name__}.{name}")
         raise AttributeError(_unsupported(self.__name__, name))
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Answers every import within `theano`."""
+    """The finder and loader of every module within `theano`."""
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None

@@ -1,4 +1,7 @@
-"""Names that Python, NumPy and setuptools have removed since Theano's time. docs/theano.md lists the same ones."""
+"""Names that Python, NumPy and setuptools have removed, but that Theano's programs, Lasagne and Keras 2 still use.
+
+`install(legacy=True)` restores them. docs/theano.md lists the same ones.
+"""
 
 import collections
 import collections.abc
@@ -9,9 +12,10 @@ import sys
 import time
 from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 
 class ArgSpec(NamedTuple):
@@ -20,18 +24,18 @@ class ArgSpec(NamedTuple):
     args: list[str]
     varargs: str | None
     keywords: str | None
-    defaults: tuple[Any, ...] | None
+    defaults: tuple[object, ...] | None
 
 
-def _getargspec(function: Callable[..., Any]) -> ArgSpec:
+def _getargspec(function: Callable[..., object]) -> ArgSpec:
     full = inspect.getfullargspec(function)
     return ArgSpec(full.args, full.varargs, full.varkw, full.defaults)
 
 
 class _Casts:
-    """`numpy.cast[dtype](value)`."""
+    """The table behind `numpy.cast[dtype](value)`."""
 
-    def __getitem__(self, dtype: Any) -> Callable[[Any], Any]:
+    def __getitem__(self, dtype: DTypeLike) -> Callable[[ArrayLike], np.ndarray]:
         return lambda value: np.asarray(value).astype(dtype)
 
 
@@ -39,7 +43,7 @@ _ABSTRACT_CLASSES = (
     "Callable Container Hashable Iterable Iterator Mapping MutableMapping MutableSequence MutableSet Sequence Set Sized"
 )
 
-REMOVED: dict[ModuleType, dict[str, Any]] = {
+REMOVED: dict[ModuleType, dict[str, object]] = {
     collections: {name: getattr(collections.abc, name) for name in _ABSTRACT_CLASSES.split()},
     inspect: {"ArgSpec": ArgSpec, "getargspec": _getargspec},
     time: {"clock": time.process_time},
