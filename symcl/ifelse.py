@@ -1,15 +1,45 @@
-"""A choice that computes only the branch that it takes."""
+"""`ifelse`: a lazy conditional, which computes only the branch that it takes."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeVar, overload
 
+import numpy as np
+
+from symcl.graph.core import Array, Variable
 from symcl.graph.ops.control import IfElse
 from symcl.graph.ops.views import rebroadcast
+from symcl.graph.typing import TensorLike
 from symcl.tensor.conversion import as_tensor_variable
 
 __all__ = ["ifelse"]
 
+_Item = TypeVar("_Item", bound=TensorLike)
 
-def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
+
+@overload
+def ifelse(
+    condition: TensorLike, then_branch: list[_Item], else_branch: Sequence[TensorLike], name: str | None = ...
+) -> list[Variable]: ...
+@overload
+def ifelse(
+    condition: TensorLike,
+    then_branch: tuple[TensorLike, ...],
+    else_branch: Sequence[TensorLike],
+    name: str | None = ...,
+) -> tuple[Variable, ...]: ...
+@overload
+def ifelse(
+    condition: TensorLike,
+    then_branch: Variable | Array | np.generic | float,
+    else_branch: TensorLike,
+    name: str | None = ...,
+) -> Variable: ...
+def ifelse(
+    condition: TensorLike,
+    then_branch: TensorLike | Sequence[TensorLike],
+    else_branch: TensorLike | Sequence[TensorLike],
+    name: str | None = None,
+) -> Variable | Sequence[Variable]:
     """`then_branch` if the scalar `condition` is not zero, and `else_branch` if it is.
 
     What only the other branch needs is not computed, nor is its gradient. The branches are two variables, or two lists
