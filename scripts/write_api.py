@@ -1,4 +1,4 @@
-"""Writes docs/api.md from the docstrings of the public modules: `python scripts/write_api.py [other path]`.
+"""The generator of docs/api.md, from the docstrings of the public modules: `python scripts/write_api.py [other path]`.
 
 The page is the list of what every later release must keep, so read its diff. The tests fail while it is out of date.
 """
@@ -8,10 +8,9 @@ import inspect
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
 
@@ -64,7 +63,7 @@ class Undocumented(Exception):
     """A public name has no docstring."""
 
 
-def docstring(name: str, value: Any) -> str:
+def docstring(name: str, value: object) -> str:
     """An object's own docstring. A class does not inherit one here, and an instance may use its class's."""
     text = value.__doc__ if inspect.isclass(value) else inspect.getdoc(value)
     if not text:
@@ -72,18 +71,21 @@ def docstring(name: str, value: Any) -> str:
     return inspect.cleandoc(text)
 
 
-def signature(value: Any, is_method: bool = False) -> str:
-    """The parameters and their defaults. Annotations would name private types, and differ between Python versions."""
+def signature(value: Callable[..., object], is_method: bool = False) -> str:
+    """The parameters and their defaults; of an overloaded function, those of its implementation.
+
+    Annotations are left out: they would name private types, and differ between Python versions.
+    """
     parameters = list(inspect.signature(value).parameters.values())[is_method:]
     plain = inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])
     return re.sub(r"<[^<>]*>", "...", str(plain))
 
 
-def is_ours(value: Any) -> bool:
+def is_ours(value: object) -> bool:
     return (getattr(value, "__module__", None) or "").startswith("symcl")
 
 
-def describe_value(name: str, value: Any) -> tuple[str, str]:
+def describe_value(name: str, value: object) -> tuple[str, str]:
     """What follows a name in its heading, and its description."""
     from symcl.tensor import TensorType
 
@@ -105,7 +107,7 @@ def entry(heading: str, text: str) -> str:
     return f"- {heading}\\\n{textwrap.indent(text, '  ')}"
 
 
-def members(name: str, owner: type, described: dict[Any, str]) -> Iterator[str]:
+def members(name: str, owner: type, described: dict[object, str]) -> Iterator[str]:
     """An entry for each method and property that no earlier class has, then the classes that have the rest."""
     inherited: dict[str, None] = {}
     for member in sorted(set(dir(owner)) - PRIVATE_MEMBERS):
@@ -127,7 +129,7 @@ def members(name: str, owner: type, described: dict[Any, str]) -> Iterator[str]:
         yield f"- Also the members listed under {', '.join(f'`{base}`' for base in inherited)}."
 
 
-def section(module: ModuleType, described: dict[Any, str]) -> str:
+def section(module: ModuleType, described: dict[object, str]) -> str:
     """One module. Names with the same signature and description share an entry."""
     groups: dict[tuple[str, str], list[str]] = {}
     elsewhere: dict[str, list[str]] = {}
@@ -160,7 +162,7 @@ def anchor(module: str) -> str:
 
 def page() -> str:
     """The text of docs/api.md."""
-    described: dict[Any, str] = {}
+    described: dict[object, str] = {}
     contents = "\n".join(f"- [`{name}`](#{anchor(name)})" for name in MODULES)
     sections = [section(importlib.import_module(name), described) for name in MODULES]
     return "\n\n".join([INTRODUCTION.strip(), contents, *sections]) + "\n"

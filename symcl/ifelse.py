@@ -1,7 +1,7 @@
 """`ifelse`: a lazy conditional, which computes only the branch that it takes."""
 
 from collections.abc import Sequence
-from typing import TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
@@ -52,10 +52,7 @@ def ifelse(
             f"The condition of ifelse must be a scalar, but is a {condition.type}. "
             "Use T.switch to choose element by element."
         )
-    if_true, if_false = (
-        [as_tensor_variable(x) for x in (branch if isinstance(branch, list | tuple) else [branch])]
-        for branch in (then_branch, else_branch)
-    )
+    if_true, if_false = _variables(then_branch), _variables(else_branch)
     if len(if_true) != len(if_false):
         raise ValueError(f"The branches of ifelse must be equally long, but have {len(if_true)} and {len(if_false)}.")
     results = []
@@ -70,3 +67,8 @@ def ifelse(
     if isinstance(then_branch, list | tuple):
         return results if isinstance(then_branch, list) else tuple(results)
     return results[0]
+
+
+def _variables(branch: object) -> list[Variable]:
+    items: Sequence[Any] = branch if isinstance(branch, list | tuple) else [branch]
+    return [as_tensor_variable(item) for item in items]

@@ -1,4 +1,4 @@
-"""Second variables for one shared value.
+"""Aliases: further shared variables for one stored value.
 
 `clone(w, share_inputs=False)` makes one. Lasagne's batch normalisation gives it a `default_update`, so that only the
 functions that use the training graph update the running mean.
@@ -22,7 +22,7 @@ class SharedAlias(TensorSharedVariable):
 
     @property
     def storage(self) -> Any:
-        """The original's."""
+        """The original's value."""
         return self.original.storage
 
     @storage.setter

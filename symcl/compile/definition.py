@@ -1,15 +1,15 @@
-"""Reduces the arguments of `function` to a closed graph."""
+"""A function's definition: the closed graph that the arguments of `function` describe, and the checks on them."""
 
 import copy
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from symcl.compile.aliases import without_aliases
 from symcl.compile.io import In, Out
-from symcl.compile.substitution import as_pairs, chained, checked_replacements, in_place_of, substitute
+from symcl.compile.substitution import Pairs, as_pairs, checked_replacements, resolve_givens, substitute, with_type_of
 from symcl.configuration import config
 from symcl.errors import MissingInputError, SymclWarning, UnusedInputError
 from symcl.graph.analysis.sources import mentioned
@@ -19,15 +19,18 @@ from symcl.graph.traversal import ancestors, leaves
 from symcl.tensor.sharedvar import shared
 from symcl.tensor.values import filter_value
 
+Outputs: TypeAlias = Variable | Out | Sequence[Variable | Out] | Mapping[Any, Variable | Out] | None
+OutputStructure: TypeAlias = Literal["single", "list"] | tuple[Hashable, ...]  # the last holds the keys of a dict
+
 
 @dataclass(frozen=True)
 class Definition:
-    """What a function computes, with its givens and default updates applied."""
+    """The closed graph of a function, with its givens and default updates applied."""
 
     inputs: list[In]  # each one's variable has no owner, and its default value is a shared variable
     outputs: list[Out]
     updates: dict[SharedVariable, Variable]
-    layout: str | tuple[str, ...]  # "single", "list", or the keys of a dict
+    structure: OutputStructure
 
     @cached_property
     def graph_outputs(self) -> list[Variable]:
@@ -52,18 +55,18 @@ class Definition:
 
 
 def define(
-    inputs: Any,
-    outputs: Any,
-    updates: Any,
-    givens: Any,
-    no_default_updates: Any,
+    inputs: Sequence[Variable | In],
+    outputs: Outputs,
+    updates: Pairs | None,
+    givens: Pairs | None,
+    no_default_updates: bool | Collection[Variable],
     rebuild_strict: bool,
     allow_input_downcast: bool | None,
     on_unused_input: str | None,
 ) -> Definition:
     """Check the arguments of `function`, and close their graph."""
     specs = _input_specs(inputs, allow_input_downcast)
-    results, layout = _output_specs(outputs)
+    results, structure = _output_specs(outputs)
     new_values = _explicit_updates(updates, specs)
     replacements = checked_replacements(givens, "givens", rebuild_strict)
     for spec in specs:
@@ -73,7 +76,7 @@ def define(
                 "write the replacement in terms of that."
             )
     cut = {spec.variable: spec.variable.type(spec.variable.name) for spec in specs if spec.variable.owner}
-    replacements = chained(replacements, cut)
+    replacements = resolve_givens(replacements, cut)
     if not isinstance(no_default_updates, bool | list | tuple | set):
         raise TypeError(f"no_default_updates must be a bool or a list of variables, not {no_default_updates!r}.")
     frozen = set() if isinstance(no_default_updates, bool) else set(no_default_updates)
@@ -83,9 +86,9 @@ def define(
         closed = substitute(written, replacements)
         roots = leaves(closed)
         defaults = {
-            x: in_place_of(x, x.default_update, "default update")
+            x: with_type_of(x, default, "default update")
             for x in roots
-            if isinstance(x, SharedVariable) and getattr(x, "default_update", None) is not None
+            if isinstance(x, SharedVariable) and (default := getattr(x, "default_update", None)) is not None
             if no_default_updates is not True and x not in new_values and x not in frozen
         }
         if not defaults:
@@ -100,13 +103,13 @@ def define(
     _check_inputs(specs, roots, used, config.on_unused_input if on_unused_input is None else on_unused_input)
     _check_float64(closed)
     pairs = zip(new_values, closed[len(results) :], strict=True)
-    new_values = {x: in_place_of(x, new, "update") for x, new in pairs}
+    new_values = {x: with_type_of(x, new, "update") for x, new in pairs}
     closed, new_values = without_aliases(closed[: len(results)], new_values, roots)
     results = [Out(x, on_device=result.on_device) for x, result in zip(closed, results, strict=True)]
-    return Definition(specs, results, new_values, layout)
+    return Definition(specs, results, new_values, structure)
 
 
-def _input_specs(inputs: Any, allow_input_downcast: bool | None) -> list[In]:
+def _input_specs(inputs: Sequence[Variable | In], allow_input_downcast: bool | None) -> list[In]:
     if not isinstance(inputs, list | tuple):
         raise TypeError(f"The inputs must be a list, even if there is only one, but got {inputs!r:.80}.")
     specs: dict[Variable, In] = {}
@@ -136,28 +139,29 @@ def _input_specs(inputs: Any, allow_input_downcast: bool | None) -> list[In]:
     return list(specs.values())
 
 
-def _output_specs(outputs: Any) -> tuple[list[Out], str | tuple[str, ...]]:
-    layout: str | tuple[str, ...]
+def _output_specs(outputs: Outputs) -> tuple[list[Out], OutputStructure]:
+    structure: OutputStructure
+    items: list[Any]  # not checked yet
     if isinstance(outputs, Mapping):
-        items, layout = list(outputs.values()), tuple(outputs)
+        items, structure = list(outputs.values()), tuple(outputs)
     elif outputs is None or isinstance(outputs, list | tuple):
-        items, layout = list(outputs or ()), "list"
+        items, structure = list(outputs or ()), "list"
     else:
-        items, layout = [outputs], "single"
+        items, structure = [outputs], "single"
     specs = [item if isinstance(item, Out) else Out(item) for item in items]
     for spec in specs:
         if not isinstance(spec.variable, Variable):
             raise TypeError(f"Each output must be a symbolic variable or an Out, but got {spec.variable!r:.80}.")
-    return specs, layout
+    return specs, structure
 
 
-def _explicit_updates(updates: Any, specs: Sequence[In]) -> dict[SharedVariable, Variable]:
+def _explicit_updates(updates: Pairs | None, specs: Sequence[In]) -> dict[SharedVariable, Variable]:
     pairs = as_pairs(updates, "updates") + [(spec.value, spec.update) for spec in specs if spec.update is not None]
     new_values = {}
     for target, value in as_pairs(pairs, "updates"):
         if not isinstance(target, SharedVariable):
             raise TypeError(f"Only a shared variable can be updated, but {target} is not one.")
-        new_values[target] = in_place_of(target, value, "update")
+        new_values[target] = with_type_of(target, value, "update")
     return new_values
 
 

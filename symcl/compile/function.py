@@ -4,22 +4,25 @@ import copy
 import os
 import threading
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import repeat
 from operator import itemgetter, setitem
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from symcl.compile.aliases import original
-from symcl.compile.definition import Definition, define
-from symcl.compile.io import In, Out
+from symcl.compile.definition import Definition, Outputs, define
+from symcl.compile.io import In, Out, Result
 from symcl.compile.maker import FunctionMaker
-from symcl.compile.mode import Mode, get_mode
-from symcl.compile.substitution import substitute
+from symcl.compile.mode import Mode
+from symcl.compile.mode_names import get_mode
+from symcl.compile.substitution import Pairs, substitute
 from symcl.configuration import CompileFlags, compile_flags, config, suggestion
-from symcl.graph.core import SharedVariable, Variable
+from symcl.graph.core import Array, SharedVariable, Variable
+from symcl.graph.dtypes import DTYPES
 from symcl.graph.interpreter.eager import without_test_values
 from symcl.linker.array import DeviceArray
 from symcl.linker.devices import Device, get_device
@@ -30,7 +33,11 @@ if TYPE_CHECKING:
     from symcl.inspection.explanation import Explanation
     from symcl.inspection.profile import Profile
 
-_MISSING: Any = object()
+Inputs: TypeAlias = Sequence[Variable | In]
+Key = TypeVar("Key")
+Shared = TypeVar("Shared", bound=SharedVariable)
+
+_MISSING = object()
 _storage = itemgetter("storage")
 
 # Calls that update take turns on a device, so that none overwrites another's update with one from stale values.
@@ -39,22 +46,71 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_update_locks.clear)
 
 
+class _Options(TypedDict, total=False):
+    """The keywords of `function`, for the overloads that tell the type of its results from that of `outputs`."""
+
+    mode: Mode | str | None
+    updates: Pairs | None
+    givens: Pairs | None
+    no_default_updates: bool | Collection[Variable]
+    accept_inplace: bool
+    name: str | None
+    rebuild_strict: bool
+    allow_input_downcast: bool | None
+    profile: bool | None
+    on_unused_input: Literal["raise", "warn", "ignore"] | None
+    device: Device | str | None
+
+
+@overload
+def function(inputs: Inputs, outputs: Variable, **options: Unpack[_Options]) -> "Function[Array]": ...
+@overload
+def function(inputs: Inputs, outputs: Out[Result], **options: Unpack[_Options]) -> "Function[Result]": ...
+@overload
 def function(
-    inputs: Any,
-    outputs: Any = None,
+    inputs: Inputs, outputs: Sequence[Variable] | None = ..., **options: Unpack[_Options]
+) -> "Function[list[Array]]": ...
+@overload
+def function(
+    inputs: Inputs, outputs: Sequence[Out[Result]], **options: Unpack[_Options]
+) -> "Function[list[Result]]": ...
+@overload
+def function(
+    inputs: Inputs, outputs: Mapping[Key, Variable], **options: Unpack[_Options]
+) -> "Function[dict[Key, Array]]": ...
+@overload
+def function(
+    inputs: Inputs,
+    outputs: Outputs = ...,
+    mode: Mode | str | None = ...,
+    updates: Pairs | None = ...,
+    givens: Pairs | None = ...,
+    no_default_updates: bool | Collection[Variable] = ...,
+    accept_inplace: bool = ...,
+    name: str | None = ...,
+    rebuild_strict: bool = ...,
+    allow_input_downcast: bool | None = ...,
+    profile: bool | None = ...,
+    on_unused_input: Literal["raise", "warn", "ignore"] | None = ...,
+    *,
+    device: Device | str | None = ...,
+) -> "Function[Any]": ...
+def function(
+    inputs: Inputs,
+    outputs: Outputs = None,
     mode: Mode | str | None = None,
-    updates: Any = None,
-    givens: Any = None,
-    no_default_updates: Any = False,
+    updates: Pairs | None = None,
+    givens: Pairs | None = None,
+    no_default_updates: bool | Collection[Variable] = False,
     accept_inplace: bool = False,
     name: str | None = None,
     rebuild_strict: bool = True,
     allow_input_downcast: bool | None = None,
-    profile: Any = None,
-    on_unused_input: str | None = None,
+    profile: bool | None = None,
+    on_unused_input: Literal["raise", "warn", "ignore"] | None = None,
     *,
     device: Device | str | None = None,
-) -> "Function":
+) -> "Function[Any]":
     """Compile a graph into a callable that takes arrays and returns NumPy arrays.
 
     inputs: a list of variables or `In`s. Any variable but a constant or a shared one will do, even an intermediate.
@@ -89,7 +145,7 @@ def _chosen_device(definition: Definition, mode: Mode, device: Device | str | No
     return get_device(next(iter(named), None))
 
 
-class Function:
+class Function(Generic[Result]):
     """A compiled graph, made by `function`. A call applies all its updates or none, and threads may share one."""
 
     trust_input = False  # Theano's switch for skipping the checks of arguments; here they always run
@@ -102,7 +158,7 @@ class Function:
         flags: CompileFlags,
         name: str | None,
         device: Device | str | None,
-        profile: Any = None,
+        profile: bool | None = None,
     ) -> None:
         self.name = name
         self._definition, self._mode, self._flags = definition, mode, flags
@@ -110,13 +166,13 @@ class Function:
         with without_test_values():
             self._runner = mode._link(definition.graph_inputs, definition.graph_outputs, self._device, flags)
 
-        # The rest spares each call some work.
+        # The rest is precomputed to keep calls cheap.
         specs = definition.inputs
         self._passed = [position for position, spec in enumerate(specs) if not spec.implicit]
         self._arity = len(specs) if len(self._passed) == len(specs) else -1
         # An array of this dtype and rank, whose extent is 1 along these axes, needs no further check.
-        self._plain = [
-            (position, np.dtype(x.dtype), x.ndim, [axis for axis, one in enumerate(x.broadcastable) if one])
+        self._fast_checks = [
+            (position, DTYPES[x.dtype].numpy, x.ndim, [axis for axis, one in enumerate(x.broadcastable) if one])
             for position, x in enumerate(spec.variable for spec in specs)
         ]
         self._labels = [f"Input {position} ({spec.variable}) of {self._title}" for position, spec in enumerate(specs)]
@@ -124,7 +180,7 @@ class Function:
         self._written = [vars(x) for x in definition.updates]
         self._on_device = [output.on_device for output in definition.outputs]
         if flags.profile if profile is None else profile:
-            from symcl.inspection.recording import profiled  # which imports this module
+            from symcl.inspection.recording import profiled  # which brings in the code generator
 
             self.profile, vars(self)["_run"] = profiled(f"{self._title} on {self._device}", self._runner, self._run)
 
@@ -133,14 +189,20 @@ class Function:
         """Where the function runs."""
         return self._device
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    @overload
+    def __call__(
+        self, *args: ArrayLike | None, output_subset: Sequence[Hashable], **kwargs: ArrayLike | None
+    ) -> Any: ...
+    @overload
+    def __call__(self, *args: ArrayLike | None, **kwargs: ArrayLike | None) -> Result: ...
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         """Compute the results and apply the updates. `output_subset` picks results by position or key."""
         if config.compute_test_value != "off":
             with without_test_values():  # a first call builds graphs of its own
                 return self._call(args, kwargs)
         return self._call(args, kwargs)
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(self, args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:
         subset = kwargs.pop("output_subset", None) if kwargs else None
         picked = None if subset is None else [self._output_position(key) for key in subset]
         if self._written:
@@ -148,17 +210,19 @@ class Function:
                 results = self._run(args, kwargs)
         else:
             results = self._run(args, kwargs)
-        layout = self._definition.layout
+        structure = self._definition.structure
         if picked is not None:
             results = [results[position] for position in picked]
-        if layout == "single":
+        if structure == "single":
             return results[0] if picked is None else results
-        return results if layout == "list" else dict(zip(layout if subset is None else subset, results, strict=True))
+        if structure == "list":
+            return results
+        return dict(zip(structure if subset is None else subset, results, strict=True))
 
-    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    def _run(self, args: tuple[object, ...], kwargs: dict[str, object]) -> list[Array | DeviceArray]:
         device = self._device
-        values = list(args) if len(args) == self._arity and not kwargs else self._bind(args, kwargs)
-        for position, dtype, ndim, ones in self._plain:
+        values: list[Any] = list(args) if len(args) == self._arity and not kwargs else self._bind(args, kwargs)
+        for position, dtype, ndim, ones in self._fast_checks:
             value = values[position]
             if type(value) is DeviceArray:  # whose properties are slow
                 fits = value._device is device and value._dtype is dtype and len(value._shape) == ndim
@@ -175,7 +239,7 @@ class Function:
 
         values += state
         computed = self._runner(values)
-        results = []
+        results: list[Array | DeviceArray] = []
         for value, on_device in zip(computed, self._on_device):
             if type(value) is DeviceArray:
                 results.append(value if on_device else value.get())
@@ -191,30 +255,35 @@ class Function:
             del previous
         return results
 
-    def explain(self, *args: Any, **kwargs: Any) -> "Explanation":
+    def explain(self, *args: ArrayLike | None, **kwargs: ArrayLike | None) -> "Explanation":
         """The kernels and host steps of a call with these arguments. It runs them, but applies no updates."""
-        from symcl.inspection.explanation import explain  # which imports this module
+        # Imported on use, since they bring in the code generator.
+        from symcl.inspection.explanation import explain_interpreted, explain_program
+        from symcl.linker.execution.program import CompiledProgram
 
         values = [self._filter(position, value) for position, value in enumerate(self._bind(args, kwargs))]
+        title = f"T{self._title[1:]} on {self._device}"
         with without_test_values():
-            return explain(self, values + self._moved(list(map(_storage, self._read))))
+            values += self._moved(list(map(_storage, self._read)))
+            if isinstance(self._runner, CompiledProgram):
+                return explain_program(title, self._runner, values)
+            return explain_interpreted(title, self.maker.fgraph.inputs, self.maker.fgraph.outputs)
 
-    def _moved(self, state: list[Any]) -> list[DeviceArray]:
+    def _moved(self, state: Sequence[Array | DeviceArray]) -> list[DeviceArray]:
         """The shared values on this function's device, where they then stay."""
-        moved = []
+        moved, device = [], self._device
         for variable, value in zip(self._definition.shared, state, strict=True):
-            move = DeviceArray.to if type(value) is DeviceArray else DeviceArray.from_numpy
-            moved.append(move(value, self._device))
+            moved.append(value.to(device) if isinstance(value, DeviceArray) else DeviceArray.from_numpy(value, device))
             if variable.storage is value:  # unless another thread has just set it
                 variable.storage = moved[-1]
         return moved
 
-    def _filter(self, position: int, value: Any) -> Any:
+    def _filter(self, position: int, value: object) -> Array | DeviceArray:
         spec = self._definition.inputs[position]
-        value = filter_value(spec.variable.type, value, spec.strict, spec.allow_downcast, self._labels[position])
-        return value.to(self._device) if type(value) is DeviceArray else value
+        array = filter_value(spec.variable.type, value, spec.strict, spec.allow_downcast, self._labels[position])
+        return array.to(self._device) if type(array) is DeviceArray else array
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    def _bind(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> list[object]:
         """One value for each input, from positions, keywords and defaults."""
         specs = self._definition.inputs
         if len(args) > len(self._passed):
@@ -243,9 +312,9 @@ class Function:
             raise TypeError(f"No input of {self._title} is named {key!r}.{suggestion(key, known)} Its names: {known}.")
         return names.index(key)
 
-    def _output_position(self, key: Any) -> int:
-        layout = self._definition.layout
-        keys = range(len(self._on_device)) if isinstance(layout, str) else layout
+    def _output_position(self, key: Hashable) -> int:
+        structure = self._definition.structure
+        keys: Sequence[Hashable] = range(len(self._on_device)) if isinstance(structure, str) else structure
         if key not in keys:
             raise ValueError(f"output_subset names {key!r}, but the outputs of {self._title} are {list(keys)}.")
         return keys.index(key)
@@ -254,7 +323,7 @@ class Function:
     def _title(self) -> str:
         return "the function" if self.name is None else f"the function {self.name!r}"
 
-    def _container(self, key: Any) -> SharedVariable:
+    def _container(self, key: Variable | int | str) -> SharedVariable:
         """The shared variable that holds the value for an input or a shared variable, given by name or itself."""
         for position, spec in enumerate(self._definition.inputs):
             if spec.value is not None and (key is spec.variable or key in (position, spec.name)):
@@ -264,11 +333,11 @@ class Function:
                 return variable
         raise KeyError(f"{key!r} is neither a shared variable of {self._title} nor an input with a default value.")
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Variable | int | str) -> Array:
         """The default value of an input, or the value of a shared variable."""
         return self._container(key).get_value()
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Variable | int | str, value: ArrayLike) -> None:
         self._container(key).set_value(value)
 
     def get_shared(self) -> list[SharedVariable]:
@@ -288,14 +357,14 @@ class Function:
     def copy(
         self,
         share_memory: bool = False,
-        swap: Mapping[SharedVariable, SharedVariable] | None = None,
+        swap: Mapping[Shared, SharedVariable] | None = None,
         delete_updates: bool = False,
         name: str | None = None,
-        profile: Any = None,
+        profile: bool | None = None,
         *,
         device: Device | str | None = None,
-        flags: Mapping[str, Any] | None = None,
-    ) -> "Function":
+        flags: Mapping[str, str | bool] | None = None,
+    ) -> "Function[Result]":
         """A function like this one, with the shared variables in `swap` replaced, without updates, or elsewhere.
 
         It shares the other shared variables with this function. It keeps this function's mode, and those of its flags
@@ -303,7 +372,7 @@ class Function:
         """
         new_flags = compile_flags().with_kept(self._flags.kept()).with_kept(flags or {})
         old = self._definition
-        swapped = dict(swap or {})
+        swapped: dict[SharedVariable, SharedVariable] = dict(swap.items()) if swap else {}
         for before, after in swapped.items():
             if before not in old.state:
                 raise ValueError(f"Cannot swap {before}: it is not a shared variable of {self._title}.")
@@ -322,7 +391,7 @@ class Function:
         replacements: dict[Variable, Variable] = dict(swapped.items())
         closed = substitute(old.graph_outputs, replacements)
         outputs = [Out(x, on_device=output.on_device) for x, output in zip(closed, old.outputs)]
-        definition = Definition(inputs, outputs, dict(zip(targets, closed[len(outputs) :])), old.layout)
+        definition = Definition(inputs, outputs, dict(zip(targets, closed[len(outputs) :])), old.structure)
         if device is None and all(variable.device is None for variable in swapped.values()):
             device = self._device
         return Function(definition, self._mode, new_flags, self.name if name is None else name, device, profile)

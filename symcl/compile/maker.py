@@ -33,7 +33,7 @@ class FunctionGraph:
 
 
 class FunctionMaker:
-    """How a function was made: its `inputs`, `outputs`, `mode` and graph."""
+    """Theano's `function.maker`: a function's `inputs`, `outputs`, `mode` and graph."""
 
     def __init__(self, definition: Definition, mode: Mode, device: Device) -> None:
         self._definition, self._device, self.mode = definition, device, mode

@@ -1,15 +1,15 @@
-"""Modes: which passes optimise a function."""
+"""`Mode`: the choice of passes that optimise a function."""
 
 import copy
-from typing import Any, Self
+from typing import Self
 
-from symcl.configuration import MODE_NAMES, CompileFlags, config, suggestion
+from symcl.configuration import CompileFlags, config
 from symcl.graph.core import Variable
 from symcl.linker.devices import Device
 from symcl.linker.link import Runner, link
 from symcl.opt.passes import ALL, excluded_passes
 
-# What each optimiser leaves out.
+# The passes that each optimiser excludes.
 _OPTIMIZERS = {"fast_run": frozenset[str](), "fast_compile": frozenset({"algebra", "gemm", "layout"}), "none": ALL}
 _LINKERS = ("py", "c", "c|py", "c|py_nogc", "vm", "cvm", "vm_nogc", "cvm_nogc")
 
@@ -49,27 +49,3 @@ class Mode:
     def __repr__(self) -> str:
         text = f"{type(self).__name__}(linker={self.linker!r}, optimizer={self.optimizer!r})"
         return text + (f".excluding({', '.join(map(repr, sorted(self.excluded)))})" if self.excluded else "")
-
-
-def get_mode(mode: Any = None) -> Mode:
-    """The mode that a string names. None stands for `config.mode`."""
-    if isinstance(mode, Mode):
-        return mode
-    if mode == "Mode":
-        return Mode()
-    mode = config.mode if mode is None else mode
-    if not isinstance(mode, str):
-        raise TypeError(f"Expected a Mode or the name of one, but got {mode!r}.")
-    from symcl.compile.monitoring import DebugMode, NanGuardMode  # which derive from Mode
-
-    if kind := {"debugmode": DebugMode, "debug_mode": DebugMode, "nanguardmode": NanGuardMode}.get(mode.lower()):
-        return kind()
-    if mode.upper() not in MODE_NAMES:
-        expected = f"Expected {', '.join(MODE_NAMES)}, or a Mode."
-        raise ValueError(f"Unknown mode {mode!r}.{suggestion(mode, MODE_NAMES)} {expected}")
-    return Mode(optimizer=mode)
-
-
-def get_default_mode() -> Mode:
-    """The mode of functions that name none."""
-    return get_mode()

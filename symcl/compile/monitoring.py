@@ -1,8 +1,8 @@
-"""Modes for debugging, which use the NumPy interpreter."""
+"""The debugging modes, which run the NumPy interpreter beside the device or in its place."""
 
 import itertools
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from symcl.compile.mode import Mode
 from symcl.configuration import CompileFlags
 from symcl.graph.core import Apply, Array, Variable
+from symcl.graph.dtypes import is_float
 from symcl.graph.interpreter.evaluation import evaluate_node
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.source_info import located
@@ -17,11 +18,20 @@ from symcl.linker.devices import Device, get_device
 from symcl.linker.interpreter import Interpreter
 from symcl.linker.link import Runner, link, optimised
 
-Callback: TypeAlias = Callable[[int, Apply, Any], Any]
+
+@dataclass
+class NodeValues:
+    """A node's values as Theano's thunks hold them: each in a list of one. An output is None until it is computed."""
+
+    inputs: list[list[Array]]
+    outputs: list[list[Any]]
+
+
+Callback: TypeAlias = Callable[[int, Apply, NodeValues], object]
 
 
 class DebugMode(Mode):
-    """Runs on the device, and raises AssertionError at the first kernel that disagrees with the NumPy interpreter."""
+    """A mode that raises AssertionError at the first kernel on the device that disagrees with the NumPy interpreter."""
 
     def _link(self, inputs: list[Variable], outputs: list[Variable], device: Device, flags: CompileFlags) -> Runner:
         from symcl.inspection.checking import CheckedPlan  # these bring in the code generator
@@ -34,7 +44,7 @@ class DebugMode(Mode):
 
 
 class MonitorMode(Mode):
-    """Calls `pre_func(i, node, fn)` before each node and `post_func(i, node, fn)` after it.
+    """A mode that calls `pre_func(i, node, fn)` before each node and `post_func(i, node, fn)` after it.
 
     `fn.inputs[k][0]` and `fn.outputs[k][0]` are the node's values. The function computes on the host.
     """
@@ -57,24 +67,24 @@ class MonitorMode(Mode):
         def run(values: list[Any]) -> list[Any]:
             numbers = itertools.count()
 
-            def step(node: Apply, arrays: list[Array]) -> list[Array]:
+            def evaluate(node: Apply, arrays: list[Array]) -> list[Array]:
                 number = next(numbers)
-                cells = SimpleNamespace(inputs=[[x] for x in arrays], outputs=[[None] for _ in node.outputs])
+                cells = NodeValues(inputs=[[x] for x in arrays], outputs=[[None] for _ in node.outputs])
                 if self.pre_func:
                     self.pre_func(number, node, cells)
-                results = evaluate_node(node, arrays, step if self._enters_inner_graphs else None)
+                results = evaluate_node(node, arrays, evaluate if self._enters_inner_graphs else None)
                 cells.outputs = [[result] for result in results]
                 if self.post_func:
                     self.post_func(number, node, cells)
                 return results
 
-            return Interpreter(inputs, outputs, device, step)(values)
+            return Interpreter(inputs, outputs, device, evaluate)(values)
 
         return run
 
 
 class NanGuardMode(MonitorMode):
-    """Raises AssertionError at the first node that reads or makes a NaN, an infinity or a float beyond 1e10."""
+    """A mode that raises AssertionError at the first node to read or make a NaN, an infinity or a float beyond 1e10."""
 
     _enters_inner_graphs = True
 
@@ -89,12 +99,12 @@ class NanGuardMode(MonitorMode):
         super().__init__(post_func=self._check, optimizer=optimizer)
         self.nan_is_error, self.inf_is_error, self.big_is_error = nan_is_error, inf_is_error, big_is_error
 
-    def _check(self, number: int, node: Apply, cells: Any) -> None:
+    def _check(self, number: int, node: Apply, cells: NodeValues) -> None:
         for side, values in (("Input", cells.inputs), ("Output", cells.outputs)):
             for position, (value,) in enumerate(values):
-                for fault, places in self._faults(value) if value.dtype.kind == "f" else ():
-                    if places.any():
-                        message = f"{side} {position} of {node.op} holds {fault}, {_whereabouts(node, cells, places)}."
+                for fault, mask in self._faults(value) if is_float(value.dtype.name) else ():
+                    if mask.any():
+                        message = f"{side} {position} of {node.op} holds {fault}, {_location(node, cells, mask)}."
                         raise AssertionError(located(message, node.origin))
 
     def _faults(self, value: Array) -> Iterator[tuple[str, Array]]:
@@ -106,9 +116,9 @@ class NanGuardMode(MonitorMode):
             yield "a value beyond 1e10", np.isfinite(value) & (np.abs(value) > np.float64(1e10))
 
 
-def _whereabouts(node: Apply, cells: Any, places: Array) -> str:
-    first = tuple(map(int, np.unravel_index(places.argmax(), places.shape)))
-    text = f"in {places.sum()} of {places.size} elements" + f", first at {first}" * bool(first)
+def _location(node: Apply, cells: NodeValues, mask: Array) -> str:
+    first = tuple(map(int, np.unravel_index(mask.argmax(), mask.shape)))
+    text = f"in {mask.sum()} of {mask.size} elements" + f", first at {first}" * bool(first)
     if not isinstance(node.op, Elemwise):
         return text
     operands = [str(x[tuple(i % n for i, n in zip(first, x.shape))]) for (x,) in cells.inputs if x.size]

@@ -1,22 +1,23 @@
-"""Operations that run Python on the host: `as_op` and `Print`."""
+"""`as_op`, the decorator that makes an operation of a Python function."""
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
-from symcl.graph.core import Apply, Array, Op, Variable
+from numpy.typing import ArrayLike
+
+from symcl.graph.core import Apply, Array, Op
 from symcl.graph.types import TensorType
-from symcl.tensor.conversion import as_tensor_variable
+
+ArrayFunction: TypeAlias = Callable[..., ArrayLike | Sequence[ArrayLike]]
 
 
 class FromFunctionOp(Op):
-    """Calls a Python function of NumPy arrays on the host. It has no gradient."""
+    """An operation that calls a Python function of NumPy arrays on the host. It has no gradient."""
 
     __props__ = ("function", "itypes", "otypes")
 
-    def __init__(
-        self, function: Callable[..., Any], itypes: Sequence[TensorType], otypes: Sequence[TensorType]
-    ) -> None:
+    def __init__(self, function: ArrayFunction, itypes: Sequence[TensorType], otypes: Sequence[TensorType]) -> None:
         self.function, self.itypes, self.otypes = function, tuple(itypes), tuple(otypes)
         self.__doc__ = function.__doc__
 
@@ -37,48 +38,21 @@ class FromFunctionOp(Op):
         return f"FromFunctionOp{{{getattr(self.function, '__name__', self.function)}}}"
 
 
-def as_op(itypes: Any, otypes: Any, infer_shape: Any = None) -> Callable[[Callable[..., Any]], Op]:
+def _tensor_types(given: object) -> list[TensorType]:
+    types = []
+    for item in given if isinstance(given, list | tuple) else [given]:
+        if not isinstance(item, TensorType):
+            raise TypeError(f"itypes and otypes must hold types with a dtype, such as T.dmatrix, but got {item!r}.")
+        types.append(item)
+    return types
+
+
+def as_op(
+    itypes: TensorType | Sequence[TensorType], otypes: TensorType | Sequence[TensorType], infer_shape: object = None
+) -> Callable[[ArrayFunction], Op]:
     """A decorator that makes a function of NumPy arrays an operation, which runs on the host and has no gradient.
 
     `itypes` and `otypes` list the types of its arguments and results, such as `T.dmatrix`. `infer_shape` has no effect.
     """
-    inputs, outputs = (list(types) if isinstance(types, list | tuple) else [types] for types in (itypes, otypes))
-    for item in inputs + outputs:
-        if not isinstance(item, TensorType):
-            raise TypeError(f"itypes and otypes must hold types with a dtype, such as T.dmatrix, but got {item!r}.")
+    inputs, outputs = _tensor_types(itypes), _tensor_types(otypes)
     return lambda function: FromFunctionOp(function, inputs, outputs)
-
-
-class Print(Op):
-    """`Print("message")(x)` is `x`, and prints its value on the host each time it is computed.
-
-    `attrs` names the attributes or methods of the NumPy array to show. `global_fn(op, value)` replaces the printing.
-    """
-
-    has_effects = True
-
-    def __init__(
-        self, message: str = "", attrs: Sequence[str] = ("__str__",), global_fn: Callable[..., Any] | None = None
-    ) -> None:
-        self.message, self.global_fn = message, global_fn
-        self.attrs = (attrs,) if isinstance(attrs, str) else tuple(attrs)
-
-    def make_node(self, *inputs: Any) -> Apply:
-        (x,) = map(as_tensor_variable, inputs)
-        return Apply(self, [x], [x.type()])
-
-    def perform(self, node: Apply, inputs: list[Array], output_storage: list[list[Any]]) -> None:
-        value = output_storage[0][0] = inputs[0]
-        if self.global_fn:
-            self.global_fn(self, value)
-            return
-        for name in self.attrs:
-            shown = getattr(value, name)
-            print(self.message, name, "=", shown() if callable(shown) else shown)
-
-    def grad(self, inputs: list[Variable], output_gradients: list[Variable]) -> list[Variable]:
-        """The gradient passes through, and is not printed."""
-        return output_gradients
-
-    def __str__(self) -> str:
-        return f"Print{{{self.message}}}"

@@ -1,7 +1,7 @@
-"""Replacing parts of a graph: `clone`, and what `givens` and `updates` share with it."""
+"""Substitution in graphs: `clone`, and what `givens` and `updates` share with it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Protocol, TypeAlias, overload
 
 import numpy as np
 
@@ -13,16 +13,26 @@ from symcl.graph.ops.views import rebroadcast
 from symcl.graph.source_info import made_by
 from symcl.graph.traversal import leaves, postorder, replace, toposort
 from symcl.graph.types import TensorType
+from symcl.graph.typing import TensorLike
 from symcl.tensor.values import filter_value
 
 
-def as_pairs(items: Any, what: str) -> list[tuple[Variable, Any]]:
+class _VariableMapping(Protocol):
+    """A dict keyed by variables. `Mapping[Variable, ...]` would refuse one whose keys are of a subclass."""
+
+    def items(self) -> Iterable[tuple[Variable, TensorLike]]: ...
+
+
+Pairs: TypeAlias = _VariableMapping | Iterable[tuple[Variable, TensorLike]]
+
+
+def as_pairs(items: Pairs | None, what: str) -> list[tuple[Variable, TensorLike]]:
     """The (variable, value) pairs in a dict or a list, which may name each variable only once."""
     if items is None:
         return []
     if not isinstance(items, Iterable) or isinstance(items, Variable | str):
         raise TypeError(f"{what} must be a dict or a list of pairs, but got {items!r:.80}.")
-    pairs: dict[Variable, Any] = {}
+    pairs: dict[Variable, TensorLike] = {}
     for item in items.items() if isinstance(items, Mapping) else items:
         if not isinstance(item, tuple | list) or len(item) != 2:
             raise ValueError(f"{what} must be a dict or a list of (variable, value) pairs, but holds {item!r:.80}.")
@@ -34,11 +44,11 @@ def as_pairs(items: Any, what: str) -> list[tuple[Variable, Any]]:
     return list(pairs.items())
 
 
-def in_place_of(target: Variable, value: Any, role: str) -> Variable:
+def with_type_of(target: Variable, value: TensorLike, role: str) -> Variable:
     """`value` as a variable with the type of `target`. Only its broadcast pattern may differ."""
     if not isinstance(value, Variable):
-        value = filter_value(target.type, value, what=f"The {role} for {target}")
-        return TensorType.constant_class(target.type, np.asarray(value))
+        array = filter_value(target.type, value, what=f"The {role} for {target}")
+        return TensorType.constant_class(target.type, np.asarray(array))
     if value.dtype != target.dtype or value.ndim != target.ndim:
         if value.ndim != target.ndim:
             remedy = "The numbers of axes must be equal."
@@ -50,10 +60,10 @@ def in_place_of(target: Variable, value: Any, role: str) -> Variable:
     return rebroadcast(value, target.broadcastable)
 
 
-def checked_replacements(items: Any, what: str, strict: bool) -> dict[Variable, Variable]:
+def checked_replacements(items: Pairs | None, what: str, strict: bool) -> dict[Variable, Variable]:
     """The user's replacements as variables, which have their keys' types if `strict`."""
     return {
-        old: new if isinstance(new, Variable) and not strict else in_place_of(old, new, "replacement")
+        old: new if isinstance(new, Variable) and not strict else with_type_of(old, new, "replacement")
         for old, new in as_pairs(items, what)
     }
 
@@ -81,8 +91,10 @@ def substitute(outputs: Sequence[Variable], replacements: Mapping[Variable, Vari
     return [current.get(variable, variable) for variable in outputs]
 
 
-def chained(givens: Mapping[Variable, Variable], settled: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
-    """`settled`, and `givens` with each one applied to the others. A key within its own replacement stays."""
+def resolve_givens(
+    givens: Mapping[Variable, Variable], settled: Mapping[Variable, Variable]
+) -> dict[Variable, Variable]:
+    """`settled`, and `givens` with each one substituted into the others. A key within its own replacement stays."""
     keys = givens.keys() | settled.keys()
     reads = {key: [x for x in leaves([new], keys - {key}) if x in keys and x is not key] for key, new in givens.items()}
     resolved = dict(settled)
@@ -93,21 +105,41 @@ def chained(givens: Mapping[Variable, Variable], settled: Mapping[Variable, Vari
     return resolved
 
 
+@overload
 def clone(
-    output: Any, replace: Any = None, strict: bool = True, share_inputs: bool = True, copy_inputs: bool | None = None
-) -> Any:
+    output: Variable,
+    replace: Pairs | None = ...,
+    strict: bool = ...,
+    share_inputs: bool = ...,
+    copy_inputs: bool | None = ...,
+) -> Variable: ...
+@overload
+def clone(
+    output: Sequence[Variable],
+    replace: Pairs | None = ...,
+    strict: bool = ...,
+    share_inputs: bool = ...,
+    copy_inputs: bool | None = ...,
+) -> list[Variable]: ...
+def clone(
+    output: Variable | Sequence[Variable],
+    replace: Pairs | None = None,
+    strict: bool = True,
+    share_inputs: bool = True,
+    copy_inputs: bool | None = None,
+) -> Variable | list[Variable]:
     """A copy of a variable's graph, or of those of a list, in which all the replacements are made at once.
 
     With `strict=False` a replacement may have another type. With `share_inputs=False` the copy has inputs of its own;
     each of its shared variables still shares one value with the original, but has its own `default_update`.
-    `copy_inputs` is the older name of `share_inputs`.
+    `copy_inputs` is Theano's older name of `share_inputs`.
     """
     share_inputs = share_inputs if copy_inputs is None else copy_inputs
-    many = isinstance(output, list | tuple)
-    outputs = list(output) if many else [output]
-    for item in outputs:
+    outputs = []
+    for item in output if isinstance(output, list | tuple) else [output]:
         if not isinstance(item, Variable):
             raise TypeError(f"clone takes a symbolic variable or a list of them, but got {item!r:.80}.")
+        outputs.append(item)
     replacements = checked_replacements(replace, "replace", strict)
     # A variable that stands for itself has all that follows it copied.
     kept = {x: x for x in leaves(outputs, replacements) if x not in replacements}
@@ -115,4 +147,4 @@ def clone(
         kept = {x: SharedAlias(x, x.name) if isinstance(x, SharedVariable) else x.clone() for x in kept}
     results = substitute(outputs, kept | replacements)
     complete_test_values(results)
-    return results if many else results[0]
+    return results[0] if isinstance(output, Variable) else results

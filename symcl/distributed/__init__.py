@@ -5,16 +5,25 @@ rank, and mpi4py is not even imported.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
 from symcl.distributed import _job
 from symcl.distributed._all_reduce import all_reduce
-from symcl.graph.core import Variable
+from symcl.graph.core import SharedVariable, Variable
+from symcl.graph.dtypes import DTYPES
 from symcl.tensor.sharedvar import TensorSharedVariable
 
 __all__ = ["all_reduce", "broadcast", "rank", "shard", "size"]
+
+
+class _Sliceable(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: slice, /) -> Self: ...
+
+
+_Data = TypeVar("_Data", bound=_Sliceable)
 
 
 def rank() -> int:
@@ -27,33 +36,42 @@ def size() -> int:
     return _job.JOB.size
 
 
-def broadcast(shared_variables: TensorSharedVariable | Iterable[TensorSharedVariable] | Mapping[Any, Any]) -> None:
+def _listed(given: object) -> list[TensorSharedVariable]:
+    if isinstance(given, Mapping):
+        given = [value if isinstance(key, str) else key for key, value in given.items()]
+    variables = []
+    for item in given if isinstance(given, Iterable) and not isinstance(given, Variable | np.ndarray) else [given]:
+        if not isinstance(item, TensorSharedVariable):
+            raise TypeError(f"broadcast takes shared variables, as from symcl.shared, but got {item!r:.80}.")
+        variables.append(item)
+    return variables
+
+
+def broadcast(shared_variables: SharedVariable | Iterable[SharedVariable] | Mapping[str, SharedVariable]) -> None:
     """Give shared variables the values that they have in rank 0. Every rank must call it, with the same shapes.
 
     It takes one variable, several, the `updates` of an optimiser, or a dictionary from names to variables.
     """
-    variables: list[Any]
-    if isinstance(shared_variables, Mapping):
-        variables = [value if isinstance(key, str) else key for key, value in shared_variables.items()]
-    else:
-        is_one = isinstance(shared_variables, Variable | np.ndarray) or not isinstance(shared_variables, Iterable)
-        variables = [shared_variables] if is_one else list(shared_variables)  # type: ignore[arg-type]
-    for variable in variables:
-        if not isinstance(variable, TensorSharedVariable):
-            raise TypeError(f"broadcast takes shared variables, as from symcl.shared, but got {variable!r:.80}.")
+    variables = _listed(shared_variables)
     job = _job.JOB
     if job.size == 1:
         return
-    job.agree(["broadcast", *(f"{x.name or 'unnamed'}: {x.dtype} of shape {x.storage.shape}" for x in variables)])
+    job.check_collective(
+        ["broadcast", *(f"{x.name or 'unnamed'}: {x.dtype} of shape {x.storage.shape}" for x in variables)]
+    )
     for variable in variables:
         shape = variable.storage.shape
-        value = np.array(variable.get_value(), order="C") if job.rank == 0 else np.empty(shape, variable.dtype)
+        value = (
+            np.array(variable.get_value(), order="C")
+            if job.rank == 0
+            else np.empty(shape, DTYPES[variable.dtype].numpy)
+        )
         job.broadcast(value.reshape(-1).view("uint8"))
         if job.rank != 0:
             variable.set_value(value)
 
 
-def shard(data: Any, *, drop_last: bool = True) -> Any:
+def shard(data: _Data, *, drop_last: bool = True) -> _Data:
     """This rank's rows of an array, or of anything else that has a length and can be sliced: every `size()`th one.
 
     With `drop_last`, all ranks get equally many, so that they take equally many steps, and up to `size() - 1` rows at

@@ -1,28 +1,29 @@
-"""The symbolic sum or mean over all ranks."""
+"""`all_reduce`: the symbolic sum or mean over all ranks."""
 
-import copyreg
 import os
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 
 from symcl.configuration import config
 from symcl.distributed import _job
 from symcl.graph.core import Apply, Array, Variable
-from symcl.graph.dtypes import is_float
+from symcl.graph.dtypes import DTYPES, is_float, widened_dtype
 from symcl.graph.ops.collectives import Collective, Combine, Layout
 from symcl.graph.source_info import current_origin
 from symcl.graph.traversal import toposort
-from symcl.saving.describing import _described
+from symcl.graph.typing import TensorLike
 from symcl.tensor import as_tensor_variable, cast, constant, iscalar
 
-_made: Counter[str] = Counter()  # how many each line of the user's has made
+Reduction: TypeAlias = Literal["mean", "sum"]
+
+_calls_by_line: Counter[str] = Counter()  # the calls of all_reduce from each line of the user's program
 
 
 class AllReduce(Collective):
-    """Sums its inputs over the ranks. `label` tells it from others with the same shapes.
+    """The collective that sums its inputs over the ranks. `label` tells it from others with the same shapes.
 
     It is in the graph even with one rank, so that a pickle made there works with several.
     """
@@ -33,7 +34,7 @@ class AllReduce(Collective):
     def __str__(self) -> str:
         return "AllReduce"
 
-    def make_node(self, *inputs: Any) -> Apply:
+    def make_node(self, *inputs: Variable) -> Apply:
         return Apply(self, inputs, [*(x.type() for x in inputs), iscalar()])
 
     def without_peers(self, node: Apply) -> list[Variable] | None:
@@ -42,11 +43,11 @@ class AllReduce(Collective):
     def start(self, node: Apply, layout: Layout) -> tuple[Combine, int]:
         job, description = _job.JOB, [self.label, *(f"{dtype} of shape {shape}" for shape, dtype in layout)]
 
-        def combine(bucket: Array, spoilt: bool) -> None:
+        def combine(bucket: Array, has_failed: bool) -> None:
             if job.size > 1:
-                job.agree(description, spoilt)
-                if not spoilt:
-                    job.add_up(bucket)
+                job.check_collective(description, has_failed)
+                if not has_failed:
+                    job.all_reduce(bucket)
 
         return combine, job.size
 
@@ -54,15 +55,14 @@ class AllReduce(Collective):
         """Each output comes from its own input."""
         return [[i == j for j in range(len(node.outputs))] for i in range(len(node.inputs))]
 
-    def needed_gradients(self, node: Apply, given: list[Variable | None], wanted: list[bool]) -> list[Variable | None]:
+    def needed_gradients(
+        self, node: Apply, grad_outputs: list[Variable | None], wanted: list[bool]
+    ) -> list[Variable | None]:
         """Each rank's input reaches the cost of every rank, so the gradients are summed too."""
-        needed = {n: gradient for n, gradient in enumerate(given[:-1]) if gradient is not None and wanted[n]}
+        needed = {n: gradient for n, gradient in enumerate(grad_outputs[:-1]) if gradient is not None and wanted[n]}
         sums = _summed(list(needed.values()), f"the gradient of {self.label}")[0] if needed else []
         found = dict(zip(needed, sums, strict=True))
         return [found.get(position) for position in range(len(node.inputs))]
-
-
-copyreg.pickle(AllReduce, lambda op: _described("all_reduce", op.label))
 
 
 def _summed(variables: list[Variable], label: str) -> tuple[list[Variable], Variable]:
@@ -78,10 +78,16 @@ def _summed(variables: list[Variable], label: str) -> tuple[list[Variable], Vari
 def _result_dtype(dtype: str, op: str) -> str:
     if is_float(dtype):
         return dtype
-    return config.floatX if op == "mean" else "uint64" if dtype.startswith("uint") else "int64"
+    return config.floatX if op == "mean" else "uint64" if DTYPES[dtype].kind == "u" else "int64"
 
 
-def all_reduce(variable_or_list: Variable | Sequence[Variable], op: str = "mean") -> Any:
+@overload
+def all_reduce(variable_or_list: Variable | Array | float, op: Reduction = ...) -> Variable: ...
+@overload
+def all_reduce(variable_or_list: Sequence[TensorLike], op: Reduction = ...) -> list[Variable]: ...
+def all_reduce(
+    variable_or_list: TensorLike | Sequence[TensorLike], op: Reduction = "mean"
+) -> Variable | list[Variable]:
     """The mean or the sum over all ranks of a variable, element by element, or a list of those of several.
 
     Give it all gradients in one list, so that they travel together. Floats keep their dtype. The sum of integers has
@@ -89,17 +95,16 @@ def all_reduce(variable_or_list: Variable | Sequence[Variable], op: str = "mean"
     """
     if not isinstance(op, str) or op not in ("mean", "sum"):
         raise ValueError(f"all_reduce's op must be 'mean' or 'sum', not {op!r:.80}.")
-    is_list = isinstance(variable_or_list, list | tuple)
-    given: Any = variable_or_list if is_list else [variable_or_list]
+    given: Sequence[Any] = variable_or_list if isinstance(variable_or_list, list | tuple) else [variable_or_list]
     variables = list(map(as_tensor_variable, given))
     if not variables:
         return []
     origin = current_origin()
     place = f"{os.path.basename(origin.filename)}, line {origin.line}" if origin else "an unknown line"
-    _made[place] += 1
+    _calls_by_line[place] += 1
     dtypes = [_result_dtype(x.dtype, op) for x in variables]
-    widened = [cast(x, "float32" if dtype == "float16" else dtype) for x, dtype in zip(variables, dtypes, strict=True)]
-    sums, ranks = _summed(widened, f"all_reduce(op={op!r}) number {_made[place]} of {place}")
+    widened = [cast(x, widened_dtype(dtype)) for x, dtype in zip(variables, dtypes, strict=True)]
+    sums, ranks = _summed(widened, f"all_reduce(op={op!r}) number {_calls_by_line[place]} of {place}")
     totals = [total / cast(ranks, total.dtype) if op == "mean" else total for total in sums]
     results = list(map(cast, totals, dtypes))
-    return results if is_list else results[0]
+    return results if isinstance(variable_or_list, list | tuple) else results[0]

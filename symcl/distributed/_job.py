@@ -1,4 +1,4 @@
-"""This process's place in the MPI job, and the messages that keep the ranks in step."""
+"""The MPI job that this process belongs to: joining it, its collectives, and the checks that the ranks agree."""
 
 import atexit
 import hashlib
@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from itertools import zip_longest
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,15 +17,16 @@ from symcl.linker.opencl import selection
 
 # Tells a rank's child processes, which inherit the launcher's variables, that they are no ranks.
 _MEMBER_VARIABLE = "SYMCL_MPI_MEMBER"
-_MOST_ELEMENTS = 2**30  # in one message, whose count is a C int before MPI 4
+_MAX_ELEMENTS = 2**30  # in one message, whose count is a C int before MPI 4
 _SPIN_SECONDS, _LONGEST_SLEEP = 2e-4, 0.05
 _EXIT = ["the end of the script"]
 
 
 class Job:
-    """Without a `communicator`, this is the only rank, or a child process of a rank."""
+    """This process's rank in the job. Without a `communicator` it is the only rank, or a child process of a rank."""
 
     def __init__(self, rank: int = 0, size: int = 1, mpi: Any = None, communicator: Any = None) -> None:
+        # `mpi` is the module mpi4py.MPI, which is optional and so has no types here.
         self.rank, self.size, self._mpi, self._communicator = rank, size, mpi, communicator
         self._process = os.getpid()
 
@@ -33,26 +35,26 @@ class Job:
         """Whether this process can talk to other ranks."""
         return self._communicator is not None and self._process == os.getpid() and not self._mpi.Is_finalized()
 
-    def agree(self, description: list[str], spoilt: bool = False) -> None:
-        """Wait for all ranks, and raise RuntimeError unless they all came with this description and unspoilt.
+    def check_collective(self, description: list[str], has_failed: bool = False) -> None:
+        """Wait for all ranks, and raise RuntimeError unless they all came with this description and none has failed.
 
-        MPI itself would hang, or add up unrelated numbers. A rank that is `spoilt` raises its own error afterwards.
+        MPI itself would hang, or add up unrelated numbers. A rank that `has_failed` raises its own error afterwards.
         """
         if not self.is_member:
             raise RuntimeError(
                 "Only a rank itself can communicate, until MPI is finalised: not a process that it started. "
                 "Call broadcast, and functions with an all_reduce, in the main process."
             )
-        descriptions, failed = self._compare(description, spoilt)
-        if descriptions and not spoilt:
+        descriptions, failed = self._compare(description, has_failed)
+        if descriptions and not has_failed:
             raise RuntimeError(_mismatch(descriptions))
-        if failed is not None and not spoilt:
+        if failed is not None and not has_failed:
             raise RuntimeError(f"Rank {failed} failed a check before {description[0]}, so no rank went on.")
 
-    def _compare(self, description: list[str], spoilt: bool = False) -> tuple[list[list[str]], int | None]:
-        """Every rank's description if they differ, and a spoilt rank if there is one."""
+    def _compare(self, description: list[str], has_failed: bool = False) -> tuple[list[list[str]], int | None]:
+        """Every rank's description if they differ, and a rank that has failed if there is one."""
         digest = int.from_bytes(hashlib.blake2b(repr(description).encode(), digest_size=7).digest())
-        words = np.array([digest, -digest, self.rank if spoilt else -1], "int64")
+        words = np.array([digest, -digest, self.rank if has_failed else -1], "int64")
         request, start = self._communicator.Iallreduce(self._mpi.IN_PLACE, words, self._mpi.MAX), time.monotonic()
         try:
             # MPI's own wait spins, which takes the core from this rank's CPU device, and holds Ctrl-C back.
@@ -65,15 +67,15 @@ class Job:
         descriptions = [] if words[0] == -words[1] else self._communicator.allgather(description)
         return descriptions, int(words[2]) if words[2] >= 0 else None
 
-    def add_up(self, values: Array) -> None:
+    def all_reduce(self, values: Array) -> None:
         """Replace a flat array by its sum over the ranks."""
-        for start in range(0, values.size, _MOST_ELEMENTS):
-            self._communicator.Allreduce(self._mpi.IN_PLACE, values[start : start + _MOST_ELEMENTS], self._mpi.SUM)
+        for start in range(0, values.size, _MAX_ELEMENTS):
+            self._communicator.Allreduce(self._mpi.IN_PLACE, values[start : start + _MAX_ELEMENTS], self._mpi.SUM)
 
     def broadcast(self, values: Array) -> None:
         """Replace a flat array by rank 0's."""
-        for start in range(0, values.size, _MOST_ELEMENTS):
-            self._communicator.Bcast(values[start : start + _MOST_ELEMENTS])
+        for start in range(0, values.size, _MAX_ELEMENTS):
+            self._communicator.Bcast(values[start : start + _MAX_ELEMENTS])
 
     def leave(self) -> None:
         """Wait for the others to end too. Any that come to a collective instead get an error."""
@@ -107,7 +109,7 @@ def _mismatch(descriptions: list[list[str]]) -> str:
     )
 
 
-def _import_mpi(remedy: str) -> Any:
+def _import_mpi(remedy: str) -> ModuleType:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # mpi4py raises the second if it finds no MPI library
@@ -120,16 +122,16 @@ def _import_mpi(remedy: str) -> Any:
     return MPI
 
 
-def _share_host(mpi: Any, communicator: Any) -> None:
+def _share_host(mpi: ModuleType, communicator: Any) -> None:
     """Take a device, and on PoCL a share of the cores, by this rank's number on its host."""
-    neighbours = communicator.Split_type(mpi.COMM_TYPE_SHARED)
-    selection.turn = neighbours.rank
+    local_ranks = communicator.Split_type(mpi.COMM_TYPE_SHARED)
+    selection.turn = local_ranks.rank
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-    rivals = sum(not allowed.isdisjoint(theirs) for theirs in neighbours.allgather(allowed))
-    neighbours.Free()
+    sharers = sum(not allowed.isdisjoint(theirs) for theirs in local_ranks.allgather(allowed))
+    local_ranks.Free()
     limits = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")  # the name up to PoCL 3, and since
     if os.environ.keys().isdisjoint(limits):
-        os.environ.update(dict.fromkeys(limits, str(max(len(allowed) // rivals, 1))))
+        os.environ.update(dict.fromkeys(limits, str(max(len(allowed) // sharers, 1))))
 
 
 def _join() -> Job:

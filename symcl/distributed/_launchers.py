@@ -1,4 +1,4 @@
-"""What a launcher's environment variables say about the job that this process belongs to."""
+"""Detection of the launcher that started this process, from its environment variables."""
 
 import os
 

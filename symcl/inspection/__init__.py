@@ -1,1 +1,4 @@
-"""What the compiler did. This package is private: its tools are reached through `Function` and `symcl.printing`."""
+"""Reports on graphs and compiled programs: `explain`, profiles, drawings, and the kernel checks of `DebugMode`.
+
+This package is private. It lies below `symcl.compile`: `Function` and `symcl.printing` hand it graphs and runners.
+"""

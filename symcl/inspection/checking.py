@@ -1,4 +1,4 @@
-"""A plan that compares what each kernel stores with the NumPy interpreter."""
+"""The plan behind `DebugMode`, which compares what each kernel stores with the NumPy interpreter."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,6 +9,7 @@ import numpy as np
 
 from symcl.codegen.emit.kernel import Kernel
 from symcl.graph.core import Apply, Array, Variable
+from symcl.graph.dtypes import DTYPES, is_float
 from symcl.graph.interpreter.evaluation import evaluate, evaluate_node
 from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.shapes.integers import Integer, symbol_of
@@ -23,8 +24,9 @@ from symcl.opt.ir.values import Read
 from symcl.opt.partition import Stage
 from symcl.opt.specialise import ROW
 
-# The relative error that one operation may add.
-_ROUNDING = {"float64": 1e-13, "float32": 1e-5, "float16": 2e-3, "tf32": 2e-3, "bfloat16": 1e-2}
+# The relative error that one operation may add, by dtype or matmul precision. It covers the few ulps of a device's
+# functions and the order of its sums. Any other float is computed in a wider one, so only its final rounding counts.
+_ROUNDING = {"float64": 1e-13, "float32": 1e-5, "tf32": 2e-3, "bfloat16": 1e-2}
 _SLACK = 8
 
 
@@ -35,22 +37,25 @@ def _same(left: Array, right: Array) -> Array:
 def _distance(left: Array, right: Array) -> Array:
     """Infinite where only one of them is NaN."""
     gap = np.abs(left.astype("float64") - right.astype("float64"))
-    gap = np.maximum(gap, 1) if left.dtype.kind != "f" else np.where(np.isnan(gap), np.inf, gap)
+    gap = np.where(np.isnan(gap), np.inf, gap) if is_float(left.dtype.name) else np.maximum(gap, 1)
     return np.where(_same(left, right), 0, gap)
 
 
 class CheckedPlan(WatchedPlan):
-    """The interpreter continues from the device's values, so that errors do not build up from kernel to kernel."""
+    """A plan that runs its kernels one by one, and checks each against the interpreter.
+
+    The interpreter continues from the device's values, so that errors do not build up from kernel to kernel.
+    """
 
     def __init__(self, stage: Stage, draft: Draft, device: OpenCLDevice):
         super().__init__(draft.spec, device, lambda: draft)
         self._stage, self._row, self._target, specialisation = stage, 0, draft.setting.target, draft.specialisation
-        self._held: dict[int, Any] = {}  # each slot's buffer
+        self._slot_buffers: dict[int, Any] = {}  # each slot's buffer
         self._replaced: set[int] = set()  # the states of a loop, which move on from the values given
         self._given: dict[Variable, Array] = {}
         for tensor, slot in draft.slots.items():
             if isinstance(tensor, Tensor) and not isinstance(tensor, Source):
-                self._setters[slot].append(partial(self._held.__setitem__, slot))
+                self._setters[slot].append(partial(self._slot_buffers.__setitem__, slot))
         # For each tensor, a variable whose values it holds, with the shape and the address of its elements.
         self._views: dict[Tensor, tuple[Variable, Tensor, Integer]] = {}
         for variable in (x for node in stage.nodes for x in node.outputs):
@@ -74,7 +79,7 @@ class CheckedPlan(WatchedPlan):
         """Pass a buffer to each kernel that takes the slot."""
         super().set_buffer(slot, buffer)
         if slot < len(self.spec.inputs):
-            self._held[slot] = buffer
+            self._slot_buffers[slot] = buffer
             self._replaced.add(slot)
 
     def set_row(self, row: int) -> None:
@@ -107,42 +112,46 @@ class CheckedPlan(WatchedPlan):
     def _fetch(self, tensor: Tensor, view: Tensor, address: Integer) -> Array:
         values: dict[str, Any] = {**self.symbols, symbol_of(ROW).name: self._row}
         size, offset, *shape = calculator([tensor.size, tensor.offset, *view.shape])(values)
-        data = np.empty(size, tensor.dtype)
+        data = np.empty(size, DTYPES[tensor.dtype].numpy)
         if size:
-            buffer, start = self._held[self.draft.slots[tensor]], self.draft.offsets.get(tensor, 0)
+            buffer, start = self._slot_buffers[self.draft.slots[tensor]], self.draft.offsets.get(tensor, 0)
             self._cl.enqueue_copy(self.device.queue, data, buffer, src_offset=start + offset * data.itemsize)
         grids = np.indices(shape, sparse=True)
         values |= {symbol_of(axis).name: grid for axis, grid in zip(view.axes, grids, strict=True) if axis != 0}
         return np.asarray(data[np.broadcast_to(calculator([address])(values)[0], shape)])
 
     def _rounding(self, dtype: str) -> float:
-        return _ROUNDING.get("float32" if dtype == "float64" and not self._target.float64 else dtype, 0)
+        if not is_float(dtype):
+            return 0
+        dtype = "float32" if dtype == "float64" and not self._target.float64 else dtype
+        return _ROUNDING.get(dtype, 2 * DTYPES[dtype].eps)
 
-    def _disturbed(self, variable: Variable) -> Iterator[Array]:
-        """The variable's value with every operand a little off, in random directions and then the opposite ones."""
+    def _perturbed(self, variable: Variable) -> Iterator[Array]:
+        """The variable's value with every operand perturbed by a rounding error, in random and opposite directions."""
         target = self._target
 
-        def step(random: np.random.Generator, sign: int, node: Apply, values: list[Array]) -> list[Array]:
-            is_product = bool(target.matrix_atom) and isinstance(node.op, Contraction | Convolution)
+        def evaluate_perturbed(random: np.random.Generator, sign: int, node: Apply, values: list[Array]) -> list[Array]:
+            is_matmul = bool(target.matrix_atom) and isinstance(node.op, Contraction | Convolution)
             for position, value in enumerate(values):
                 if size := self._rounding(value.dtype.name):
-                    size = max(size, _ROUNDING[target.matmul_precision]) if is_product else size
+                    size = max(size, _ROUNDING[target.matmul_precision]) if is_matmul else size
                     factor = 1 + sign * size * random.uniform(-1, 1, value.shape)
                     values[position] = np.asarray(value * factor).astype(value.dtype)
             return evaluate_node(node, values)
 
         for seed, sign in np.ndindex(4, 2):
             with suppress(*CALL_ERRORS):  # a size or an index came from a float
-                yield evaluate([variable], self._known, partial(step, np.random.default_rng(seed), 2 * sign - 1))[0]
+                evaluator = partial(evaluate_perturbed, np.random.default_rng(seed), 2 * sign - 1)
+                yield evaluate([variable], self._known, evaluator)[0]
 
     def _compare(self, kernel: Kernel, variable: Variable, got: Array) -> None:
         (wanted,) = evaluate([variable], self._known)
         with np.errstate(all="ignore"):
             error, size = _distance(got, wanted), np.abs(np.where(np.isfinite(wanted), wanted, 0).astype("float64"))
             allowed = _SLACK * self._rounding(variable.dtype) * (size + size.mean())
-            allowed += float(np.finfo(got.dtype).tiny) if got.dtype.kind == "f" else 0  # devices may flush subnormals
+            allowed += DTYPES[got.dtype.name].smallest_normal if is_float(got.dtype.name) else 0  # devices may flush
             # Where terms cancel or a comparison is close, rounding alone moves a result far. Find out how far.
-            others = self._disturbed(variable)
+            others = self._perturbed(variable)
             while (wrong := error > allowed).any() and (other := next(others, None)) is not None:
                 if other.shape == wanted.shape:
                     allowed = np.maximum(allowed, _SLACK * _distance(other, wanted))

@@ -1,29 +1,28 @@
-"""Draws an exported graph: as Graphviz source, or as SVG with a layout of our own for machines without Graphviz."""
+"""Drawings of an exported graph: Graphviz source and its images, or SVG for machines without Graphviz."""
 
-import itertools
-import math
 import shutil
 import subprocess
-from html import escape
-from typing import Any
+from collections.abc import Mapping
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 import networkx as nx
 
 from symcl.inspection.layout import printable
+from symcl.inspection.sugiyama import GAP, barycentres, layers, ports
 
 _KERNEL_COLOURS = ("#cfe3f7", "#fde0c2", "#d3edcf", "#f8d2d8", "#e0d7f3", "#f6efb8", "#c9ece9", "#e8dacd")
-_CHARACTER, _BOX_HEIGHT, _ROW_HEIGHT, _GAP = 7.3, 26, 58, 14  # pixels
-_SWEEPS = 8
+_FONT = {"font-family": "monospace", "font-size": "12", "text-anchor": "middle"}
+_CHARACTER_WIDTH, _BOX_HEIGHT, _ROW_HEIGHT = 7.3, 26, 58  # pixels
 
 
-def _colour(node: dict[str, Any]) -> str:
+def _colour(node: Mapping[str, str]) -> str:
     """A node that several kernels compute takes the colour of the first."""
     if node["kernels"]:
         return _KERNEL_COLOURS[(int(node["kernels"].split()[0]) - 1) % len(_KERNEL_COLOURS)]
     return "#ffffff" if node["kind"] == "operation" else "#eeeeee"
 
 
-def _label(node: dict[str, Any], with_type: bool) -> str:
+def _label(node: Mapping[str, str], with_type: bool) -> str:
     typed = with_type and node["kind"] in ("input", "shared", "output") and node["type"] not in node["label"]
     return printable(node["label"]) + f" {node['type'].removeprefix('TensorType')}" * typed
 
@@ -32,7 +31,7 @@ def _quoted(text: str) -> str:
     return '"' + printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") + '"'
 
 
-def dot_source(graph: Any, with_types: bool) -> str:
+def dot_source(graph: nx.MultiDiGraph, with_types: bool) -> str:
     """Graphviz source, in which each kernel is a cluster."""
     lines = ["digraph {", 'graph [fontname="sans-serif", fontsize=11, labeljust=l, newrank=true, ranksep=0.25];']
     lines.append("edge [fontsize=9, arrowsize=0.7];")
@@ -50,90 +49,43 @@ def dot_source(graph: Any, with_types: bool) -> str:
     return "\n  ".join(lines) + "\n}\n"
 
 
-def _layered(graph: Any) -> tuple[Any, list[list[Any]]]:
-    """The graph with a bend wherever edges from one node cross a row, and its rows."""
-    levels = {node: -depth for depth, nodes in enumerate(nx.topological_generations(graph.reverse())) for node in nodes}
-    layered = nx.DiGraph()
-    layered.add_nodes_from(graph)
-    for start, end, edge in graph.edges(data=True):
-        below, is_inner = end, "inner" in edge
-        for level in range(levels[end] - 1, levels[start] - 1, -1):
-            above = (start, is_inner, level) if level > levels[start] else start
-            is_known = above in layered
-            layered.add_edge(above, below, inner=is_inner, position=edge.get("position", math.inf))
-            levels[above], below = level, above
-            if is_known:
-                break
-    by_level = itertools.groupby(sorted(layered, key=levels.__getitem__), levels.__getitem__)
-    return layered, [list(row) for _, row in by_level]
+def _add(parent: Element, tag: str, **attributes: object) -> Element:
+    return SubElement(parent, tag, {name: str(value) for name, value in attributes.items()})
 
 
-def _spread(wanted: list[float], widths: list[float]) -> list[float]:
-    """Centres in this order that do not overlap, near the wanted ones: the mean of pushing right and pushing left."""
-    gaps = [(left + right) / 2 + _GAP for left, right in itertools.pairwise(widths)]
-    right, left = list(wanted), list(wanted)
-    for number, gap in enumerate(gaps):
-        right[number + 1] = max(right[number + 1], right[number] + gap)
-    for number, gap in reversed(list(enumerate(gaps))):
-        left[number] = min(left[number], left[number + 1] - gap)
-    return [(one + other) / 2 for one, other in zip(left, right, strict=True)]
-
-
-def _centres(layered: Any, rows: list[list[Any]], widths: dict[Any, float]) -> dict[Any, float]:
-    """Each node moves toward its neighbours, in sweeps up and down."""
-    centres = dict.fromkeys(layered, 0.0)
-    for sweep in range(_SWEEPS + 1):
-        neighbours = layered.predecessors if sweep % 2 else layered.successors
-        for row in rows if sweep % 2 else reversed(rows):
-            near = {node: [centres[other] for other in neighbours(node)] or [centres[node]] for node in row}
-            wanted = {node: sum(places) / len(places) for node, places in near.items()}
-            row.sort(key=wanted.__getitem__)
-            centres.update(zip(row, _spread([wanted[n] for n in row], [widths[n] for n in row]), strict=True))
-    return centres
-
-
-def _arrivals(layered: Any, xs: dict[Any, int], widths: dict[Any, float]) -> dict[tuple[Any, Any], int]:
-    """Where each edge ends. Operands arrive in their order from left to right."""
-    places: dict[tuple[Any, Any], int] = {}
-    for node in layered:
-        edges = sorted(layered.in_edges(node, data="position"), key=lambda edge: edge[2])
-        gap = min(_GAP, widths[node] / 2 / max(len(edges), 1))
-        places |= {edge[:2]: round(xs[node] + (n - (len(edges) - 1) / 2) * gap) for n, edge in enumerate(edges)}
-    return places
-
-
-def svg_source(graph: Any, with_types: bool) -> str:
+def svg_source(graph: nx.MultiDiGraph, with_types: bool) -> str:
     """An SVG image, in which each kernel has a colour and its operations bear its number."""
-    layered, rows = _layered(graph)
+    layered, rows = layers(graph)
     labels = {
         number: _label(node, with_types) + f" [{node['kernels']}]" * bool(node["kernels"])
         for number, node in graph.nodes(data=True)
     }
-    widths = {node: len(labels[node]) * _CHARACTER + 18 if node in labels else 0.0 for node in layered}
-    centres = _centres(layered, rows, widths)
-    left = min((centres[node] - widths[node] / 2 for node in layered), default=0) - _GAP
+    widths = {node: len(labels[node]) * _CHARACTER_WIDTH + 18 if node in labels else 0.0 for node in layered}
+    centres = barycentres(layered, rows, widths)
+    left = min((centres[node] - widths[node] / 2 for node in layered), default=0) - GAP
     xs = {node: round(centre - left) for node, centre in centres.items()}
     ys = {node: _BOX_HEIGHT + number * _ROW_HEIGHT for number, row in enumerate(rows) for node in row}
-    width = round(max((xs[node] + widths[node] / 2 for node in layered), default=0)) + _GAP
-    height, half, parts = max(ys.values(), default=0) + _BOX_HEIGHT, _BOX_HEIGHT // 2, []
-    for (above, below), x in _arrivals(layered, xs, widths).items():
+    width = round(max((xs[node] + widths[node] / 2 for node in layered), default=0)) + GAP
+    height, half = max(ys.values(), default=0) + _BOX_HEIGHT, _BOX_HEIGHT // 2
+    svg = Element("svg", xmlns="http://www.w3.org/2000/svg", width=str(width), height=str(height))
+    svg.attrib |= {"viewBox": f"0 0 {width} {height}", **_FONT}
+    _add(svg, "rect", width="100%", height="100%", fill="white")
+    for (above, below), x in ports(layered, xs, widths).items():
         start, middle, y = xs[above], (ys[above] + ys[below]) // 2, ys[below] - half
-        steps = f"M{start},{ys[above] - half}V{ys[above] + half}C{start},{middle} {x},{middle} {x},{y}"
-        dashes = ' stroke-dasharray="4 3"' * layered.edges[above, below]["inner"]
-        parts.append(f'<path d="{steps}" fill="none" stroke="#777"{dashes}/>')
-        parts += [f'<path d="M{x},{y}l-3.5,-6h7z" fill="#777"/>'] * (below in labels)
+        curve = f"M{start},{ys[above] - half}V{ys[above] + half}C{start},{middle} {x},{middle} {x},{y}"
+        path = _add(svg, "path", d=curve, fill="none", stroke="#777")
+        if layered.edges[above, below]["inner"]:
+            path.set("stroke-dasharray", "4 3")
+        if below in labels:
+            _add(svg, "path", d=f"M{x},{y}l-3.5,-6h7z", fill="#777")
     for number, node in graph.nodes(data=True):
         x, y, wide, radius = xs[number], ys[number], round(widths[number]), half if node["kind"] == "operation" else 2
-        parts.append(
-            f"<g><title>{escape(printable(node['type'] + ', ' + node['line']))}</title>"
-            f'<rect x="{x - wide // 2}" y="{y - half}" width="{wide}" height="{_BOX_HEIGHT}" rx="{radius}" '
-            f'fill="{_colour(node)}" stroke="#555"/><text x="{x}" y="{y + 4}">{escape(labels[number])}</text></g>'
-        )
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
-        f'font-family="monospace" font-size="12" text-anchor="middle">'
-        f'<rect width="100%" height="100%" fill="white"/>{"".join(parts)}</svg>\n'
-    )
+        box = _add(svg, "g")
+        _add(box, "title").text = printable(f"{node['type']}, {node['line']}")
+        place = {"x": x - wide // 2, "y": y - half, "width": wide, "height": _BOX_HEIGHT}
+        _add(box, "rect", **place, rx=radius, fill=_colour(node), stroke="#555")
+        _add(box, "text", x=x, y=y + 4).text = labels[number]
+    return tostring(svg, encoding="unicode") + "\n"
 
 
 class Drawing(bytes):
@@ -146,7 +98,7 @@ class Drawing(bytes):
         return "<symcl drawing: a notebook shows it, and pydotprint(..., outfile) saves it>"
 
 
-def image(graph: Any, format: str, with_types: bool) -> bytes:
+def image(graph: nx.MultiDiGraph, format: str, with_types: bool) -> bytes:
     """The bytes of an image file."""
     if format in ("dot", "gv"):
         return dot_source(graph, with_types).encode()

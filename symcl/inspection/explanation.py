@@ -1,4 +1,4 @@
-"""`Function.explain`: the kernels and host steps of one call."""
+"""The report that `Function.explain` returns: the kernels and host steps of one call."""
 
 import weakref
 from collections import Counter
@@ -10,7 +10,6 @@ from html import escape
 from typing import Any
 
 from symcl.codegen.emit.kernel import Kernel, program_source
-from symcl.compile.function import Function
 from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.control import Loop
 from symcl.graph.traversal import toposort
@@ -25,15 +24,16 @@ from symcl.linker.launch.watching import graph_runners
 from symcl.linker.opencl.pool import format_bytes
 from symcl.linker.planning.sizes import calculator
 from symcl.linker.reporting import counted
+from symcl.opt.ir.matmul import Matmul
 from symcl.opt.ir.tensors import Tensor
 from symcl.opt.scheduling.groups import Group
 
-_MOST_LINES = 8  # of expressions, and of the user's source, for one kernel in the text
+_MAX_LINES = 8  # of expressions, and of the user's source, for one kernel in the text
 
 
 @dataclass
-class _Item:
-    """A kernel, which has a number and a source, or a step of the host."""
+class _Entry:
+    """One entry of the report: a kernel, which has a number and a source, or a host step."""
 
     level: int
     title: str
@@ -45,16 +45,16 @@ class _Item:
 
 
 def _shortened(lines: list[str]) -> list[str]:
-    return lines if len(lines) <= _MOST_LINES + 1 else [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more"]
+    return lines if len(lines) <= _MAX_LINES + 1 else [*lines[:_MAX_LINES], f"and {len(lines) - _MAX_LINES} more"]
 
 
 class Explanation:
-    """What one call of a function runs. It prints as text, and shows as HTML in a notebook.
+    """The report on what one call of a function runs. It prints as text, and shows as HTML in a notebook.
 
     `source` is the OpenCL C of its kernels, and `peak_bytes` about the most device memory that the call holds.
     """
 
-    def __init__(self, heading: str, items: list[_Item], source: str = "", peak_bytes: int = 0) -> None:
+    def __init__(self, heading: str, items: list[_Entry], source: str = "", peak_bytes: int = 0) -> None:
         self._heading, self._items, self.source, self.peak_bytes = heading, items, source, peak_bytes
 
     def __repr__(self) -> str:
@@ -76,18 +76,18 @@ class Explanation:
         return html_report([self._heading], rows)
 
 
-class _Run:
-    """Watches one call, for the steps that it takes and the arrays that are alive together."""
+class _CallTrace:
+    """A record of one call: how often each part of the program ran, and the peak size of the live arrays."""
 
     def __init__(self) -> None:
         self.counts: Counter[Step] = Counter()
-        self.most_array_bytes = 0
+        self.peak_array_bytes = 0
         self._arrays: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
 
     def note(self, values: list[Any]) -> None:
         self._arrays.update({id(x): x for x in values if type(x) is DeviceArray})
         by_buffer = {id(x._data): x.nbytes for x in self._arrays.values()}
-        self.most_array_bytes = max(self.most_array_bytes, sum(by_buffer.values()))
+        self.peak_array_bytes = max(self.peak_array_bytes, sum(by_buffer.values()))
 
     def take(self, step: Step, call: Step, values: list[Any]) -> list[Any]:
         self.counts[step] += 1
@@ -96,19 +96,24 @@ class _Run:
         return results
 
 
-def _space(group: Group, plan: Plan) -> str:
-    depth = getattr(group.anchor, "depth", group.reduction_shape)
-    shape, depth = (" x ".join(map(str, calculator(s)(plan.symbols))) for s in (group.shape, depth))
-    return (shape or "a scalar") + (f", each over {depth}" if depth else "")
+def _iteration_space(group: Group, plan: Plan) -> str:
+    """The shape that a group covers, and the extents that it reduces over, which for a matmul are K."""
+    label, reduced = "reduced over", group.reduction_shape
+    if isinstance(group.anchor, Matmul):
+        label, reduced = "K =", group.anchor.reduction_shape
+    shape, reduction = (" x ".join(map(str, calculator(s)(plan.symbols))) for s in (group.shape, reduced))
+    return (shape or "a scalar") + (f", {label} {reduction}" if reduction else "")
 
 
 class _Explainer:
-    def __init__(self, program: CompiledProgram, run: _Run) -> None:
-        self.items: list[_Item] = []
+    """A walk over a program that has just run, which collects the entries of its report."""
+
+    def __init__(self, program: CompiledProgram, run: _CallTrace) -> None:
+        self.items: list[_Entry] = []
         self.plans: list[Plan] = []
         self.host_steps = 0
         self._names, self._run, self._kernels = names_for(program), run, 0
-        self._makers: dict[Tensor, int] = {}  # the number of the kernel that computes each
+        self._producers: dict[Tensor, int] = {}  # the number of the kernel that computes each
         self._add_steps(program.graph.steps, 0)
 
     def _add_steps(self, steps: Sequence[Any], level: int) -> None:
@@ -120,79 +125,77 @@ class _Explainer:
                 self._add_node(step.node, level, "on the host, with copies from and to the device")
             elif isinstance(step.node.op, Loop):
                 replays = isinstance(step.inner[0], StageRunner)
-                self._add_node(step.node, level, f"loop, {'queued without waiting' if replays else 'led by the host'}")
+                self._add_node(
+                    step.node, level, f"loop, {'queued without waiting' if replays else 'driven by the host'}"
+                )
                 self._add_steps(step.inner if replays else step.inner[0].steps, level + 1)
             else:
-                self._add_node(step.node, level, "choice, for which the host reads the condition")
+                self._add_node(step.node, level, "conditional, for which the host reads the condition")
                 for word, branch in zip(("true", "false"), step.inner, strict=True):
                     skipped = bool(branch.steps) and not self._run.counts[branch.steps[0]]
-                    self.items.append(_Item(level + 1, f"if {word}{': not taken in this call' * skipped}"))
+                    self.items.append(_Entry(level + 1, f"if {word}{': not taken in this call' * skipped}"))
                     self._add_steps([] if skipped else branch.steps, level + 1)
 
     def _add_node(self, node: Apply, level: int, title: str) -> None:
         origins = [origin_text(node.origin)] if node.origin else []
-        self.items.append(_Item(level, title, [call_text(node, self._names)], origins))
+        self.items.append(_Entry(level, title, [call_text(node, self._names)], origins))
 
     def _add_stage(self, runner: StageRunner, level: int) -> None:
         if runner.plan is None:  # in a loop of no steps
             return
         self.plans.append(runner.plan)
         if needed := [self._names(x) for x in runner.stage.inputs if x in runner.stage.needed_on_host]:
-            self.items.append(_Item(level, f"the host reads {', '.join(needed)}, to work out shapes or positions"))
+            self.items.append(_Entry(level, f"the host reads {', '.join(needed)}, to compute shapes or positions"))
         for facts in kernel_facts(runner.stage, runner.plan.draft, self._names):
             self._add_kernel(facts, runner.plan, level)
 
     def _add_kernel(self, facts: KernelFacts, plan: Plan, level: int) -> None:
         kernel, (moved, flops) = facts.kernel, facts.work(plan.symbols)
         self._kernels += 1
-        spaces = "; ".join(_space(group, plan) for group in kernel.groups[:3]) + "; ..." * (len(kernel.groups) > 3)
+        spaces = "; ".join(_iteration_space(group, plan) for group in kernel.groups[:3]) + "; ..." * (
+            len(kernel.groups) > 3
+        )
         title = f"{kernel.name}: {spaces} ({format_bytes(moved)}, {counted(flops, 'FLOP')})"
-        item = _Item(level, title, facts.expressions, number=self._kernels, source=kernel.text)
+        item = _Entry(level, title, facts.expressions, number=self._kernels, source=kernel.text)
         if facts.is_first:
             item.origins = list(map(origin_text, facts.origins))
-            item.notes = self._refusals(kernel) + ["runs only at the loop's first step"] * kernel.runs_once
-        self._makers.update({tensor: self._kernels for group in kernel.groups for tensor in group.tensors})
+            item.notes = self._fusion_reasons(kernel) + ["runs only at the loop's first step"] * kernel.runs_once
+        self._producers.update({tensor: self._kernels for group in kernel.groups for tensor in group.tensors})
         self.items.append(item)
 
-    def _refusals(self, kernel: Kernel) -> list[str]:
-        """For each kernel that this one reads from, the first reason that kept them apart."""
+    def _fusion_reasons(self, kernel: Kernel) -> list[str]:
+        """For each kernel that this one reads from, the first reason why the two were not fused."""
         reasons: dict[int, str] = {}
         for group in kernel.groups:
             for tensor, reason in group.refusals:
-                if tensor in self._makers and tensor not in group.tensors:
-                    reasons.setdefault(self._makers[tensor], reason)
+                if tensor in self._producers and tensor not in group.tensors:
+                    reasons.setdefault(self._producers[tensor], reason)
         alike: dict[str, list[str]] = {}
         for number, reason in sorted(reasons.items()):
             alike.setdefault(reason, []).append(str(number))
         return [f"not fused with kernel {' or '.join(numbers)}: {reason}" for reason, numbers in alike.items()]
 
 
-def _explain_program(title: str, program: CompiledProgram, values: list[Any]) -> Explanation:
-    """Run the program on the values, drop its results, and say what it did."""
-    run = _Run()
+def explain_program(title: str, program: CompiledProgram, values: list[Any]) -> Explanation:
+    """The report on one run of a compiled program, whose results are dropped."""
+    run = _CallTrace()
     with program._lock, ExitStack() as stack:
         for graph in graph_runners(program.graph):
             stack.callback(graph.wrap_steps(lambda step, call: partial(run.take, step, call)))
         run.note(values)
         program(values)
         found = _Explainer(program, run)
-        peak = run.most_array_bytes + sum(plan.held_bytes for plan in found.plans)
+        peak = run.peak_array_bytes + sum(plan.held_bytes for plan in found.plans)
     kernels = [kernel for plan in found.plans for kernel in plan.draft.kernels]
     counts = f"{counted(len(kernels), 'kernel')}, {counted(found.host_steps, 'host step')}"
     source = program_source(kernels, found.plans[0].draft.setting) if kernels else ""
     return Explanation(f"{title}: {counts}, {format_bytes(peak)} of device memory at most", found.items, source, peak)
 
 
-def _explain_graph(title: str, inputs: list[Variable], outputs: list[Variable]) -> Explanation:
-    """The steps of a function that the interpreter runs."""
+def explain_interpreted(title: str, inputs: list[Variable], outputs: list[Variable]) -> Explanation:
+    """The report on a graph that the NumPy interpreter runs: one entry for each node."""
     names, nodes = Names(), toposort(outputs, inputs)
-    items = [_Item(0, "on the host", [call_text(n, names)], [origin_text(n.origin)] if n.origin else []) for n in nodes]
+    items = [
+        _Entry(0, "on the host", [call_text(n, names)], [origin_text(n.origin)] if n.origin else []) for n in nodes
+    ]
     return Explanation(f"{title}: no kernels, {counted(len(nodes), 'step')} of the NumPy interpreter", items)
-
-
-def explain(function: Function, values: list[Any]) -> Explanation:
-    """Explain a call, given the values of the inputs and then those of the shared variables."""
-    title = f"T{function._title[1:]} on {function.device}"
-    if isinstance(function._runner, CompiledProgram):
-        return _explain_program(title, function._runner, values)
-    return _explain_graph(title, function.maker.fgraph.inputs, function.maker.fgraph.outputs)

@@ -1,4 +1,4 @@
-"""Short formulas for pieces of a compiled graph, in which values that live in memory have names."""
+"""Short formulas for pieces of a compiled graph, in which materialised values have names."""
 
 import re
 from collections import Counter
@@ -84,19 +84,19 @@ def only_broadcasts(op: Op) -> bool:
     return isinstance(op, Broadcast | Rebroadcast) or (kept is not None and kept == sorted(kept))
 
 
-def statements(targets: Sequence[Variable], stored: Collection[Variable], names: Names) -> list[str]:
-    """Assignments that compute the targets from the other stored values."""
+def statements(targets: Sequence[Variable], materialised: Collection[Variable], names: Names) -> list[str]:
+    """Assignments that compute the targets from the other materialised values."""
     wanted = set(targets)
 
     def children(x: Variable) -> list[Variable]:
-        return operands(x.owner) if x.owner and (x in wanted or x not in stored) else []
+        return operands(x.owner) if x.owner and (x in wanted or x not in materialised) else []
 
     order = postorder(targets, children)
     uses = Counter(y for x in order for y in children(x))
     texts: dict[Variable, str] = {}
     lines = []
     for x in order:
-        if x.owner is None or (x in stored and x not in wanted):
+        if x.owner is None or (x in materialised and x not in wanted):
             texts[x] = names(x)
             continue
         op, parts, sizes = x.owner.op, [texts[y] for y in children(x)], shape_operands(x.owner)
@@ -114,6 +114,6 @@ def statements(targets: Sequence[Variable], stored: Collection[Variable], names:
 
 
 def call_text(node: Apply, names: Names) -> str:
-    """A step that the host takes, as an assignment."""
+    """A host step, as an assignment."""
     arguments = ", ".join(map(names, node.inputs[isinstance(node.op, Loop) :]))
     return f"{', '.join(map(names, node.outputs))} = {operation_name(node.op)}({arguments})"

@@ -1,11 +1,9 @@
-"""A graph as a networkx graph of plain labels, from which the drawings are made."""
+"""The export of a graph to networkx, with plain labels. The drawings are made from it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import networkx as nx
 
-from symcl.compile.function import Function
 from symcl.graph.analysis.needs import value_inputs
 from symcl.graph.core import Apply, Constant, SharedVariable, Variable
 from symcl.graph.ops.control import Control, Loop
@@ -13,7 +11,6 @@ from symcl.graph.traversal import ancestors, postorder
 from symcl.inspection.formulas import Names, constant_text, only_broadcasts, operands, operation_name
 from symcl.inspection.kernels import kernel_facts
 from symcl.inspection.layout import origin_text
-from symcl.inspection.text import outputs_of
 from symcl.linker.execution.program import CompiledProgram
 
 
@@ -21,9 +18,9 @@ def _kernel_numbers(program: CompiledProgram) -> dict[Apply, list[int]]:
     """For each node, the kernels that compute it in the latest plans, counted from 1."""
     numbers: dict[Apply, list[int]] = {}
     drafts = [(run.stage, run.plan.draft) for run in program.stages() if run.plan]
-    kernels = (facts for stage, draft in drafts for facts in kernel_facts(stage, draft, Names()))
-    for number, facts in enumerate(kernels, start=1):
-        for node in facts.nodes:
+    kernels = (kernel for stage, draft in drafts for kernel in kernel_facts(stage, draft, Names()))
+    for number, kernel in enumerate(kernels, start=1):
+        for node in kernel.nodes:
             numbers.setdefault(node, []).append(number)
     return numbers
 
@@ -37,11 +34,11 @@ def _sizes(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> set[Varia
     return sizes
 
 
-class _Export:
-    """With `compact`, broadcasts and the working out of sizes are left out, which in a network are most nodes."""
+class _Exporter:
+    """A builder of the networkx graph. `compact` leaves out broadcasts and shape arithmetic, most of a network."""
 
     def __init__(self, kernels: dict[Apply, list[int]], compact: bool) -> None:
-        self.graph: Any = nx.MultiDiGraph()
+        self.graph = nx.MultiDiGraph()
         self._kernels, self._compact = kernels, compact
         self._numbers: dict[Apply | Variable, int] = {}
 
@@ -91,9 +88,7 @@ class _Export:
                 if isinstance(node.op, Control):
                     yield node
 
-    def add_graph(
-        self, inputs: Sequence[Variable], outputs: Sequence[Variable], updated: Sequence[Variable] = ()
-    ) -> None:
+    def add_graph(self, inputs: Sequence[Variable], outputs: Sequence[Variable], updated: Sequence[Variable]) -> None:
         """Add a graph and all those inside it. The last outputs are the next values of the `updated` variables."""
         pending = list(self.add_nodes(inputs, outputs))
         labels = [x.name or f"output {n}" for n, x in enumerate(outputs[: len(outputs) - len(updated)])]
@@ -109,15 +104,14 @@ class _Export:
                 self.graph.add_edges_from((self.source(x), self._numbers[node], {"inner": True}) for x in inner.outputs)
 
 
-def export(graph: Any, compact: bool = False) -> Any:
-    """The graph that `symcl.printing.to_networkx` describes."""
-    if not isinstance(graph, Function):
-        built = _Export({}, compact)
-        built.add_graph([], outputs_of(graph))
-    elif isinstance(program := graph._runner, CompiledProgram):
-        built = _Export(_kernel_numbers(program), compact)
-        built.add_graph(program.inputs, program.outputs, list(graph._definition.updates))
-    else:
-        built = _Export({}, compact)
-        built.add_graph(graph.maker.fgraph.inputs, outputs_of(graph), list(graph._definition.updates))
-    return built.graph
+def export(
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    updated: Sequence[Variable] = (),
+    program: CompiledProgram | None = None,
+    compact: bool = False,
+) -> nx.MultiDiGraph:
+    """The graph that `symcl.printing.to_networkx` describes. `program`, if compiled from it, gives kernel numbers."""
+    exporter = _Exporter(_kernel_numbers(program) if program else {}, compact)
+    exporter.add_graph(inputs, outputs, updated)
+    return exporter.graph

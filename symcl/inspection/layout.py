@@ -1,4 +1,4 @@
-"""Pieces of text and HTML that the reports share."""
+"""Text and HTML formatting that the reports share."""
 
 import os
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from html import escape
 
 from symcl.graph.source_info import Origin
 
-# Colours are translucent greys, so that light and dark themes both work. Jupyter's own rules, which set table cells
-# to the right, are more specific than these.
+# Colours are translucent greys, so that light and dark themes both work. Jupyter's own rules, which right-align table
+# cells, are more specific than these.
 _STYLE = """<style>
 .symcl table {border-collapse: collapse; font-size: 13px; margin: 4px 0; table-layout: auto !important}
 .symcl td, .symcl th {padding: 4px 8px; text-align: left !important; vertical-align: top; border-top: 1px solid #8884}
@@ -32,7 +32,7 @@ def origin_text(origin: Origin) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]], numbers: int = 0) -> list[str]:
-    """The lines of a table whose first `numbers` columns are set to the right."""
+    """The lines of a table whose first `numbers` columns are right-aligned."""
     widths = [max(map(len, column)) for column in zip(*rows)]
     justify = [str.rjust if position < numbers else str.ljust for position in range(len(widths))]
     return ["  ".join(pad(cell, width) for pad, cell, width in zip(justify, row, widths)).rstrip() for row in rows]

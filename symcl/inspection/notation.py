@@ -1,4 +1,4 @@
-"""How one operation is written around its operands: as in NumPy, where NumPy has a way."""
+"""The notation for one operation and its operands: NumPy's, where NumPy has one."""
 
 from string import ascii_letters
 
@@ -30,7 +30,7 @@ def function_name(op: Op) -> str | None:
     return op.kind if isinstance(op, Reduce) else f"arg{op.kind}" if isinstance(op, ArgReduce) else None
 
 
-def _product(op: Contraction, a: str, b: str) -> str:
+def _contraction(op: Contraction, a: str, b: str) -> str:
     for first, left, second, right in ((a, op.left, b, op.right), (b, op.right, a, op.left)):
         for first_text, rows in ((first, left), (f"{first}.T", left[::-1])):
             for second_text, columns in ((second, right), (f"{second}.T", right[::-1])):
@@ -71,7 +71,7 @@ def formula(x: Variable, operands: list[str], label: str | None = None) -> str:
     if isinstance(op, Elemwise) and op.scalar_op.name == "neg":
         return f"(-{operands[0]})"
     if isinstance(op, Contraction):
-        return _product(op, *operands)
+        return _contraction(op, *operands)
     if operands and node.inputs and (view := _view(node, operands[0], operands[1:])):
         return view
     if isinstance(op, Reduce | ArgReduce) and len(op.axes) < node.inputs[0].ndim:

@@ -9,19 +9,19 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
-from typing import Any, NamedTuple
+from typing import NamedTuple, TextIO, TypeAlias
 
 from symcl.errors import SymclError
 from symcl.inspection.layout import aligned, duration, html_lines, html_report, printable
 from symcl.linker.reporting import counted
 
-_MOST_SPANS = 200_000
+_MAX_SPANS = 200_000
 _ROWS_SHOWN = 30
 _COLUMNS = ("total", "share", "runs", "each", "GB/s", "GFLOP/s", "of limit")
-Limits = Callable[[], tuple[float, float]]  # measures the most bytes and operations in a second
+Limits: TypeAlias = Callable[[], tuple[float, float]]  # measures the roofline: peak bytes and FLOPs in a second
 
 
-class Row(NamedTuple):
+class ProfileRow(NamedTuple):
     """One kernel or host step. `seconds`, `bytes` and `flops` are totals over its `runs`."""
 
     name: str
@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """Something that takes time. A kernel has `limits`; what only holds other work is not `listed` in the table."""
+    """A timed activity: a kernel, which has `limits`, a host step, or a container of those, which is not `listed`."""
 
     name: str
     expressions: tuple[str, ...] = ()
@@ -46,23 +46,30 @@ class Subject:
     listed: bool = True
 
 
+class _Totals(NamedTuple):
+    runs: int = 0
+    seconds: float = 0.0
+    bytes: int = 0
+    flops: int = 0
+
+
 CALL, COMPILE = Subject("call", listed=False), Subject("compile", listed=False)
 _unread: dict["Profile", None] = {}
 
 
 class Profile:
-    """What the calls of a function have cost so far. It prints as a table, and shows as HTML in a notebook."""
+    """The costs of a function's calls so far. It prints as a table, and shows as HTML in a notebook."""
 
     def __init__(self, title: str) -> None:
         self._title, self._lock = title, threading.RLock()
-        self._totals: dict[Subject, list[Any]] = {}
-        self._spans: deque[tuple[Subject, float, float, int, int]] = deque(maxlen=_MOST_SPANS)
+        self._totals: dict[Subject, _Totals] = {}
+        self._spans: deque[tuple[Subject, float, float, int, int]] = deque(maxlen=_MAX_SPANS)
         self._was_read = False
 
     def _add(self, subject: Subject, start: float, seconds: float, moved: int = 0, flops: int = 0) -> None:
         with self._lock:
-            totals = self._totals.setdefault(subject, [0, 0.0, 0, 0])
-            totals[:] = [total + more for total, more in zip(totals, (1, seconds, moved, flops), strict=True)]
+            old = self._totals.get(subject, _Totals())
+            self._totals[subject] = _Totals(old.runs + 1, old.seconds + seconds, old.bytes + moved, old.flops + flops)
             self._spans.append((subject, start, seconds, moved, flops))
             if not self._was_read:
                 _unread[self] = None
@@ -78,11 +85,11 @@ class Profile:
             self._spans.clear()
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[ProfileRow]:
         """Each kernel and host step, the most costly first."""
         self._mark_read()
         with self._lock:
-            totals = [(subject, tuple(numbers)) for subject, numbers in self._totals.items() if subject.listed]
+            totals = [(subject, numbers) for subject, numbers in self._totals.items() if subject.listed]
         rows = []
         for subject, (runs, seconds, moved, flops) in totals:
             share = None
@@ -90,11 +97,11 @@ class Profile:
                 bandwidth, rate = subject.limits()
                 share = max(moved / bandwidth, flops / rate) / seconds
             described = subject.name, subject.limits is not None, subject.expressions, subject.lines
-            rows.append(Row(*described, runs, seconds, moved, flops, share))
+            rows.append(ProfileRow(*described, runs, seconds, moved, flops, share))
         return sorted(rows, key=lambda row: -row.seconds)
 
-    def _heading(self, rows: list[Row]) -> list[str]:
-        (calls, seconds, *_), (_, compiling, *_) = (self._totals.get(subject, (0, 0.0)) for subject in (CALL, COMPILE))
+    def _heading(self, rows: list[ProfileRow]) -> list[str]:
+        (calls, seconds, *_), (_, compiling, *_) = (self._totals.get(subject, _Totals()) for subject in (CALL, COMPILE))
         lines = [f"Profile of {self._title}: {counted(calls, 'call')} in {duration(seconds)}"]
         kernels, host = (sum(row.seconds for row in rows if row.on_device == side) for side in (True, False))
         parts = {"kernels": kernels, "host steps": host, "compiling": compiling}
@@ -106,7 +113,7 @@ class Profile:
             lines.append(f"Measured limits: {max(limits)[0] / 1e9:,.0f} GB/s, {rates} GFLOP/s")
         return lines
 
-    def _table(self) -> tuple[list[str], list[tuple[list[str], Row]]]:
+    def _table(self) -> tuple[list[str], list[tuple[list[str], ProfileRow]]]:
         """The heading, and the figures of the rows that are shown."""
         rows = self.rows
         whole, table, heading = sum(row.seconds for row in rows) or 1, [], self._heading(rows)
@@ -138,7 +145,7 @@ class Profile:
             rows.append("".join(f'<td class="number">{figure}</td>' for figure in figures) + f"<td>{text}</td>")
         return html_report(heading, rows)
 
-    def summary(self, file: Any = None) -> None:
+    def summary(self, file: TextIO | None = None) -> None:
         """Print the table, by default to stderr."""
         print(self, file=file or sys.stderr)
 
@@ -150,7 +157,7 @@ class Profile:
         labels = [("process_name", 1, self._title), ("thread_name", 1, "host"), ("thread_name", 2, "device")]
         events = [{"ph": "M", "name": kind, "pid": 1, "tid": tid, "args": {"name": name}} for kind, tid, name in labels]
         for subject, start, seconds, moved, flops in spans:
-            details: dict[str, Any] = {"expressions": subject.expressions, "lines": subject.lines}
+            details: dict[str, object] = {"expressions": subject.expressions, "lines": subject.lines}
             details |= {"bytes": moved, "flops": flops} if subject.limits else {}
             times = {"ts": round((start - spans[0][1]) * 1e6, 3), "dur": round(seconds * 1e6, 3)}
             place = {"pid": 1, "tid": 2 if subject.limits else 1}
@@ -161,7 +168,7 @@ class Profile:
 
 @atexit.register
 def _print_unread() -> None:
-    """Theano's programs count on this."""
+    """Print the profiles that nobody has read, as Theano does at exit."""
     for profile in list(_unread):
         try:
             profile.summary()

@@ -1,13 +1,8 @@
-"""A graph as text: a formula or a tree."""
+"""Text forms of a graph: the formula that `pp` returns, and the tree that `debugprint` writes."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from symcl.compile.function import Function
-from symcl.compile.io import Out
-from symcl.compile.maker import FunctionGraph
 from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.control import Control
 from symcl.graph.traversal import ancestors
@@ -17,24 +12,8 @@ _LONGEST_REPEATED, _LONGEST_INLINE = 120, 2000  # characters; without limits, sh
 _DEEPEST_INDENT = 40
 
 
-def outputs_of(graph: Any) -> list[Variable]:
-    """The outputs of a variable, node, function or list of them."""
-    roots: list[Variable] = []
-    for item in graph if isinstance(graph, list | tuple) else [graph]:
-        if isinstance(item, Function):
-            item = item.maker.fgraph
-        if isinstance(item, Apply | FunctionGraph):
-            roots += item.outputs
-        elif isinstance(item, Variable | Out):
-            roots.append(item.variable if isinstance(item, Out) else item)
-        else:
-            raise TypeError(f"Expected a variable, a node, a function or a list of them, but got {item!r:.80}.")
-    return roots
-
-
-def pp(variable: Any) -> str:
-    """The expression as a formula. Long parts get lines of their own, as `t1 = ...`."""
-    roots = outputs_of(variable)
+def formula_text(roots: Sequence[Variable]) -> str:
+    """One formula for each root. Long subexpressions come first, on lines of their own."""
     order = ancestors(roots)
     uses = Counter(y for x in order if x.owner for y in x.owner.inputs)
     texts: dict[Variable, str] = {}
@@ -47,7 +26,8 @@ def pp(variable: Any) -> str:
     return "\n".join(lines + [texts[x] for x in roots])
 
 
-def _tree(roots: Sequence[Variable], depth: int, print_type: bool, stop_on_name: bool) -> Iterator[str]:
+def tree_lines(roots: Sequence[Variable], depth: int, print_type: bool, stop_on_name: bool) -> Iterator[str]:
+    """An indented tree for each root, then one for each inner graph. A node is expanded only where it first appears."""
     numbers: dict[Apply | Variable, int] = {}
     expanded: set[Apply] = set()
     graphs = [("", roots)]
@@ -68,27 +48,3 @@ def _tree(roots: Sequence[Variable], depth: int, print_type: bool, stop_on_name:
             stack += [(y, level + 1) for y in reversed(node.inputs)]
             if isinstance(node.op, Control):
                 graphs += [(f"\nInner graph of [id {number}]:", inner.outputs) for inner in node.op.subgraphs]
-
-
-def debugprint(
-    obj: Any,
-    depth: int = -1,
-    print_type: bool = False,
-    file: Any = None,
-    ids: str = "CHAR",
-    stop_on_name: bool = False,
-    done: Any = None,
-    print_storage: bool = False,
-    print_clients: bool = False,
-    used_ids: Any = None,
-) -> Any:
-    """Print the graph of a variable, or the simplified graph of a function, as a tree with `depth` levels.
-
-    A node's inputs are listed once; later it appears by its id alone. `file="str"` returns the text. `ids`, `done`,
-    `print_storage`, `print_clients` and `used_ids` have no effect.
-    """
-    text = "".join(f"{line}\n" for line in _tree(outputs_of(obj), depth, print_type, stop_on_name))
-    if file == "str":
-        return text
-    (file or sys.stdout).write(text)
-    return file

@@ -1,9 +1,9 @@
-"""Saving parameters to files. Importing this package also teaches `pickle` symcl's stored form."""
+"""Parameter files and the pickle format. Importing this package registers that format with `pickle`."""
 
-from symcl.saving import describing
+from symcl.saving import pickling
 from symcl.saving.parameters import load_parameters, save_parameters
-from symcl.saving.restoring import restore as restore  # stored pickles call it by this name
+from symcl.saving.unpickling import restore as restore  # stored pickles call it by this name
 
 __all__ = ["load_parameters", "save_parameters"]
 
-describing.register()
+pickling.register()

@@ -1,4 +1,4 @@
-"""Reads chosen arrays from safetensors and .npz files. The others may be of any kind, as they are not decoded."""
+"""Readers of safetensors and .npz files. They decode only the wanted arrays, so the others may be of any kind."""
 
 import json
 import os
@@ -10,21 +10,22 @@ from typing import NamedTuple
 import numpy as np
 
 from symcl.graph.core import Array
+from symcl.graph.dtypes import DTYPES
 
 
-class Stored(NamedTuple):
+class StoredArray(NamedTuple):
     """An array, and the name of the dtype that it has in its file. One that NumPy lacks is held exactly in float32."""
 
     array: Array
     dtype: str
 
 
-class Contents(NamedTuple):
-    """What was read of a file. An .npz archive's metadata is its comment, as `key=value`."""
+class FileContents(NamedTuple):
+    """The arrays that were read from a file, and the names of the rest."""
 
-    arrays: dict[str, Stored]
+    arrays: dict[str, StoredArray]
     other_names: list[str]
-    metadata: dict[str, str]
+    metadata: dict[str, str]  # an .npz archive's is its comment, as `key=value`
 
 
 def _from_bfloat16(raw: Array) -> Array:
@@ -36,27 +37,22 @@ def _from_e5m2(raw: Array) -> Array:
 
 
 def _from_e4m3(raw: Array) -> Array:
-    """Moved into a float16, whose exponent's bias is 8 more, these need only scaling. They have no infinity."""
+    # In a float16, whose exponent bias is 8 more, the bits need only scaling. The format has no infinity.
     magnitudes = ((raw & 127).astype("uint16") << 7).view("float16").astype("float32") * 256
     magnitudes[raw & 127 == 127] = np.nan
     return np.where(raw & 128, -magnitudes, magnitudes)
 
 
-# By safetensors' name for each dtype: its usual name, and what makes values of its bytes.
-_NARROW_FLOATS = {
+# The floats that NumPy lacks, by safetensors' code: the usual name, and the decoder of the bytes.
+_DECODED_FLOATS = {
     "BF16": ("bfloat16", _from_bfloat16),
     "F8_E5M2": ("float8_e5m2", _from_e5m2),
     "F8_E4M3": ("float8_e4m3fn", _from_e4m3),
 }
-_NUMPY_DTYPES = {"BOOL": "bool"} | {
-    f"{kind[0].upper()}{bits}": f"{kind}{bits}"
-    for kind in ("int", "uint", "float")
-    for bits in (8, 16, 32, 64)
-    if (kind, bits) != ("float", 8)
-}
+_DTYPE_NAMES = {name.replace("float", "f").replace("uint", "u").replace("int", "i").upper(): name for name in DTYPES}
 
 
-def _read_safetensors(path: str | os.PathLike[str], wanted: Collection[str]) -> Contents:
+def _read_safetensors(path: str | os.PathLike[str], wanted: Collection[str]) -> FileContents:
     import safetensors
 
     arrays = {}
@@ -72,31 +68,28 @@ def _read_safetensors(path: str | os.PathLike[str], wanted: Collection[str]) -> 
             code, shape, (first, last) = (header[name][key] for key in ("dtype", "shape", "data_offsets"))
             file.seek(start + first)
             raw = np.fromfile(file, "uint8", last - first)
-            if code in _NUMPY_DTYPES:
-                dtype = _NUMPY_DTYPES[code]
-                array = raw.view(np.dtype(dtype).newbyteorder("<"))
-            elif code in _NARROW_FLOATS:
-                dtype, decode = _NARROW_FLOATS[code]
+            if code in _DTYPE_NAMES:
+                dtype = _DTYPE_NAMES[code]
+                array = raw.view(DTYPES[dtype].numpy.newbyteorder("<"))
+            elif code in _DECODED_FLOATS:
+                dtype, decode = _DECODED_FLOATS[code]
                 array = decode(raw)
             else:
                 raise ValueError(f"{name!r} has the dtype {code}, which symcl cannot convert.")
-            arrays[name] = Stored(array.reshape(shape), dtype)
-    return Contents(arrays, [name for name in header if name not in arrays], metadata)
+            arrays[name] = StoredArray(array.reshape(shape), dtype)
+    return FileContents(arrays, [name for name in header if name not in arrays], metadata)
 
 
-def _read_npz(path: str | os.PathLike[str], wanted: Collection[str]) -> Contents:
-    arrays = {}
-    with zipfile.ZipFile(path) as archive:
-        members = {member.removesuffix(".npy"): member for member in archive.namelist()}
-        for name in filter(wanted.__contains__, members):
-            with archive.open(members[name]) as file:
-                array = np.lib.format.read_array(file, allow_pickle=False)
-            arrays[name] = Stored(array, array.dtype.name)
-        key, _, value = archive.comment.decode(errors="replace").partition("=")
-    return Contents(arrays, [name for name in members if name not in arrays], {key: value})
+def _read_npz(path: str | os.PathLike[str], wanted: Collection[str]) -> FileContents:
+    with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        read = {name: np.asarray(archive[name]) for name in archive.files if name in wanted}
+        assert archive.zip is not None
+        key, _, value = archive.zip.comment.decode(errors="replace").partition("=")
+        arrays = {name: StoredArray(array, array.dtype.name) for name, array in read.items()}
+        return FileContents(arrays, [name for name in archive.files if name not in arrays], {key: value})
 
 
-def read_arrays(path: str | os.PathLike[str], suffix: str, wanted: Collection[str]) -> Contents:
+def read_arrays(path: str | os.PathLike[str], suffix: str, wanted: Collection[str]) -> FileContents:
     """Those of the wanted arrays that a file holds, and the names of its others."""
     try:
         return (_read_safetensors if suffix == ".safetensors" else _read_npz)(path, wanted)

@@ -2,11 +2,10 @@
 
 These names, and those of the operations' fields and of the scalar functions, are part of the stored format. A class
 may move or be renamed freely. A new field needs a default; any other change needs a new FORMAT, and a conversion of
-the old one in `restoring`.
+the old one in `unpickling`.
 """
 
-from typing import Any
-
+from symcl.graph.core import Op
 from symcl.graph.ops import (
     assertions,
     contractions,
@@ -28,7 +27,7 @@ from symcl.tensor.sharedvar import TensorSharedVariable
 
 FORMAT = 1
 
-OPERATIONS: dict[str, Any] = {
+OPERATIONS: dict[str, type[Op]] = {
     "arg_reduce": reductions.ArgReduce,
     "arg_sort": sorting.ArgSort,
     "assert": assertions.Assert,
@@ -65,5 +64,5 @@ OPERATIONS: dict[str, Any] = {
     "windows": windows.Windows,
 }
 
-SHARED: dict[str, Any] = {"tensor": TensorSharedVariable, "random_state": RandomState}
-STREAMS: dict[str, Any] = {"plain": RandomStreams, "mrg": MRG_RandomStreams}
+SHARED: dict[str, type[TensorSharedVariable]] = {"tensor": TensorSharedVariable, "random_state": RandomState}
+STREAMS: dict[str, type[RandomStreams | MRG_RandomStreams]] = {"plain": RandomStreams, "mrg": MRG_RandomStreams}

@@ -1,4 +1,4 @@
-"""The values of shared variables in safetensors and .npz files."""
+"""Parameter files: the values of shared variables in the safetensors and .npz formats."""
 
 import contextlib
 import os
@@ -17,6 +17,7 @@ import numpy as np
 from symcl.compile.aliases import original
 from symcl.configuration import suggestion
 from symcl.graph.core import SharedVariable
+from symcl.graph.dtypes import DTYPES, is_float
 from symcl.saving.array_files import read_arrays
 
 Parameters: TypeAlias = Iterable[SharedVariable] | Mapping[str, SharedVariable]
@@ -38,7 +39,7 @@ def save_parameters(path: str | os.PathLike[str], parameters: Parameters) -> Non
     arrays = {name: np.asarray(value, order="C") for name, value in zip(named, stored, strict=True)}
     if suffix == ".safetensors" and "__metadata__" in arrays:
         raise ValueError("safetensors reserves the name '__metadata__'. Give the parameter another.")
-    with _replacing(path) as file:
+    with _atomic_write(path) as file:
         if suffix == ".safetensors":
             import safetensors.numpy
 
@@ -69,7 +70,7 @@ def load_parameters(
             faults.append(f"{name!r} is not in the file.{suggestion(name, extra)}")
             continue
         array, dtype = stored.pop(name)
-        floats = array.dtype.kind == np.dtype(variable.dtype).kind == "f"
+        floats = is_float(variable.dtype) and (array.dtype.kind == "f" or is_float(dtype))
         if array.shape != variable.storage.shape:
             faults.append(f"{name!r} has shape {variable.storage.shape}, but {array.shape} in the file.")
         elif dtype != variable.dtype and not (cast and floats):
@@ -78,7 +79,7 @@ def load_parameters(
         else:
             try:
                 with np.errstate(all="ignore", over="raise"):
-                    values.append(np.asarray(array, variable.dtype, order="C"))
+                    values.append(np.asarray(array, DTYPES[variable.dtype].numpy, order="C"))
             except FloatingPointError:
                 faults.append(f"{name!r} has values in the file that are too large for {variable.dtype}.")
     if extra and not ignore_extra:
@@ -116,7 +117,7 @@ def _named(parameters: Parameters) -> dict[str, SharedVariable]:
 
 
 @contextlib.contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def _atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` once it is wholly on disk."""
     target = Path(os.path.realpath(path))  # a link stays a link
     if not target.parent.is_dir():

@@ -69,10 +69,10 @@ def test_buckets_are_few_and_of_one_dtype():
 class Twins(_job.Job):
     """Two ranks with the same data."""
 
-    def agree(self, description, spoilt=False):
+    def check_collective(self, description, has_failed=False):
         pass
 
-    def add_up(self, values):
+    def all_reduce(self, values):
         values *= 2
 
 
@@ -95,8 +95,8 @@ def test_the_first_buckets_leave_while_the_device_is_held_up_in_the_backward_pas
     gate, sent, last = cl.UserEvent(symcl.get_device().context), [], stage.plan._launches[-1]
     stage.plan._launches[-1] = lambda: last(wait_for=[gate])
 
-    def add_up(values):
-        Twins.add_up(job, values)
+    def summed(values):
+        Twins.all_reduce(job, values)
         sent.append(values.size)
         if len(sent) == 3:
             gate.set_status(cl.command_execution_status.COMPLETE)
@@ -109,7 +109,7 @@ def test_the_first_buckets_leave_while_the_device_is_held_up_in_the_backward_pas
                 pytest.fail("The host waited for the last launch.")
             time.sleep(0.001)
 
-    monkeypatch.setattr(job, "add_up", add_up)
+    monkeypatch.setattr(job, "all_reduce", summed)
     monkeypatch.setattr(symcl.get_device(), "wait", wait)
     assert_close(function(rows), wanted)
     assert sent == [512 * 512] * 4

@@ -59,7 +59,7 @@ def test_a_compact_drawing_leaves_out_sizes_but_not_the_inputs_that_give_them(wi
     assert labels(compact=False) - labels() == {"extent", "dimshuffle", "-1"}
 
 
-def test_our_own_layout_keeps_boxes_apart_and_names_as_text(without_graphviz, tmp_path):
+def test_the_layered_layout_keeps_boxes_apart_and_names_as_text(without_graphviz, tmp_path):
     w = T.fmatrix("</text><script>&\x00")
     pydotprint(symcl.grad(T.tanh(T.dot(x, w) + v).var(), [w, v]), tmp_path / "graph.svg", var_with_name_simple=True)
     image = ElementTree.parse(tmp_path / "graph.svg").getroot()

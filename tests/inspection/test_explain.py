@@ -18,16 +18,16 @@ def test_kernels_come_with_expressions_lines_reasons_and_source():
     w = symcl.shared(numbers(24, 16), "w")
     hidden = T.tanh(T.dot(x, w) + v)
     hidden.name = "hidden"
-    mode = symcl.Mode().excluding("launch_packing")  # a GPU would put the update beside the product
+    mode = symcl.Mode().excluding("launch_packing")  # a GPU would put the update beside the matmul
     f = symcl.function([x, v], [hidden, hidden.sum(0)], mode=mode, updates={w: w * 2}, name="layer")
     report = f.explain(numbers(40, 24), v=numbers(16))
     text, kernels = str(report), f._runner.kernels()
     assert text.startswith(f"The function 'layer' on {f.device}: {len(kernels)} kernels, 0 host steps")
     assert re.findall(r"(?m)^ +\d+\. (\w+):", text) == [kernel.name for kernel in kernels]
-    product, total = text.split("hidden = tanh(dot(x, w) + v)")
-    assert "40 x 16, each over 24" in product.splitlines()[-2]
+    matmul, total = text.split("hidden = tanh(dot(x, w) + v)")
+    assert "40 x 16, K = 24" in matmul.splitlines()[-2]
     assert total.splitlines()[1].endswith(": hidden = T.tanh(T.dot(x, w) + v)")
-    number = re.findall(r"(?m)^ +(\d+)\. ", product)[-1]
+    number = re.findall(r"(?m)^ +(\d+)\. ", matmul)[-1]
     assert f"not fused with kernel {number}: " in total.split("= sum(hidden, axis=0)")[1]
     assert all(kernel.text in report.source for kernel in kernels)
     f.device.build(report.source, ("-w",))
@@ -36,7 +36,7 @@ def test_kernels_come_with_expressions_lines_reasons_and_source():
     np.testing.assert_array_equal(w.get_value(), numbers(24, 16))
 
 
-def test_a_product_is_written_once_and_a_sort_after_its_operand():
+def test_a_matmul_is_written_once_and_a_sort_after_its_operand():
     square = T.dot(x, x.T)
     f = symcl.function([x], T.tanh(square) * square)
     assert len(re.findall(r"t\d = dot\(x, x.T\)", str(f.explain(numbers(8, 4))))) == 1

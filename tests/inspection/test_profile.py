@@ -36,11 +36,11 @@ def model():
 
 
 def test_kernels_loop_bodies_and_host_steps_are_counted(model):
-    product, step, host = (row_for(model.profile, text) for text in ("= dot(x, w)", "= sin(", "doubled"))
-    assert (product.runs, product.flops, product.bytes) == (3, 3 * 2 * 7 * 24 * 16, 3 * 4 * (7 * 24 + 24 * 16 + 7 * 16))
+    matmul, step, host = (row_for(model.profile, text) for text in ("= dot(x, w)", "= sin(", "doubled"))
+    assert (matmul.runs, matmul.flops, matmul.bytes) == (3, 3 * 2 * 7 * 24 * 16, 3 * 4 * (7 * 24 + 24 * 16 + 7 * 16))
     assert (step.runs, step.flops) == (21, 21 * 2 * 16) and "symcl.scan(lambda row" in step.lines[0]
     assert (host.runs, host.on_device, host.share_of_limit) == (3, False, None)
-    assert product.on_device and product.seconds > 0 and product.share_of_limit > 0
+    assert matmul.on_device and matmul.seconds > 0 and matmul.share_of_limit > 0
     text = str(model.profile)
     assert f"Profile of the function 'model' on {model.device}: 3 calls" in text and "Measured limits" in text
     assert "compiling" in text and all(row.name in text for row in model.profile.rows)

@@ -17,8 +17,23 @@ from symcl.graph.ops.control import Control
 from symcl.graph.traversal import leaves, postorder
 from symcl.saving import names
 from symcl.tensor.shared_randomstreams import RandomStreams
+from symcl.tensor.signal.pool import pool_2d
 
 FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("model-*.pkl"))
+REFERENCES = FIXTURES[0].with_stem("references-1")  # what pickles store by name, outside `restore`
+
+# Users' files hold these paths. The two under `linker` are private, so nothing else keeps them in place.
+STORED_MODULES = {
+    "symcl.gradient",
+    "symcl.linker.array",
+    "symcl.linker.devices",
+    "symcl.optim",
+    "symcl.printing",
+    "symcl.saving",
+    "symcl.tensor",
+    "symcl.tensor.nnet",
+    "symcl.tensor.signal.pool",
+}
 
 
 class Twice(symcl.Op):
@@ -145,17 +160,36 @@ def test_pickles_of_every_format_still_run(path):
     assert parts["convolve"] is T.nnet.conv2d
 
 
-def test_the_current_format_has_a_fixture_and_names_no_private_class():
+def modules_named_by(data):
     found = set()
 
     class Recorder(pickle.Unpickler):
         def find_class(self, module, name):
-            found.add(f"{module}.{name}")
+            found.add(module)
             return super().find_class(module, name)
 
+    Recorder(io.BytesIO(data)).load()
+    return {module for module in found if module.partition(".")[0] == "symcl"}
+
+
+def test_the_current_format_has_a_fixture_and_names_no_private_class():
     parts = pickle.loads(FIXTURES[0].with_stem(f"model-{names.FORMAT}").read_bytes())
-    Recorder(io.BytesIO(pickle.dumps(parts))).load()
-    assert {name for name in found if "symcl" in name} == {"symcl.saving.restore", "symcl.tensor.nnet.conv2d"}
+    assert modules_named_by(pickle.dumps(parts)) == {"symcl.saving", "symcl.tensor.nnet"}
+
+
+def test_device_arrays_devices_and_functions_that_the_first_release_stored_still_load():
+    parts = pickle.loads(REFERENCES.read_bytes())
+    assert parts["array"].device is symcl.get_device() and parts["device"] is symcl.get_device("numpy")
+    np.testing.assert_array_equal(parts["array"].get(), np.arange(6, dtype="float32").reshape(2, 3), strict=True)
+    expected = [T.tanh, T.dot, T.nnet.conv2d, pool_2d, symcl.gradient.disconnected_grad, symcl.optim.adam]
+    assert parts["callables"] == [*expected, symcl.printing.Print, symcl.pp]
+
+
+def test_stored_pickles_name_only_modules_that_never_move():
+    stored = [path.read_bytes() for path in (*FIXTURES, REFERENCES)]
+    assert set().union(*map(modules_named_by, stored)) == STORED_MODULES
+    rewritten = pickle.dumps([pickle.loads(data) for data in stored])
+    assert modules_named_by(rewritten) == STORED_MODULES, "new pickles would tie down another module"
 
 
 def test_every_operation_has_a_stored_name():

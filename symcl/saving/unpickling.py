@@ -1,9 +1,9 @@
-"""Reads the stored form: each part of a pickle is a call of `restore` with a format number, a kind and plain data."""
+"""The reader of the pickle format, in which each part is a call of `restore` with a version, a kind and plain data."""
 
 import importlib
 import pickle
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,18 +13,21 @@ from symcl.compile.function import Function
 from symcl.compile.io import In, Out
 from symcl.compile.mode import Mode
 from symcl.compile.monitoring import DebugMode, MonitorMode, NanGuardMode
-from symcl.compile.ops import FromFunctionOp, Print
+from symcl.compile.ops import FromFunctionOp
 from symcl.configuration import KEPT_FLAGS, compile_flags
 from symcl.graph.core import Apply, Array, Op, Variable
 from symcl.graph.ops.control import Subgraph
 from symcl.graph.scalar.table import FUNCTIONS
 from symcl.graph.types import TensorType
 from symcl.opt.passes import ALL
+from symcl.printing import Print
 from symcl.saving.names import FORMAT, OPERATIONS, SHARED, STREAMS
 from symcl.tensor.loops import OrderedUpdates
 
+Entry = TypeVar("Entry")
 
-def restore(version: int, kind: str, *data: Any) -> Any:
+
+def restore(version: int, kind: str, *data: object) -> object:
     """The object that one part of a pickle describes."""
     if version > FORMAT:
         raise pickle.UnpicklingError(
@@ -36,20 +39,22 @@ def restore(version: int, kind: str, *data: Any) -> Any:
 restore.__module__ = "symcl.saving"
 
 
-def _known(table: Mapping[str, Any], name: str, what: str) -> Any:
+def _known(table: Mapping[str, Entry], name: str, what: str) -> Entry:
     if name not in table:
         raise pickle.UnpicklingError(f"This pickle holds the {what} {name!r}, which is from a later symcl. Upgrade it.")
     return table[name]
 
 
-def _operation(name: str, fields: dict[str, Any]) -> Op:
+def _operation(name: str, fields: dict[str, object]) -> Op:
     operation = _known(OPERATIONS, name, "operation")
     for field in fields:
-        _known(operation.__dataclass_fields__, field, f"{name} option")
+        _known(getattr(operation, "__dataclass_fields__", {}), field, f"{name} option")
     return operation(**fields)
 
 
-def _node(op: Op, inputs: list[Any], types: list[TensorType], names: list[str | None]) -> Apply:
+def _node(
+    op: Op, inputs: list[Variable | tuple[Apply, int]], types: list[TensorType], names: list[str | None]
+) -> Apply:
     variables = [x[0].outputs[x[1]] if isinstance(x, tuple) else x for x in inputs]
     return Apply(op, variables, [output_type(name) for output_type, name in zip(types, names, strict=True)])
 
@@ -61,15 +66,20 @@ def _shared(kind: str, type: TensorType, value: Array, name: str | None, options
     return variable
 
 
-def _attributes(target: Any, tags: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Any]:
-    if tags:
+def _attributes(target: object, tags: dict[str, object], attributes: dict[str, object]) -> dict[str, object]:
+    if isinstance(target, Variable) and tags:
         vars(target.tag).update(tags)
     vars(target).update(attributes)
     return {}  # pickle takes this as the target's state, with nothing left to set
 
 
 def _mode(kind: str, options: dict[str, Any], excluded: list[str]) -> Mode:
-    kinds = {"plain": Mode, "debug": DebugMode, "monitor": MonitorMode, "nan_guard": NanGuardMode}
+    kinds: dict[str, type[Mode]] = {
+        "plain": Mode,
+        "debug": DebugMode,
+        "monitor": MonitorMode,
+        "nan_guard": NanGuardMode,
+    }
     mode = _known(kinds, kind, "mode")(**options)
     mode.excluded = ALL.intersection(excluded)  # a pass may have gone since
     return mode
@@ -83,13 +93,13 @@ def _function(parts: dict[str, Any]) -> Function:
     return Function(definition, parts["mode"], compile_flags().with_kept(kept), parts["name"], parts["device"])
 
 
-def _all_reduce(label: str) -> Any:
+def _all_reduce(label: str) -> Op:
     from symcl.distributed._all_reduce import AllReduce  # importing it joins the MPI job, if there is one
 
     return AllReduce(label)
 
 
-_KINDS: dict[str, Callable[..., Any]] = {
+_KINDS: dict[str, Callable[..., object]] = {
     "nothing": lambda: None,
     "type": TensorType,
     "input": lambda type, name: type(name),
@@ -98,7 +108,7 @@ _KINDS: dict[str, Callable[..., Any]] = {
     "alias": SharedAlias,
     "node": _node,
     "after": lambda earlier, last: last,
-    "output": lambda session, node, index: node.outputs[index],
+    "output": lambda dump_start, node, index: node.outputs[index],
     "attributes": _attributes,
     "operation": _operation,
     "scalar_function": lambda name: _known(FUNCTIONS, name, "scalar function"),
