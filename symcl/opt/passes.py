@@ -23,15 +23,15 @@ from symcl.opt.lowering.stage import LoweredStage, lower_stage
 from symcl.opt.partition import Stage
 from symcl.opt.request import Request, Rows
 from symcl.opt.rewrites import arithmetic, collectives, folding, gemm, shapes, updates
+from symcl.opt.rewrites.loops.accumulators import sink_accumulators
+from symcl.opt.rewrites.loops.drivers import rewrite_loops, rewrite_loops_to_fixed_point
 from symcl.opt.rewrites.loops.hoisting import hoist_invariants, hoist_sequence_work
-from symcl.opt.rewrites.loops.matmuls import join_products
+from symcl.opt.rewrites.loops.matmuls import merge_matmuls
 from symcl.opt.rewrites.loops.merging import merge_loops
 from symcl.opt.rewrites.loops.pruning import drop_unused, keep_last_rows, shift_histories
 from symcl.opt.rewrites.loops.reuse import reuse_forward_values
-from symcl.opt.rewrites.loops.rotation import rotate_products
+from symcl.opt.rewrites.loops.rotation import rotate_matmuls
 from symcl.opt.rewrites.loops.splitting import split_loop
-from symcl.opt.rewrites.loops.sums import sum_after_loop
-from symcl.opt.rewrites.loops.sweeping import exhaust, sweep
 from symcl.opt.scheduling.fusion import fuse, fuse_reduction_epilogues
 from symcl.opt.scheduling.inlining import inline
 from symcl.opt.scheduling.layout import choose_layouts
@@ -114,8 +114,8 @@ CLEAN_UP = [INNER_GRAPHS, MERGE, CONSTANT_FOLDING, ALGEBRA]
 LOWERING = LoweringPass(lower_stage, verify_tensors, ["convolution"])
 
 _MERGE_LOOPS = Pass("loop_merge", transform=merge_loops)
-_PRUNE_LOOPS = Pass("loop_prune", transform=partial(exhaust, rewrite=drop_unused))
-_KEEP_LAST_ROWS = Pass("loop_last_row", transform=partial(sweep, rewrite=keep_last_rows))
+_PRUNE_LOOPS = Pass("loop_prune", transform=partial(rewrite_loops_to_fixed_point, rewrite=drop_unused))
+_KEEP_LAST_ROWS = Pass("loop_last_row", transform=partial(rewrite_loops, rewrite=keep_last_rows))
 
 PIPELINE: list[GraphPhase | LoweringPass | SchedulingPass] = [
     # Once for each function.
@@ -125,7 +125,6 @@ PIPELINE: list[GraphPhase | LoweringPass | SchedulingPass] = [
     GraphPhase([Pass("stabilise", [stabilise])]),
     GraphPhase([Pass(None, transform=close_branches)], only_for=IfElse | Control, verify=verify_branches_closed),
     GraphPhase(CLEAN_UP),
-    # Nothing fuses across a loop's boundary, so these leave as little as possible inside.
     GraphPhase(
         [
             _MERGE_LOOPS,
@@ -134,15 +133,15 @@ PIPELINE: list[GraphPhase | LoweringPass | SchedulingPass] = [
             _PRUNE_LOOPS,
             _KEEP_LAST_ROWS,
             _PRUNE_LOOPS,
-            Pass("loop_invariants", transform=partial(sweep, rewrite=hoist_invariants)),
-            Pass("loop_split", transform=partial(exhaust, rewrite=split_loop)),
-            Pass("loop_sums", transform=partial(sweep, rewrite=sum_after_loop)),
-            Pass("loop_sequences", transform=partial(sweep, rewrite=hoist_sequence_work)),
-            Pass("loop_products", transform=partial(exhaust, rewrite=join_products)),
-            Pass("loop_rotation", transform=partial(sweep, rewrite=rotate_products)),
+            Pass("loop_invariants", transform=partial(rewrite_loops, rewrite=hoist_invariants)),
+            Pass("loop_split", transform=partial(rewrite_loops_to_fixed_point, rewrite=split_loop)),
+            Pass("loop_sums", transform=partial(rewrite_loops, rewrite=sink_accumulators)),
+            Pass("loop_sequences", transform=partial(rewrite_loops, rewrite=hoist_sequence_work)),
+            Pass("loop_products", transform=partial(rewrite_loops_to_fixed_point, rewrite=merge_matmuls)),
+            Pass("loop_rotation", transform=partial(rewrite_loops, rewrite=rotate_matmuls)),
             _PRUNE_LOOPS,
             _KEEP_LAST_ROWS,
-            Pass("loop_history", transform=partial(sweep, rewrite=shift_histories)),
+            Pass("loop_history", transform=partial(rewrite_loops, rewrite=shift_histories)),
             _PRUNE_LOOPS,
             *CLEAN_UP,
         ],

@@ -1,1 +1,1 @@
-"""Rewrites of loops, which move work out of them and make them carry less."""
+"""Loop rewrites. Nothing fuses across a loop's boundary, so their aim is to leave as little as possible inside."""
