@@ -1,4 +1,4 @@
-"""What each kernel of a plan computes, where that came from, and how much work it is."""
+"""Kernel summaries: what each kernel of a plan computes, where that came from, and how much work it is."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -31,9 +31,9 @@ class KernelFacts:
 
     kernel: Kernel
     nodes: list[Apply]  # those that it computes
-    origins: list[Origin]  # the user's lines, also of the products that it lays out data for
+    origins: list[Origin]  # the user's lines, also of the matmuls that it lays out data for
     expressions: list[str]
-    is_first: bool  # the first of the kernels that share its groups, when a sum is cut into parts
+    is_first: bool  # the first of the kernels that share its groups, when a reduction is split
 
     def work(self, symbols: Mapping[str, int]) -> tuple[int, int]:
         """The least bytes that it must move, and its floating-point operations, at these sizes."""
@@ -80,41 +80,41 @@ def _elementwise_flops(group: Group) -> Integer:
 
 
 def _rearranges(tensor: Tensor) -> bool:
-    """Whether it is a copy in the layout that a template wants or gives."""
+    """Whether it is a copy in the layout that an anchor wants or gives."""
     kinds = Contraction | Convolution | ArgSort | SearchSorted | Cumulative | Recurrence
     is_copy = tensor.is_rearrangement if isinstance(tensor, Anchor) else isinstance(tensor, Map)
     return is_copy and tensor.node is not None and isinstance(tensor.node.op, kinds)
 
 
-def _inlined(starts: Iterable[Tensor], roots: Collection[Tensor]) -> list[Tensor]:
+def _inlined(starts: Iterable[Tensor], materialised: Collection[Tensor]) -> list[Tensor]:
     """The tensors, and those that are written into their formulas."""
-    return postorder(starts, lambda t: [s for s in t.sources if s not in roots and not isinstance(s, Source)])
+    return postorder(starts, lambda t: [s for s in t.sources if s not in materialised and not isinstance(s, Source)])
 
 
-def _results(tensor: Tensor, roots: Collection[Tensor]) -> list[Variable]:
+def _results(tensor: Tensor, materialised: Collection[Tensor]) -> list[Variable]:
     """The values of the graph that a stored tensor holds."""
     if not _rearranges(tensor):
         return [tensor.node.outputs[getattr(tensor, "result", 0) % len(tensor.node.outputs)]] if tensor.node else []
-    others = [t for t in _inlined([tensor], roots) if not _rearranges(t)]
-    return _results(others[-1], roots) if others else []
+    others = [t for t in _inlined([tensor], materialised) if not _rearranges(t)]
+    return _results(others[-1], materialised) if others else []
 
 
 def kernel_facts(stage: Stage, draft: Draft, names: Names) -> list[KernelFacts]:
-    """The facts of each of a plan's kernels."""
+    """The summary of each of a plan's kernels."""
     groups = [group for kernel in draft.kernels for group in kernel.groups]
-    roots = {tensor for group in groups for tensor in group.tensors}
-    results = {t: _results(t, roots) for group in groups for t in group.tensors if t in group.stored}
+    materialised = {tensor for group in groups for tensor in group.tensors}
+    results = {t: _results(t, materialised) for group in groups for t in group.tensors if t in group.stored}
     stored = {*stage.inputs, *(x for variables in results.values() for x in variables)}
     results |= {source: [x] for source, x in zip(draft.sources, stage.inputs, strict=True)}
-    facts: list[KernelFacts] = []
+    summaries: list[KernelFacts] = []
     for kernel in draft.kernels:
         tensors = [tensor for group in kernel.groups for tensor in group.tensors]
         targets = [x for tensor in tensors for x in results.get(tensor, ()) if x not in stage.inputs]
-        if facts and kernel.groups[-1] is facts[-1].kernel.groups[-1]:
+        if summaries and kernel.groups[-1] is summaries[-1].kernel.groups[-1]:
             text = f"adds up the parts of {', '.join(dict.fromkeys(map(names, targets))) or 'a sum'}"
-            facts.append(KernelFacts(kernel, [], facts[-1].origins, [text], False))
+            summaries.append(KernelFacts(kernel, [], summaries[-1].origins, [text], False))
             continue
-        inlined = _inlined(tensors, roots)
+        inlined = _inlined(tensors, materialised)
         nodes = dict.fromkeys(tensor.node for tensor in inlined if tensor.node and not _rearranges(tensor))
         origins = sorted({tensor.node.origin for tensor in inlined if tensor.node and tensor.node.origin})
         lines = statements(targets, stored, names)
@@ -123,12 +123,12 @@ def kernel_facts(stage: Stage, draft: Draft, names: Names) -> list[KernelFacts]:
                 held = results[tensor] or [x for t in tensor.sources for x in results.get(t, ())]
                 what = names(held[0]) if held and held[0].owner is not tensor.node else "data"
                 lines.append(f"lays out {what} for {operation_name(tensor.node.op)}")
-        facts.append(
+        summaries.append(
             KernelFacts(
                 kernel, list(nodes), origins, list(dict.fromkeys(lines)) or ["copies a value, or checks indices"], True
             )
         )
-    return facts
+    return summaries
 
 
 def names_for(program: CompiledProgram) -> Names:

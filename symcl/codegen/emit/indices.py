@@ -1,4 +1,4 @@
-"""Integer expressions as C."""
+"""The printer of integer expressions."""
 
 from __future__ import annotations
 

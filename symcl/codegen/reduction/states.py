@@ -39,8 +39,8 @@ def update(
 
 
 @dataclass(frozen=True)
-class _Stage(Reducer):
-    """One half of a split reduction: the first gives its state as the results, the second starts from those."""
+class _SplitReducer(Reducer):
+    """The reducer of one kernel of a split reduction: the first stores its state, and the second starts from those."""
 
     whole: Reducer
     partials: State = ()
@@ -90,8 +90,10 @@ def in_two_stages(
     finishing = {}
     for (reducer, body), members in accumulators(group.members).items():
         buffers = [partial_results(group, splits, value.dtype, layout, splits_innermost) for value in reducer.start()]
-        first += [Member(t, place, body, _Stage(reducer.dtype, reducer), n) for n, (t, place, _) in enumerate(buffers)]
-        second = _Stage(reducer.dtype, reducer, tuple(read for *_, read in buffers))
+        first += [
+            Member(t, place, body, _SplitReducer(reducer.dtype, reducer), n) for n, (t, place, _) in enumerate(buffers)
+        ]
+        second = _SplitReducer(reducer.dtype, reducer, tuple(read for *_, read in buffers))
         finishing.update({member: replace(member, body=buffers[0][2], reducer=second) for member in members})
     stored = {m.tensor for m in first if m.reducer or (m.tensor in group.stored and group.spans_reduction(m))}
     late = [finishing.get(member, member) for member in group.members if not group.spans_reduction(member)]

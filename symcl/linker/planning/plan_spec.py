@@ -1,4 +1,4 @@
-"""What a plan is made from: the kernels of a specialised stage, boiled down to plain data that can be stored."""
+"""Plan specs: the programs, launches and buffers of a specialised stage, as plain data that can be stored."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class StatusCheck(NamedTuple):
 
 @dataclass
 class PlanSpec:
-    """Each thing that kernels take has a numbered slot. The inputs have the first ones, and the results the next."""
+    """A plan as plain data. Each thing that kernels take has a numbered slot: first the inputs, then the results."""
 
     programs: list[Build]
     launches: list[Launch]
@@ -80,7 +80,7 @@ def _arguments(kernel: Kernel) -> Iterable[Tensor | Status | tuple[Integer, str]
 
 
 class Draft:
-    """A blueprint, with the kernels and tensors behind it. Running needs none of those, but explaining does."""
+    """A plan spec with the kernels and tensors behind it. Running needs none of those, but explaining does."""
 
     def __init__(self, specialisation: Specialisation, device: OpenCLDevice, choose: Chooser | None = None) -> None:
         with collector_paused():
