@@ -91,11 +91,20 @@ def iv(v: Floats, x: Floats) -> Floats:
 
 
 def jv(v: Floats, x: Floats) -> Floats:
-    """The Bessel function of the first kind. SciPy loses it beyond x = 1e15, and at large orders beyond 1e8."""
-    value = np.where(np.isinf(x), 0, special.jv(v, abs(x)))
+    """The Bessel function of the first kind."""
+    is_far = (abs(x) > 1e8) & (abs(x) > 1.001 * abs(v))  # SciPy gives 0 or the wrong phase for many of these
+    value = np.where(np.isinf(x), 0, np.where(is_far, _debye(v, abs(x)), special.jv(v, abs(x))))
     # Far below the order it underflows, or overflows if the order is a negative fraction. SciPy gives NaN for some.
     limit = np.where((v < 0) & (v % 1 != 0), special.gammasgn(v + 1) * np.inf, 0)
     return _bessel(np.where(np.isnan(value) & (abs(x) < abs(v)), limit, value), v, x)
+
+
+def _debye(v: Floats, x: Floats) -> Floats:
+    """J for large `x` beyond the turning point, by two terms of Debye's expansion."""
+    w = np.sqrt(x - v) * np.sqrt(x + v)
+    phase = v * (np.arcsin(v / x) - v / x / (1 + w / x)) - (v % 4 + 0.5) * np.pi / 2  # `x` is added without rounding
+    wave = np.exp(1j * x) * np.exp(1j * phase)
+    return np.sqrt(2 / np.pi) / np.sqrt(w) * (wave.real + (3 + 5 * (v / w) ** 2) / 24 / w * wave.imag)
 
 
 def _bessel(at_abs_x: Floats, v: Floats, x: Floats) -> Floats:

@@ -44,12 +44,20 @@ def test_bessel_functions(device, dtype):
         assert_near(got[known], right[known], tolerance[known], dtype, v[known], x[known])
 
 
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.full)])
-def test_the_bessel_function_at_its_turning_point(dtype):
-    """These orders are beyond SciPy, and so beyond the interpreter."""
+def test_the_interpreters_bessel_function_far_beyond_its_order():
+    points = [(v, x) for v in (0, 2.5, -2.5, -3, 100, 1e4) for x in (2e8, 1e10, 1e16, 1e100)] + [(1e5, 1e11)]
+    (v, x), (a, b) = np.array(points).T, T.dvectors(2)
+    right = np.array([float(mpmath.besselj(*point)) for point in points])
+    assert (abs(symcl.function([a, b], T.jv(a, b), device="numpy")(v, x) - right) < 1e-14 / np.sqrt(x)).all()
+
+
+@everywhere
+def test_the_bessel_function_at_its_turning_point(device, dtype):
     x, points = T.vector(dtype=dtype), np.array([1e8, 1e11, 1e15, 1e30], dtype)
     right = 2 ** (1 / 3) * special.airy(0)[0] / np.cbrt(points)
-    np.testing.assert_allclose(symcl.function([x], T.jv(x, x))(points), right, 1e-2 if dtype == "float32" else 1e-8)
+    np.testing.assert_allclose(
+        symcl.function([x], T.jv(x, x), device=device)(points), right, 1e-2 if dtype == "float32" else 1e-8
+    )
 
 
 @everywhere
