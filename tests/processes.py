@@ -7,6 +7,11 @@ import textwrap
 
 TIMEOUT = 300  # only a hang takes this long
 
+# The start of a script that runs as if symcl had been installed with no C compiler.
+WITHOUT_EXTENSION = """
+        sys.modules["symcl.linker.opencl.bindings._native"] = None
+"""
+
 # Defines `add_one`, which runs x + 1 through a program of its own for each tag.
 PRELUDE = """
 import os, sys
@@ -17,9 +22,9 @@ from symcl.linker.devices import get_device
 def launch(device, tag=0, value=1):
     source = f"kernel void add(global int *x) {{ x[0] += 1; x[1] = {tag}; }}"
     program, array = device.build(source), device.upload(np.array([value, 0], "int32"))
-    kernel = program.kernel("add")
-    kernel.set_arg(0, array._data)
-    return program, driver.pyopencl().enqueue_nd_range_kernel(device.queue, kernel, (1,), (1,)), array
+    kernel = program.new_kernel("add")
+    kernel.set_buffer(0, array._data)
+    return program, kernel.enqueue(device.queue, 1, 1), array
 
 def add_one(tag=0, value=1, device=None):
     program, event, array = launch(get_device(device), tag, value)

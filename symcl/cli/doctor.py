@@ -1,4 +1,4 @@
-"""`symcl doctor`: tests the drivers, each device and the cache, and names a remedy for each fault."""
+"""`symcl doctor`: a test of the drivers, the devices, the C extension and the cache, with a remedy for each fault."""
 
 import ctypes
 import os
@@ -12,9 +12,11 @@ from symcl.configuration import config
 from symcl.errors import DeviceError
 from symcl.linker.cache import disk_cache
 from symcl.linker.opencl import driver, health, selection
+from symcl.linker.opencl.bindings import kernels
+from symcl.linker.opencl.workarounds import nvidia_icd
 
 _DRIVER_LIBRARIES = (
-    driver.NVIDIA_LIBRARY,
+    nvidia_icd.LIBRARY,
     "libamdocl64.so",
     "intel-opencl/libigdrcl.so",
     "libintelocl.so",
@@ -24,6 +26,8 @@ _DRIVER_LIBRARIES = (
 _NO_DRIVER = f"""No OpenCL device was found. Install a driver:
 For an NVIDIA GPU, NVIDIA's display driver; for AMD, ROCm's OpenCL runtime; for Intel, its compute runtime.
 For the CPU, `pip install "pyopencl[pocl]"` on x86-64 Linux, {health.INSTALL_POCL}."""
+_BUILD_EXTENSION = """Install a C compiler and Python's headers (on Debian, `sudo apt install gcc python3-dev`).
+Then, in symcl's source folder, run `pip install --force-reinstall --no-deps .` or `scripts/setup`."""
 
 
 def _library_folders() -> list[str]:
@@ -95,6 +99,10 @@ def examine_machine(say: Callable[[str], None]) -> bool:
             report("skipped", f"{info} is a PoCL too old for this CPU, which {cpu.name} serves instead.")
         else:
             report("PROBLEM", f"{info} does not work.\n{problem}")
+    if cause := kernels.extension_problem():
+        report("slow", f"symcl's C extension {cause}, so kernels are launched through pyopencl.\n{_BUILD_EXTENSION}")
+    else:
+        report("ok", "The C extension, which launches kernels")
     cache = disk_cache()
     if cache.is_writable():
         report("ok", f"The cache {cache.path}")

@@ -1,13 +1,31 @@
-"""Arrays that live on a device."""
+"""`DeviceArray`, an immutable array on a device."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, final
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 if TYPE_CHECKING:
-    from symcl.linker.devices import Device
+    from symcl.linker.base_device import Device
+
+
+class Backends(NamedTuple):
+    """The functions behind `DeviceArray`'s conversions. They need the back ends, which are built on this module."""
+
+    get_device: Callable[["str | Device | None"], "Device"]
+    from_pyopencl: Callable[[object, "str | Device | None"], "DeviceArray"]
+    to_pyopencl: Callable[["DeviceArray", object], object]
+
+
+backends: Backends
+
+
+def register_backends(functions: Backends) -> None:
+    """Complete `DeviceArray`. `symcl.linker.devices` does this when symcl is imported."""
+    global backends
+    backends = functions
 
 
 def integer_range(values: np.ndarray) -> tuple[int, int] | None:
@@ -15,6 +33,7 @@ def integer_range(values: np.ndarray) -> tuple[int, int] | None:
     return (int(values.min()), int(values.max())) if values.dtype.kind in "iu" and values.size else None
 
 
+@final
 class DeviceArray:
     """An immutable, C-contiguous array on a device. It may still be being computed; `get` waits for it.
 
@@ -22,6 +41,7 @@ class DeviceArray:
     A pickled one holds only its values, and loads onto the default device.
     """
 
+    __module__ = "symcl"  # so that pickles use the public name
     __slots__ = ("__weakref__", "_data", "_device", "_dtype", "_range", "_shape")
 
     _data: Any  # an OpenCL buffer, or an ndarray on the NumPy device
@@ -46,32 +66,26 @@ class DeviceArray:
     @staticmethod
     def from_numpy(array: ArrayLike, device: "str | Device | None" = None) -> "DeviceArray":
         """Copy an array, or anything that NumPy converts to one, to a device (by default `config.device`)."""
-        from symcl.linker.devices import get_device
-
         values = np.asarray(array)
-        result = get_device(device).upload(values)
+        result = backends.get_device(device).upload(values)
         if values.ndim <= 2:  # labels and tokens, but not images
             result._range = integer_range(values)
         return result
 
     @staticmethod
-    def from_pyopencl(array: Any, device: "str | Device | None" = None) -> "DeviceArray":
+    def from_pyopencl(array: object, device: "str | Device | None" = None) -> "DeviceArray":
         """Copy a `pyopencl.array.Array` of any layout, by default to the device that it is on.
 
         A contiguous array in the device's own `context` is copied there; any other passes through the host.
         """
-        from symcl.linker.opencl import interchange
+        return backends.from_pyopencl(array, device)
 
-        return interchange.from_pyopencl(array, device)
-
-    def to_pyopencl(self, queue: Any = None) -> Any:
+    def to_pyopencl(self, queue: object = None) -> Any:
         """A copy as a `pyopencl.array.Array`, which is the caller's to change.
 
         It uses `queue`, by default the device's own. A copy into another context passes through the host.
         """
-        from symcl.linker.opencl import interchange
-
-        return interchange.to_pyopencl(self, queue)
+        return backends.to_pyopencl(self, queue)
 
     @property
     def device(self) -> "Device":
@@ -109,9 +123,7 @@ class DeviceArray:
 
     def to(self, device: "str | Device | None") -> "DeviceArray":
         """The same values on another device; this array if it is there already."""
-        from symcl.linker.devices import get_device
-
-        destination = get_device(device)
+        destination = backends.get_device(device)
         return self if destination is self._device else DeviceArray.from_numpy(self.get(), destination)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
@@ -139,8 +151,16 @@ class DeviceArray:
     def __deepcopy__(self, memo: object) -> "DeviceArray":
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return DeviceArray.from_numpy, (self.get(),)  # stored pickles name this method, so it must stay here
+    def __reduce__(self) -> tuple[Callable[[np.ndarray], "DeviceArray"], tuple[np.ndarray]]:
+        return DeviceArray.from_numpy, (self.get(),)
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self._shape}, dtype={self._dtype}, device={self._device.name!r})"
+
+
+# New pickles name `symcl.DeviceArray.from_numpy`. Those of release 0.1 name this module, so it must keep the class.
+DeviceArray.from_numpy.__module__ = "symcl"
+
+RuntimeValue: TypeAlias = np.ndarray | DeviceArray
+# A graph or a part of one, ready to call. It never writes into an input, and each result is new or an input.
+Runner: TypeAlias = Callable[[list[RuntimeValue]], list[RuntimeValue]]

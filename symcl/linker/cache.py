@@ -1,6 +1,6 @@
 """The disk cache of compiled programs, plans and verdicts on devices: one SQLite file.
 
-Nothing here is precious. Any fault reads as a miss, and a damaged file is replaced.
+Everything in it can be made again. Any fault reads as a miss, and a damaged file is replaced.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from symcl.configuration import config
 
@@ -40,8 +40,8 @@ _FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError, MemoryError)
 
 
 @dataclass(frozen=True)
-class Usage:
-    """What the cache holds for one device."""
+class CacheUsage:
+    """The number and size of one device's entries in the cache."""
 
     identity: str
     model: str
@@ -106,7 +106,7 @@ class DiskCache:
     def _change(self, statement: str, *values: object) -> bool:
         return self._attempt(lambda connection: connection.execute(statement, values).rowcount) is not None
 
-    def _rows(self, query: str, *values: object) -> list[tuple]:
+    def _rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
         return self._attempt(lambda connection: connection.execute(query, values).fetchall()) or []
 
     def load(self, key: str) -> bytes | None:
@@ -147,11 +147,11 @@ class DiskCache:
         """Forget one binary."""
         self._change("DELETE FROM programs WHERE key = ?", key)
 
-    def usage(self) -> list[Usage]:
+    def usage(self) -> list[CacheUsage]:
         """What is stored, by device."""
         query = "SELECT device, model, total(key NOT GLOB ?), total(size) FROM programs GROUP BY device ORDER BY model"
         rows = self._rows(query, f"{PLAN_PREFIX}*")
-        return [Usage(str(device), str(model), int(count), int(size)) for device, model, count, size in rows]
+        return [CacheUsage(str(device), str(model), int(count), int(size)) for device, model, count, size in rows]
 
     def clear(self, identity: str | None = None) -> bool:
         """Forget one device's programs, or everything. Returns whether that worked."""

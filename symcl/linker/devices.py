@@ -1,68 +1,13 @@
-"""Devices, and the one function that turns a device string into one."""
+"""The registry of open devices, and the function that turns a device string into one."""
 
 import os
 import threading
-from abc import ABC, abstractmethod
-from typing import Any
-
-import numpy as np
 
 from symcl.configuration import config
-from symcl.linker.array import DeviceArray
-from symcl.linker.opencl import driver, selection
-
-
-def storable_dtype(dtype: np.dtype) -> np.dtype:
-    """The dtype that an array has once it is on a device."""
-    if dtype.kind not in "biuf" or dtype.itemsize > 8:
-        raise TypeError(f"A device holds booleans, integers and floats of up to 64 bits, not {dtype}.")
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
-
-
-class Device(ABC):
-    """A place where arrays live and functions run. `name` is its canonical device string."""
-
-    name: str
-
-    @abstractmethod
-    def upload(self, array: np.ndarray) -> DeviceArray:
-        """Copy an array of any strides and byte order to the device."""
-
-    @abstractmethod
-    def download(self, data: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """Copy a DeviceArray's storage to a new array."""
-
-    @abstractmethod
-    def synchronize(self) -> None:
-        """Wait until all queued work is done."""
-
-    def __repr__(self) -> str:
-        return f"<symcl device {self.name}>"
-
-    def __str__(self) -> str:
-        return self.name
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return get_device, (self.name,)
-
-
-class NumpyDevice(Device):
-    """The host, where the NumPy interpreter runs."""
-
-    name = "numpy"
-
-    def upload(self, array: np.ndarray) -> DeviceArray:
-        """Copy an array."""
-        data = np.array(array, dtype=storable_dtype(array.dtype), order="C")
-        return DeviceArray._wrap(self, data, data.shape, data.dtype)
-
-    def download(self, data: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """Copy an array."""
-        return np.array(data, dtype=dtype, order="C")
-
-    def synchronize(self) -> None:
-        """Return at once: nothing is ever queued."""
-
+from symcl.linker.array import Backends, DeviceArray, register_backends
+from symcl.linker.base_device import Device, NumpyDevice
+from symcl.linker.opencl import driver, interchange, selection
+from symcl.linker.opencl.device import OpenCLDevice
 
 _open: dict[str, Device] = {"numpy": NumpyDevice()}
 _resolved: dict[tuple[str, bool], Device] = {}  # by device string, and whether float64 is needed
@@ -108,10 +53,18 @@ def _resolve(spec: str, needs_float64: bool) -> Device:
 
 
 def _opened(info: driver.DeviceInfo | None) -> Device:
-    from symcl.linker.opencl.device import OpenCLDevice  # which derives from this module's Device
-
     if info is None:
         return _open["numpy"]
     if info.name not in _open:
         _open[info.name] = OpenCLDevice(info)
     return _open[info.name]
+
+
+def _from_pyopencl(source: object, spec: str | Device | None) -> DeviceArray:
+    checked = interchange.as_pyopencl_array(source)
+    return interchange.from_pyopencl(checked, get_device(interchange.device_name(checked) if spec is None else spec))
+
+
+# New pickles name `symcl.get_device`. Those of release 0.1 name this module, so it must keep the function.
+get_device.__module__ = "symcl"
+register_backends(Backends(get_device, _from_pyopencl, interchange.to_pyopencl))

@@ -1,16 +1,11 @@
-"""Turns a closed graph into something that can be called."""
-
-from collections.abc import Callable
-from typing import Any, TypeAlias
+"""The linker's entry point, which turns a closed graph into a callable."""
 
 from symcl.configuration import CompileFlags
 from symcl.graph.core import Variable
-from symcl.linker.devices import Device, NumpyDevice
+from symcl.linker.array import Runner
+from symcl.linker.base_device import Device, NumpyDevice
 from symcl.linker.interpreter import Interpreter
 from symcl.opt.passes import ALL, simplify
-
-# Takes and returns NumPy arrays or DeviceArrays. It never writes into an input, and each result is new or an input.
-Runner: TypeAlias = Callable[[list[Any]], list[Any]]
 
 
 def optimised(
@@ -29,8 +24,7 @@ def link(
     outputs = optimised(inputs, outputs, device, excluding)
     if isinstance(device, NumpyDevice):
         return Interpreter(inputs, outputs, device)
-    from symcl.linker.execution.program import (
-        CompiledProgram,  # brings in the code generator, which the interpreter does without
-    )
+    # Imported late, because it brings in the code generator, which the interpreter does without.
+    from symcl.linker.execution.program import CompiledProgram
 
     return CompiledProgram(inputs, outputs, device, excluding, flags)

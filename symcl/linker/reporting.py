@@ -1,13 +1,16 @@
-"""Tells the user about compiling: why it happens, in the log, and that it goes on, on a terminal."""
+"""Reports on compilation: the reason for a recompile, for the log, and progress bars, for a terminal."""
 
 import contextlib
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from symcl.configuration import config
 from symcl.graph.shapes.integers import Expression, Integer, symbol_of
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 QUIET_SECONDS = 2.0  # work that is over sooner shows no progress
 _TICK_SECONDS = 0.25
@@ -26,7 +29,7 @@ def _on_terminal() -> bool:
 
 
 @contextlib.contextmanager
-def progress(description: str, total: int | None = None, is_long: bool = False) -> Iterator[Any]:
+def progress(description: str, total: int | None = None, is_long: bool = False) -> Iterator["tqdm | None"]:
     """A tqdm bar, or a clock if there is no total. It is None unless stderr is a terminal, and is erased at the end.
 
     Work that `is_long` shows at once: PoCL's code generation holds up all of Python's threads, the clock's too.

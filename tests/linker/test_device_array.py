@@ -112,6 +112,11 @@ def test_other_dtypes_are_refused(device, value):
         DeviceArray.from_numpy(value, device)
 
 
+def test_each_c_name_of_a_dtype_is_accepted(device):
+    for code in "?bBhHiIlLqQefd":
+        assert DeviceArray.from_numpy(np.ones(2, code), device).dtype == np.dtype(code)
+
+
 def test_protocols():
     array = DeviceArray.from_numpy([[1, 2]])
     assert np.asarray(array, dtype="float32").tolist() == [[1.0, 2.0]]
@@ -130,6 +135,12 @@ def test_a_pickle_loads_onto_the_default_device():
     loaded = pickle.loads(pickle.dumps(DeviceArray.from_numpy(GRID, "numpy")))
     assert loaded.device is get_device()
     assert np.array_equal(loaded, GRID)
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_a_pickle_names_no_file(protocol):
+    stored = pickle.dumps(DeviceArray.from_numpy([1, 2]), protocol)
+    assert b"linker" not in stored and pickle.loads(stored).get().tolist() == [1, 2]
 
 
 def test_a_pickle_of_the_first_release_loads():

@@ -1,1 +1,1 @@
-"""Execution: runs a whole graph as stages, with the host's steps between them."""
+"""Execution: the runners of a whole graph, which is split into stages, control flow and host operations."""

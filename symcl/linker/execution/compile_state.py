@@ -1,9 +1,8 @@
-"""What the stages of one function share: how their plans are made, and the index checks that are still unread."""
+"""The compile state that the stages of one function share."""
 
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from symcl.graph.core import Variable
 from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.rewriting.engine import collector_paused
 from symcl.graph.source_info import located
-from symcl.linker.array import DeviceArray
+from symcl.linker.array import DeviceArray, RuntimeValue
 from symcl.linker.autotune.atom_check import working_atom
 from symcl.linker.autotune.database import load_results
 from symcl.linker.autotune.search import Tuner
@@ -30,7 +29,7 @@ _LEAST_NODES_TO_CACHE = 100  # a smaller stage is planned in a moment
 
 @dataclass
 class CompileState:
-    """The flags are those of the time when the function was made."""
+    """One function's compile state: its device, options, autotuner and pending index checks."""
 
     device: OpenCLDevice
     excluding: frozenset[str]
@@ -38,41 +37,41 @@ class CompileState:
     vendor_kernels: bool
     tuner: Tuner
     choose: Chooser | None = None  # overrules the tuner
-    make_plan: Callable[[Stage, Draft, OpenCLDevice], Plan] | None = None  # for watched plans
-    compiled: Callable[[float], None] | None = None  # is told when the making of each finished plan began
+    make_plan: Callable[[Stage, Draft, OpenCLDevice], Plan] | None = None  # for instrumented plans
+    compiled: Callable[[float], None] | None = None  # called with the start time of each finished compilation
     unchecked: dict[Plan, None] = field(default_factory=dict)  # plans whose index checks have run and not been read
     warned: bool = False
 
-    def _target(self, has_products: bool) -> Target:
-        """The device's limits, with the matrix instructions that a stage's products may use."""
+    def _target(self, has_matmuls: bool) -> Target:
+        """The device's limits, with the matrix instructions that a stage's matmuls may use."""
         target = self.device.target
-        if not (self.vendor_kernels and has_products):
+        if not (self.vendor_kernels and has_matmuls):
             return replace(target, matrix_atom="")
         atom = target.matrix_atom or working_atom(self.device, self.precision)
         return replace(target, matrix_atom=atom, matmul_precision=self.precision)
 
     def new_plan(self, stage: Stage, request: Request, excluding: frozenset[str], rows: Rows | None) -> Plan:
         """A plan that accepts the request. Raises the error of the first node that its shapes do not fit."""
-        device, has_products = self.device, any(isinstance(node.op, Contraction | Convolution) for node in stage.nodes)
-        target = self._target(has_products)
-        winners = load_results(device.info) if has_products and not target.is_cpu else {}
+        device, has_matmuls = self.device, any(isinstance(node.op, Contraction | Convolution) for node in stage.nodes)
+        target = self._target(has_matmuls)
+        tuned = load_results(device.info) if has_matmuls and not target.is_cpu else {}
 
-        def draw() -> Draft:
+        def make_draft() -> Draft:
             with collector_paused():
                 specialisation = specialise(stage, request, target, excluding, rows)
-            return Draft(specialisation, device, self.choose or self.tuner.chooser(specialisation, winners))
+            return Draft(specialisation, device, self.choose or self.tuner.chooser(specialisation, tuned))
 
         if self.make_plan:
-            plan = self.make_plan(stage, draw(), device)
+            plan = self.make_plan(stage, make_draft(), device)
         elif self.choose or self.tuner.has_budget or len(stage.nodes) < _LEAST_NODES_TO_CACHE:
-            plan = Plan.of(draw(), device)
+            plan = Plan.of(make_draft(), device)
         else:
-            schedules = {key: winner.schedule for key, winner in winners.items()}
+            schedules = {key: result.schedule for key, result in tuned.items()}
             cached = CachedPlan(stage, request, device.info, (target, sorted(excluding), rows, schedules))
             if spec := cached.load():
-                plan = Plan(spec, device, draw)
+                plan = Plan(spec, device, make_draft)
             else:
-                plan = Plan.of(draw(), device)
+                plan = Plan.of(make_draft(), device)
                 cached.store(plan.spec)
         if (node := plan.spec.demoted) and not self.warned:
             self.warned = True
@@ -87,7 +86,7 @@ class CompileState:
             plan.raise_failed_check()
             del self.unchecked[plan]
 
-    def read(self, value: Any, variable: Variable) -> np.ndarray[Any, Any]:
+    def read(self, value: RuntimeValue, variable: Variable) -> np.ndarray:
         """A value on the host, in the graph's dtype."""
         if type(value) is DeviceArray:
             self.raise_failed_checks()

@@ -1,135 +1,146 @@
-"""Runs a loop on the device."""
+"""The runner of a loop, whose steps the host launches on the device."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from symcl.graph.core import Apply
+from symcl.graph.core import Apply, Variable
+from symcl.graph.dtypes import DTYPES
 from symcl.graph.interpreter.evaluation import empty_histories, take_steps
 from symcl.graph.ops.control import Loop, Subgraph, changed_shape, check_steps
 from symcl.graph.source_info import blame
-from symcl.linker.array import DeviceArray
+from symcl.linker.array import DeviceArray, Runner, RuntimeValue
 from symcl.linker.execution.compile_state import CompileState
 from symcl.linker.execution.stage import StageRunner
-from symcl.linker.opencl import driver
 from symcl.opt.partition import Stage, split_into_stages
 from symcl.opt.specialise import Rows
 
 
 class LoopRunner:
-    """A body that is one stage is bound once and replayed, working in place on rows of the sequences and histories.
+    """The runner of one loop.
 
-    Any other body needs the host at each step anyway, and is called like a function on copies of the rows.
+    A body that is one stage is bound once and replayed, working in place on rows of the sequences and histories.
+    RuntimeValue other body needs the host at each step anyway, and is called like a function on copies of the rows.
     """
 
     def __init__(
-        self, node: Apply, op: Loop, session: CompileState, graph_runner: Callable[[Subgraph, CompileState], Any]
-    ):
-        self.node, self._op, self._state, self._device = node, op, session, session.device
+        self,
+        node: Apply,
+        op: Loop,
+        compile_state: CompileState,
+        graph_runner: Callable[[Subgraph, CompileState], Runner],
+    ) -> None:
+        self.node, self._op, self._state, self._device = node, op, compile_state, compile_state.device
         body = op.body
         parts = split_into_stages(body.inputs, body.outputs)
         needed = {x for part in parts if isinstance(part, Stage) for x in part.needed_on_host}
         changing = body.inputs[: op.sequences + op.states]
         # Rows of these go to the host at each step, so the whole sequence is fetched once instead.
         self._fetched = [n for n, x in enumerate(body.inputs[: op.sequences]) if x in needed]
-        self._replays = not op.until and needed.isdisjoint(changing) and len(parts) <= 1
-        self._replays = self._replays and all(isinstance(part, Stage) for part in parts)
-        if self._replays:
+        is_one_stage = len(parts) <= 1 and all(isinstance(part, Stage) for part in parts)
+        self.inner: list[Runner]
+        if is_one_stage and not op.until and needed.isdisjoint(changing):
             states = range(op.sequences, op.sequences + op.states)
             rows = Rows(range(op.sequences), range(op.states, op.states + op.collected), states)
-            self.inner = [
-                StageRunner(Stage(body.nodes, list(body.inputs), list(body.outputs), needed), session, (), rows)
-            ]
+            stage = Stage(body.nodes, list(body.inputs), list(body.outputs), needed)
+            self._replayed: StageRunner | None = StageRunner(stage, compile_state, (), rows)
+            self.inner = [self._replayed]
         else:
-            self.inner = [graph_runner(body, session)]
+            self._replayed = None
+            self.inner = [graph_runner(body, compile_state)]
 
-    def __call__(self, values: list[Any]) -> list[Any]:
+    def __call__(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
         op, steps = self._op, int(self._state.read(values[0], self.node.inputs[0]))
         sequences, states, fixed = op.split_inputs(values[1:])
         with blame(self.node.origin):
             check_steps(steps, [sequence.shape[0] for sequence in sequences])
             if not steps:
-                return states + empty_histories(op, list(map(self._stand_in, values, self.node.inputs)))
+                return [*states, *empty_histories(op, list(map(self._placeholder, values, self.node.inputs)))]
             order = range(steps - 1, -1, -1) if op.backwards else range(steps)
-            return (self._replay if self._replays else self._call)(order, sequences, states, fixed)
+            if self._replayed:
+                return self._replay(self._replayed, order, sequences, states, fixed)
+            return self._call(order, sequences, states, fixed)
 
-    def _stand_in(self, value: Any, variable: Any) -> Any:
-        """Only scalars can decide a shape, so larger arrays need not come to the host."""
+    def _placeholder(self, value: RuntimeValue, variable: Variable) -> np.ndarray:
+        """A host array of the value's shape. Only a scalar can decide a shape, so only that keeps its value."""
         if value.ndim == 0:
             return self._state.read(value, variable)
         return np.broadcast_to(np.zeros((), variable.dtype), value.shape)
 
-    def _on_device(self, value: Any) -> DeviceArray:
+    def _on_device(self, value: RuntimeValue) -> DeviceArray:
         if type(value) is DeviceArray:
             return value
         demotes = value.dtype == np.float64 and not self._device.target.float64
         return DeviceArray.from_numpy(value.astype("float32") if demotes else value, self._device)
 
-    def _empty(self, shape: tuple[int, ...], dtype: Any) -> DeviceArray:
-        dtype = np.dtype(dtype)
+    def _empty(self, shape: tuple[int, ...], dtype: np.dtype) -> DeviceArray:
         return DeviceArray._wrap(self._device, self._device.allocate(math.prod(shape) * dtype.itemsize), shape, dtype)
 
-    def _replay(self, order: range, sequences: list[Any], states: list[Any], fixed: list[Any]) -> list[Any]:
-        op, states = self._op, list(map(self._on_device, states))
-        values = [*map(self._on_device, sequences), *states, *fixed]
-        plan = self.inner[0].prepare(values, [x.shape[1:] for x in sequences] + [x.shape for x in states + fixed])
+    def _replay(
+        self,
+        body: StageRunner,
+        order: range,
+        sequences: list[RuntimeValue],
+        initial: list[RuntimeValue],
+        fixed: list[RuntimeValue],
+    ) -> list[RuntimeValue]:
+        op, states = self._op, list(map(self._on_device, initial))
+        values: list[RuntimeValue] = [*map(self._on_device, sequences), *states, *fixed]
+        plan = body.prepare(values, [x.shape[1:] for x in sequences] + [x.shape for x in (*states, *fixed)])
         for state, shape in zip(states, plan.output_shapes, strict=False):
             if state.shape != shape:
                 raise changed_shape(state.shape, shape)
         plan.set_inputs(values)
         histories = []
         for position in range(op.states, op.states + op.collected):
-            histories.append(self._empty((len(order), *plan.output_shapes[position]), plan.output(position).dtype))
-            plan.set_buffer(plan.output(position).slot, histories[-1]._data)
+            output = plan.output(position)
+            histories.append(self._empty((len(order), *plan.output_shapes[position]), DTYPES[output.dtype].numpy))
+            plan.set_buffer(output.slot, histories[-1]._data)
         ends = [(op.sequences + n, plan.output(n).slot) for n in range(op.states)]
-        # Each step reads the states from one set of buffers and writes them to the other.
-        turns = [[self._empty(state.shape, state.dtype) for state in states] for _ in range(min(len(order), 2))]
+        # Double buffering: each step reads the states from one set of buffers and writes them to the other.
+        buffers = [[self._empty(state.shape, state.dtype) for state in states] for _ in range(min(len(order), 2))]
         for step, row in enumerate(order):
-            for (source, result), old, new in zip(ends, states, turns[step % 2], strict=True):
+            for (source, result), old, new in zip(ends, states, buffers[step % 2], strict=True):
                 plan.set_buffer(source, old._data)
                 plan.set_buffer(result, new._data)
             plan.set_row(row)
             plan.launch(again=step > 0)
-            states = turns[step % 2]
-        return states + histories
+            states = buffers[step % 2]
+        return [*states, *histories]
 
-    def _copy(self, target: DeviceArray, target_offset: int, source: DeviceArray, offset: int, count: int) -> None:
-        cl = driver.pyopencl()
-        try:
-            if count:
-                place = {"byte_count": count, "src_offset": offset, "dst_offset": target_offset}
-                cl.enqueue_copy(self._device.queue, target._data, source._data, **place)
-        except cl.Error as error:
-            raise self._device.failure(error) from None
+    def _copy(self, target: DeviceArray, target_offset: int, source: DeviceArray, offset: int, nbytes: int) -> None:
+        if nbytes:
+            self._device.enqueue_copy(target._data, target_offset, source._data, offset, nbytes)
 
-    def _row(self, sequence: Any, row: int) -> Any:
+    def _row(self, sequence: RuntimeValue, row: int) -> RuntimeValue:
         if type(sequence) is not DeviceArray:
             return sequence[row, ...]
         result = self._empty(sequence.shape[1:], sequence.dtype)
         self._copy(result, 0, sequence, row * result.nbytes, result.nbytes)
         return result
 
-    def _stack(self, rows: list[Any]) -> Any:
+    def _stack(self, rows: Sequence[RuntimeValue]) -> RuntimeValue:
         if not any(type(row) is DeviceArray for row in rows):
             return np.stack(rows)
-        rows = list(map(self._on_device, rows))
-        result = self._empty((len(rows), *rows[0].shape), rows[0].dtype)
-        for number, row in enumerate(rows):
+        arrays = list(map(self._on_device, rows))
+        result = self._empty((len(arrays), *arrays[0].shape), arrays[0].dtype)
+        for number, row in enumerate(arrays):
             self._copy(result, number * row.nbytes, row, 0, row.nbytes)
         return result
 
-    def _call(self, order: range, sequences: list[Any], states: list[Any], fixed: list[Any]) -> list[Any]:
+    def _call(
+        self, order: range, sequences: list[RuntimeValue], states: list[RuntimeValue], fixed: list[RuntimeValue]
+    ) -> list[RuntimeValue]:
         op = self._op
         for position in self._fetched:
             sequences[position] = self._state.read(sequences[position], self.node.inputs[1 + position])
         fixed = [self._on_device(value) if value.size > 64 else value for value in fixed]
 
-        def run_body(row: int, states: list[Any]) -> list[Any]:
+        def run_body(row: int, states: list[RuntimeValue]) -> list[RuntimeValue]:
             return self.inner[0]([self._row(sequence, row) for sequence in sequences] + states + fixed)
 
-        def is_true(condition: Any) -> bool:
+        def is_true(condition: RuntimeValue) -> bool:
             return bool(self._state.read(condition, op.body.outputs[-1]))
 
         return take_steps(op, order, states, run_body, is_true, self._stack)

@@ -1,4 +1,4 @@
-"""Runs a whole graph on an OpenCL device: its stages, and the host's steps between them."""
+"""The runner of a whole graph on an OpenCL device: its stages, and the operations of the host between them."""
 
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -11,9 +11,9 @@ from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.interpreter.evaluation import evaluate_node
 from symcl.graph.ops.collectives import Collective
 from symcl.graph.ops.control import Conditional, Loop, Subgraph
-from symcl.linker.array import DeviceArray
+from symcl.linker.array import DeviceArray, Runner, RuntimeValue
 from symcl.linker.autotune.search import Tuner
-from symcl.linker.devices import Device
+from symcl.linker.base_device import Device
 from symcl.linker.execution.compile_state import CompileState
 from symcl.linker.execution.exchange import Exchange
 from symcl.linker.execution.loops import LoopRunner
@@ -21,80 +21,99 @@ from symcl.linker.execution.stage import StageRunner
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.opt.partition import Stage, split_into_stages
 
-Step = Callable[[list[Any]], list[Any]]
+Step = Runner
 
 
-class _HostStep:
-    """A user's operation, which gets and gives NumPy arrays."""
+class _HostOpRunner:
+    """The runner of a user's operation, which gets and gives NumPy arrays."""
 
-    def __init__(self, node: Apply, session: CompileState) -> None:
-        self.node, self._state = node, session
+    def __init__(self, node: Apply, state: CompileState) -> None:
+        self.node, self._state = node, state
 
-    def __call__(self, values: list[Any]) -> list[Any]:
-        return evaluate_node(self.node, list(map(self._state.read, values, self.node.inputs)))
+    def __call__(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
+        return [*evaluate_node(self.node, list(map(self._state.read, values, self.node.inputs)))]
 
 
-class _Choice:
-    """Reads the condition, and runs one branch."""
+class _ConditionalRunner:
+    """The runner of a lazy conditional, which reads the condition and runs one branch."""
 
-    def __init__(self, node: Apply, op: Conditional, session: CompileState) -> None:
-        self.node, self._state = node, session
-        self.inner = [GraphRunner(graph, session) for graph in op.subgraphs]
+    def __init__(self, node: Apply, op: Conditional, state: CompileState) -> None:
+        self.node, self._state = node, state
+        self.inner = [GraphRunner(graph, state) for graph in op.subgraphs]
 
-    def __call__(self, values: list[Any]) -> list[Any]:
+    def __call__(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
         return self.inner[0 if self._state.read(values[0], self.node.inputs[0]) else 1](values[1:])
 
 
 class GraphRunner:
-    """Runs the steps of a graph, passing arrays between them and dropping each after its last use."""
+    """The runner of a graph, which calls the runners of its parts in order and frees each array after its last use."""
 
-    def __init__(self, graph: Subgraph, session: CompileState, arguments: Collection[Variable] = ()) -> None:
+    def __init__(self, graph: Subgraph, state: CompileState, arguments: Collection[Variable] = ()) -> None:
         parts = split_into_stages(graph.inputs, graph.outputs)
-        self.steps: list[Step] = []
+        self.steps: list[Runner] = []
         for part in parts:
-            self.steps.append(self._runner(part, session, arguments))
+            self.steps.append(self._runner(part, state, arguments))
         constants = dict.fromkeys(
             x for part in (*parts, graph) for x in (*part.inputs, *part.outputs) if isinstance(x, Constant)
         )
         made = [x for part in parts for x in part.outputs]
         places = {x: number for number, x in reversed(list(enumerate([*graph.inputs, *constants, *made])))}
-        self._rest = [x.data for x in constants] + [None] * len(made)
+        self._rest: list[Any] = [x.data for x in constants] + [None] * len(made)  # None where no array is alive
         self._outputs = [places[x] for x in graph.outputs]
         last_use = {places[x]: part for part in parts for x in (*part.outputs, *part.inputs)}
         kept, start = {*self._outputs, *range(len(graph.inputs))}, len(graph.inputs) + len(constants)
         self._schedule = []
-        for part, step in zip(parts, self.steps, strict=True):
+        for part, runner in zip(parts, self.steps, strict=True):
             used = [places[x] for x in (*part.inputs, *part.outputs)]
             done = [place for place in used if last_use[place] is part and place not in kept]
-            self._schedule.append((step, used[: len(part.inputs)], slice(start, start + len(part.outputs)), done))
+            self._schedule.append((runner, used[: len(part.inputs)], slice(start, start + len(part.outputs)), done))
             start += len(part.outputs)
 
-    def _runner(self, part: Stage | Apply, session: CompileState, arguments: Collection[Variable]) -> Step:
+    def _runner(self, part: Stage | Apply, state: CompileState, arguments: Collection[Variable]) -> Runner:
         if isinstance(part, Stage):
-            return StageRunner(part, session, arguments)
+            return StageRunner(part, state, arguments)
         if isinstance(part.op, Loop):
-            return LoopRunner(part, part.op, session, GraphRunner)
+            return LoopRunner(part, part.op, state, GraphRunner)
         if isinstance(part.op, Collective):
-            return Exchange(part, part.op, session, self.steps)
-        return _Choice(part, part.op, session) if isinstance(part.op, Conditional) else _HostStep(part, session)
+            return Exchange(part, part.op, state, self.steps)
+        return (
+            _ConditionalRunner(part, part.op, state) if isinstance(part.op, Conditional) else _HostOpRunner(part, state)
+        )
 
-    def wrap_steps(self, wrap: Callable[[Step, Step], Step]) -> Callable[[], None]:
-        """Call `wrap(step, call)` in place of each step's present call. Returns a function that undoes this."""
+    def wrap_steps(self, wrap: Callable[[Runner, Runner], Runner]) -> Callable[[], None]:
+        """Call `wrap(runner, call)` in place of each runner's present call. Returns a function that undoes this."""
         plain = self._schedule
-        self._schedule = [(wrap(step, row[0]), *row[1:]) for step, row in zip(self.steps, plain, strict=True)]
+        self._schedule = [(wrap(runner, row[0]), *row[1:]) for runner, row in zip(self.steps, plain, strict=True)]
         return lambda: setattr(self, "_schedule", plain)
 
-    def __call__(self, inputs: list[Any]) -> list[Any]:
-        values = inputs + self._rest
-        for step, taken, made, done in self._schedule:
-            values[made] = step([values[place] for place in taken])
+    def __call__(self, inputs: list[RuntimeValue]) -> list[RuntimeValue]:
+        values: list[Any] = [*inputs, *self._rest]
+        for runner, taken, made, done in self._schedule:
+            values[made] = runner([values[place] for place in taken])
             for place in done:
                 values[place] = None
         return [values[place] for place in self._outputs]
 
 
+def _all_runners(root: Runner) -> Iterator[Runner]:
+    """A runner and all those inside it, in the order of the program."""
+    pending = [root]
+    while pending:
+        runner = pending.pop()
+        yield runner
+        if isinstance(runner, GraphRunner):
+            pending += reversed(runner.steps)
+        elif isinstance(runner, LoopRunner | _ConditionalRunner):
+            pending += reversed(runner.inner)
+
+
+def graph_runners(root: GraphRunner) -> Iterator[GraphRunner]:
+    """A `GraphRunner`, and those inside its loops and branches."""
+    return (runner for runner in _all_runners(root) if isinstance(runner, GraphRunner))
+
+
 class CompiledProgram:
-    """A function's graph on a device. It raises before it returns if anything failed, and otherwise does not wait."""
+    """A function's graph, compiled for a device. A call raises if any check failed, and otherwise does not wait."""
 
     def __init__(
         self,
@@ -119,31 +138,26 @@ class CompiledProgram:
         self._demoted = [(n, x) for n, x in enumerate(outputs) if x.dtype == "float64" and not device.target.float64]
         self._lock = threading.RLock()
 
-    def __call__(self, values: list[Any]) -> list[Any]:
-        session = self._state
-        session.device.check_process()
+    def __call__(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
+        state = self._state
+        state.device.check_process()
         with self._lock:
             try:
                 results = self.graph(values)
-                session.raise_failed_checks()
+                state.raise_failed_checks()
             except BaseException:
-                while session.unchecked:
-                    session.unchecked.popitem()[0].forget_checks()
+                while state.unchecked:
+                    state.unchecked.popitem()[0].forget_checks()
                 raise
-        session.device.queue.flush()
+        state.device.queue.flush()
         for position, variable in self._demoted:
             if type(results[position]) is DeviceArray:
-                results[position] = session.read(results[position], variable)
+                results[position] = state.read(results[position], variable)
         return results
 
     def stages(self) -> Iterator[StageRunner]:
         """Every stage, those inside loops and branches too."""
-        pending: list[Any] = [self.graph]
-        while pending:
-            step = pending.pop()
-            if isinstance(step, StageRunner):
-                yield step
-            pending += reversed(step.steps if isinstance(step, GraphRunner) else getattr(step, "inner", []))
+        return (runner for runner in _all_runners(self.graph) if isinstance(runner, StageRunner))
 
     def kernels(self) -> list[Kernel]:
         """The launches of each stage's latest plan."""

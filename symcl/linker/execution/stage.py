@@ -1,16 +1,17 @@
-"""Finds or makes the plan for each call of a stage."""
+"""The runner of a stage, which finds or makes the plan for each call."""
 
 import logging
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
-from symcl.graph.core import Variable
+import numpy as np
+
+from symcl.graph.core import Array, Variable
 from symcl.graph.dtypes import INTEGER_DTYPES
 from symcl.graph.shapes.integers import Expression, Integer, symbol_of, unknown
-from symcl.linker.array import DeviceArray
+from symcl.linker.array import DeviceArray, RuntimeValue
 from symcl.linker.execution.compile_state import CompileState
 from symcl.linker.launch.plan import Plan
 from symcl.linker.planning.sizes import SizeHistory, match
@@ -19,48 +20,55 @@ from symcl.opt.partition import Stage
 from symcl.opt.specialise import Request, Rows
 
 _logger = logging.getLogger("symcl.plan")
-_MOST_PLANS = 16
+_MAX_PLANS = 16
 
 
 @dataclass
 class _Entry:
+    """A plan, with the calls that it may serve: which scalars are passed by value, and the pattern of sizes."""
+
     plan: Plan
     by_value: tuple[bool, ...]
     pattern: list[Integer]
 
 
 class StageRunner:
-    """`arguments` are the inputs that the function's caller gives. Their integers never cause a new plan."""
+    """The runner of one stage, with an LRU cache of its plans.
 
-    def __init__(self, stage: Stage, session: CompileState, arguments: Collection[Variable], rows: Rows | None = None):
-        self.stage, self._state, self._rows = stage, session, rows
+    `arguments` are the inputs that the function's caller gives. Their integers never cause a new plan.
+    """
+
+    def __init__(
+        self, stage: Stage, state: CompileState, arguments: Collection[Variable], rows: Rows | None = None
+    ) -> None:
+        self.stage, self._state, self._rows = stage, state, rows
         self._arguments = [x for x in stage.inputs if x in arguments]
         self._scalars = [(n, x) for n, x in enumerate(stage.inputs) if x.ndim == 0]
         self._needed = [(n, x) for n, x in enumerate(stage.inputs) if x in stage.needed_on_host]
         self._free = [(n, x) for n, x in self._scalars if _is_integer(x) and x in arguments]
         self._sized = [(n, x) for n, x in self._needed if _is_integer(x) and x not in arguments]
         self._other = [(n, x) for n, x in self._needed if not _is_integer(x)]
-        self.excluding = session.excluding
+        self.excluding = state.excluding
         self._history = SizeHistory()
         self._entries: list[_Entry] = []  # the last one used comes first
-        self._signature: Any = None
+        self._signature: object = None
 
     @property
     def plan(self) -> Plan | None:
         """The plan of the latest call."""
         return self._entries[0].plan if self._entries else None
 
-    def __call__(self, values: list[Any]) -> list[Any]:
+    def __call__(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
         return self.prepare(values, [x._shape if type(x) is DeviceArray else x.shape for x in values]).run(values)
 
-    def prepare(self, values: list[Any], shapes: list[tuple[int, ...]]) -> Plan:
+    def prepare(self, values: list[RuntimeValue], shapes: list[tuple[int, ...]]) -> Plan:
         """The plan for these inputs, bound to their sizes."""
         for position, variable in self._needed:
             values[position] = self._state.read(values[position], variable)
         by_value = tuple([type(values[n]) is not DeviceArray and not values[n].ndim for n, _ in self._scalars])
         sized = [int(values[n]) for n, _ in self._sized]
         free = [0 if type(values[n]) is DeviceArray else int(values[n]) for n, _ in self._free]
-        signature = (shapes, by_value, sized, free, [values[n].tobytes() for n, _ in self._other])
+        signature = (shapes, by_value, sized, free, [np.asarray(values[n]).tobytes() for n, _ in self._other])
         if signature != self._signature:
             self._signature = None
             self._select(values, shapes, by_value, [extent for shape in shapes for extent in shape] + sized, free)
@@ -71,9 +79,14 @@ class StageRunner:
         return plan
 
     def _select(
-        self, values: list[Any], shapes: Sequence[Any], by_value: tuple[bool, ...], sizes: list[int], free: list[int]
+        self,
+        values: list[RuntimeValue],
+        shapes: Sequence[tuple[int, ...]],
+        by_value: tuple[bool, ...],
+        sizes: list[int],
+        free: list[int],
     ) -> None:
-        host_values = {variable: values[position] for position, variable in self._other}
+        host_values = {variable: np.asarray(values[position]) for position, variable in self._other}
         for entry in self._entries:
             symbols = match(entry.pattern, sizes + free) if entry.by_value == by_value else None
             if symbols is not None and entry.plan.accepts(symbols, host_values):
@@ -95,10 +108,10 @@ class StageRunner:
             assert accepted and symbols is not None, "a plan must accept the call that it was made for"
         if self._entries:
             self._entries[0].plan.release()  # only one plan of a stage holds scratch memory
-        self._entries = [entry, *self._entries[: _MOST_PLANS - 1]]
+        self._entries = [entry, *self._entries[: _MAX_PLANS - 1]]
         entry.plan.bind(symbols, host_values)
 
-    def _reason(self, shapes: Sequence[Any], pattern: list[Integer], sizes: list[int]) -> str:
+    def _reason(self, shapes: Sequence[tuple[int, ...]], pattern: list[Integer], sizes: list[int]) -> str:
         if not self._entries:
             return "this is the first call"
         names = [f"axis {axis} of {x}" for x, shape in zip(self.stage.inputs, shapes) for axis in range(len(shape))]
@@ -106,7 +119,12 @@ class StageRunner:
         return recompile_reason(names, self._entries[0].pattern, pattern, sizes)
 
     def _new_plan(
-        self, pattern: list[Integer], sizes: list[int], shapes: Sequence[Any], by_value: tuple[bool, ...], host: Any
+        self,
+        pattern: list[Integer],
+        sizes: list[int],
+        shapes: Sequence[tuple[int, ...]],
+        by_value: tuple[bool, ...],
+        host: dict[Variable, Array],
     ) -> Plan:
         remaining = iter(pattern)
         passed = {variable for (_, variable), flag in zip(self._scalars, by_value, strict=True) if flag}

@@ -1,9 +1,9 @@
-"""A plan: prepared launches for one stage, replayed for every call whose sizes it accepts."""
+"""Plans: the prepared launches of one stage, replayed for every call whose sizes they accept."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,41 +13,54 @@ from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.indexing import out_of_range
 from symcl.graph.shapes.integers import Integer, symbols_of, value_of
 from symcl.graph.source_info import CALL_ERRORS, blame
-from symcl.linker.array import DeviceArray, integer_range
+from symcl.linker.array import DeviceArray, RuntimeValue, integer_range
 from symcl.linker.launch import command_list
 from symcl.linker.opencl import driver
+from symcl.linker.opencl.bindings.handles import Buffer, Event
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.opencl.parallel_builds import build_all
 from symcl.linker.planning.plan_spec import Draft, Output, PlanSpec
 from symcl.linker.planning.sizes import calculator, tester
 from symcl.opt.host_values import HostExpression
 
-_MOST_INDICES_TO_SCAN = 2**16  # on the host at each call; more take longer than a wait for the device
+if TYPE_CHECKING:
+    from symcl.linker.opencl.bindings._native import CommandList
+
+_MAX_INDICES_TO_SCAN = 2**16  # on the host at each call; more take longer than a wait for the device
+
+
+class _SlotOutput(NamedTuple):
+    """An output that is the contents of an input's or a result's slot."""
+
+    slot: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
 
 
 class Plan:
-    """Each launch has a kernel object of its own, so a call sets only the arguments that change.
+    """A plan spec with its kernels built and its scratch memory allocated. It is for one thread at a time.
 
-    `accepts` and `bind` fit it to a call's sizes; `run` then makes the call. It is for one thread at a time.
-    The first call launches through pyopencl, and later ones as a `Batch` where that is possible.
+    `accepts` and `bind` fit it to a call's sizes; `run` then makes the call. Each launch has a kernel object of its
+    own, so a call sets only the arguments that change. The first call launches the kernels one by one, and later ones
+    through a command list, if the C extension is built.
     """
 
-    needs_events = False  # for each launch, which a batch does not give
+    needs_events = False  # for each launch, which a command list does not give
 
-    def __init__(self, spec: PlanSpec, device: OpenCLDevice, draw: Callable[[], Draft]) -> None:
-        self.spec, self.device, self._draw, self._cl = spec, device, draw, driver.pyopencl()
+    def __init__(self, spec: PlanSpec, device: OpenCLDevice, make_draft: Callable[[], Draft]) -> None:
+        self.spec, self.device, self._make_draft, self._cl = spec, device, make_draft, driver.pyopencl()
         self.checks, self._guards_hold = spec.checks, tester(spec.guards)
-        self._unproven = dict(enumerate(build_all(device, spec.programs)))  # the programs that have not run yet
-        self._objects = [self._unproven[launch.program].kernel(launch.name) for launch in spec.launches]
+        self._unlaunched = dict(enumerate(build_all(device, spec.programs)))  # the programs that have not run yet
+        self._kernels = [self._unlaunched[launch.program].new_kernel(launch.name) for launch in spec.launches]
 
-        # For each slot, the functions that set it in the kernels that take it.
-        self._setters: dict[int | None, list[Any]] = defaultdict(list)
-        numbers = {*spec.integers, *spec.rows, *(n for n, x in enumerate(spec.inputs) if x.by_value)}
-        for launch, target in zip(spec.launches, self._objects, strict=True):
+        # For each slot, the functions that set it in the kernels that take it: to bytes or to a buffer.
+        self._setters: dict[int | None, list[Callable[[Any], None]]] = defaultdict(list)
+        scalars = {*spec.integers, *spec.rows, *(n for n, x in enumerate(spec.inputs) if x.by_value)}
+        for launch, kernel in zip(spec.launches, self._kernels, strict=True):
             for position, slot in enumerate(launch.arguments):
-                # Given bytes, set_arg first tries them as a buffer object, which takes longer than a launch.
-                setter = getattr(target, "_set_arg_buf", target.set_arg) if slot in numbers else target.set_arg
-                self._setters[slot].append(partial(setter, position))
+                self._setters[slot].append(
+                    partial(kernel.set_bytes if slot in scalars else kernel.set_buffer, position)
+                )
         used = [(n, x) for n, x in enumerate(spec.inputs) if n in self._setters]
         self._number_inputs = [(n, DTYPES[x.dtype].compute) for n, x in used if x.by_value]
         self._array_inputs = [n for n, x in used if not x.by_value]
@@ -60,21 +73,21 @@ class Plan:
         checking = (n for n, launch in enumerate(spec.launches) if spec.status in launch.arguments)
         self._last_check = max(checking, default=0)
         self._calculate = calculator(self._quantities())
-        self._buffers: list[Any] = []
+        self._buffers: list[Buffer] = []
         self._capacities: list[int] = []
-        self._events: list[Any] = []  # of the latest launch
-        self._batch: command_list.CommandList | None = None
-        self._may_batch = command_list.is_available(device)
+        self._events: list[Event] = []  # of the latest launch
+        self._command_list: CommandList | None = None
+        self._may_record = device.has_native_kernels
 
     @classmethod
     def of(cls, draft: Draft, device: OpenCLDevice) -> Self:
-        """The plan for a draft's blueprint."""
+        """The plan for a draft's spec."""
         return cls(draft.spec, device, lambda: draft)
 
     @cached_property
     def draft(self) -> Draft:
-        """Its kernels and tensors. For a blueprint from the cache, they are worked out again now."""
-        return self._draw()
+        """Its kernels and tensors. For a spec from the cache, they are worked out again now."""
+        return self._make_draft()
 
     def _quantities(self) -> list[Integer]:
         """Every size that `bind` needs, in the order that it takes them."""
@@ -91,8 +104,8 @@ class Plan:
     def accepts(self, values: dict[str, int], host_values: Mapping[Variable, Array]) -> bool:
         """Whether the plan is valid for these values of its symbols. It adds those of the symbols that it derives."""
         try:
-            for symbol, recipe in self.spec.derived:
-                values[symbol.name] = int(recipe.run(partial(_value, values), host_values))
+            for symbol, expression in self.spec.derived:
+                values[symbol.name] = int(expression.run(partial(_value, values), host_values))
                 if not symbol.low <= values[symbol.name] <= symbol.high:
                     return False
         except CALL_ERRORS:
@@ -116,26 +129,23 @@ class Plan:
             for setter in self._setters[slot]:
                 setter(packed)
         self._sizes = [(next(numbers) * launch.group_size, launch.group_size) for launch in spec.launches]
-        if self._batch:
-            self._batch.resize(self._sizes)
+        if self._command_list:
+            self._command_list.resize(self._sizes)
         else:
-            queue, enqueue = self.device.queue, self._cl.enqueue_nd_range_kernel
-            pairs = zip(self._objects, self._sizes, strict=True)
-            self._launches = [partial(enqueue, queue, target, (total,), (group,)) for target, (total, group) in pairs]
+            pairs = zip(self._kernels, self._sizes, strict=True)
+            self._launches = [partial(k.enqueue, self.device.queue, *n) for k, n in pairs]
         self._result_bytes = [next(numbers) or 1 for _ in spec.results]
         self.output_shapes = [tuple(next(numbers) for _ in shape) for _, shape in spec.outputs]
         self._check_extents = list(numbers)
-        self._returns: list[Any] = []
+        self._returns: list[RuntimeValue | _SlotOutput] = []
         for (output, _), shape in zip(spec.outputs, self.output_shapes, strict=True):
             if isinstance(output, HostExpression):
-                self._returns.append((None, output.run(partial(_value, values), host_values), None))
+                self._returns.append(output.run(partial(_value, values), host_values))
             elif output.slot in self._constants:
-                array = DeviceArray._wrap(
-                    self.device, self._constants[output.slot]._data, shape, np.dtype(output.dtype)
-                )
-                self._returns.append((None, array, None))
+                buffer = self._constants[output.slot]._data
+                self._returns.append(DeviceArray._wrap(self.device, buffer, shape, DTYPES[output.dtype].numpy))
             else:
-                self._returns.append((output.slot, shape, np.dtype(output.dtype)))
+                self._returns.append(_SlotOutput(output.slot, shape, DTYPES[output.dtype].numpy))
 
     @property
     def held_bytes(self) -> int:
@@ -152,14 +162,14 @@ class Plan:
         assert isinstance(output, Output)
         return output
 
-    def event_of(self, position: int) -> Any:
+    def event_of(self, position: int) -> Event | None:
         """The event after which an output of the latest `run` is complete, or None if that is not known."""
         self.needs_events = True
         output = self.spec.outputs[position][0]
         number = output.writer if isinstance(output, Output) else None
         return self._events[number] if number is not None and self._events else None
 
-    def set_buffer(self, slot: int, buffer: Any) -> None:
+    def set_buffer(self, slot: int, buffer: Buffer) -> None:
         """Pass a buffer to each kernel that takes the slot. The caller keeps it alive until they are launched."""
         for setter in self._setters[slot]:
             setter(buffer)
@@ -167,79 +177,88 @@ class Plan:
     def set_row(self, row: int) -> None:
         """Move a loop's body to another row of its sequences and histories."""
         for slot, dtype in self.spec.rows.items():
-            packed = np.dtype(dtype).type(row).tobytes()
+            packed = DTYPES[dtype].numpy.type(row).tobytes()
             for setter in self._setters[slot]:
                 setter(packed)
 
-    def set_inputs(self, values: list[Any]) -> None:
+    def set_inputs(self, values: list[RuntimeValue]) -> None:
         """Pass the inputs to the kernels. An array that is uploaded takes its place in `values`."""
         for slot, buffer in zip(self._array_inputs, self._input_buffers(values)):
             for setter in self._setters[slot]:
                 setter(buffer)
 
-    def _input_buffers(self, values: list[Any]) -> list[Any]:
+    def _input_buffers(self, values: list[RuntimeValue]) -> list[Buffer]:
         """Pass on all that a call gives but its buffers, and return those."""
         for slot, dtype in self._number_inputs:
-            packed = values[slot].astype(dtype).tobytes()
+            packed = np.asarray(values[slot]).astype(dtype).tobytes()
             for setter in self._setters[slot]:
                 setter(packed)
         if self.checks and self._status is None:
             self._status = self.device.upload(np.zeros(len(self.checks), "int32"))
             for setter in self._setters[self.spec.status]:
                 setter(self._status._data)
+        buffers = []
         for slot in self._array_inputs:
-            if type(values[slot]) is not DeviceArray:
-                values[slot] = self.device.upload(values[slot].astype(self.spec.inputs[slot].dtype, copy=False))
-        return [values[slot]._data for slot in self._array_inputs]
+            value = values[slot]
+            if type(value) is not DeviceArray:
+                value = values[slot] = self.device.upload(value.astype(self.spec.inputs[slot].dtype, copy=False))
+            buffers.append(value._data)
+        return buffers
 
-    def _ready_batch(self) -> command_list.CommandList | None:
-        """The batch, if this launch is to use one."""
-        if self._batch is None and self._may_batch and not (self._unproven or self.needs_events):
-            slots, watched = self._array_inputs + self._result_slots, self._last_check if self.checks else None
-            made = command_list.CommandList(self.spec, self._objects, self.device, slots, watched)
-            made.resize(self._sizes)
-            self._batch, self._events = made, []
-        return self._batch
+    def _ready_command_list(self) -> "CommandList | None":
+        """The command list, if this launch is to use one."""
+        if self._command_list is None and self._may_record and not (self._unlaunched or self.needs_events):
+            slots, event_launch = self._array_inputs + self._result_slots, self._last_check if self.checks else None
+            recorded = command_list.record(self.spec, self._kernels, self.device.queue, slots, event_launch)
+            recorded.resize(self._sizes)
+            self._command_list, self._events = recorded, []
+        return self._command_list
 
     def launch(self, again: bool = False) -> None:
-        """Queue the kernels. A loop's later steps run it `again`, without those whose results would be the same."""
-        if ready := self._batch if again else self._ready_batch():
-            ready.launch(self.spec.once if again else 0)
-            return
-        kept = self._events[: self.spec.once] if again else []
+        """Queue the kernels. A loop's later steps run it `again`, without the loop-invariant ones."""
+        first = self.spec.once if again else 0
         try:
-            events = self._events = kept + [launch() for launch in self._launches[len(kept) :]]
-        except self._cl.Error as error:
+            if commands := self._command_list if again else self._ready_command_list():
+                commands.launch(first)
+                return
+            events = self._events = self._events[:first] + [launch() for launch in self._launches[first:]]
+        except self.device.errors as error:
             raise self.device.failure(error) from None
-        for number in list(self._unproven):
+        for number in list(self._unlaunched):
             launches = zip(self.spec.launches, events, strict=True)
-            self._unproven[number].launched([event for launch, event in launches if launch.program == number])
-            del self._unproven[number]
+            self._unlaunched[number].launched([event for launch, event in launches if launch.program == number])
+            del self._unlaunched[number]
 
-    def run(self, values: list[Any]) -> list[Any]:
+    def run(self, values: list[RuntimeValue]) -> list[Any]:
         """The stage's outputs, without waiting for them."""
-        device, ready = self.device, self._ready_batch()
-        held = device.pool.allocate_each(self._result_bytes)
-        if ready:
-            ready.run(self._input_buffers(values) + held)
+        device, commands = self.device, self._ready_command_list()
+        results = device.pool.allocate_each(self._result_bytes)
+        if commands:
+            try:
+                commands.run(self._input_buffers(values) + results)
+            except device.errors as error:
+                raise device.failure(error) from None
         else:
-            for slot, buffer in zip(self._result_slots, held):
+            for slot, buffer in zip(self._result_slots, results):
                 self.set_buffer(slot, buffer)
             self.set_inputs(values)
             self.launch()
-        outputs, count, wrap = [], len(values), DeviceArray._wrap
-        for slot, shape, dtype in self._returns:
-            if slot is None:
-                outputs.append(shape)  # the value itself
-            elif slot >= count:
-                outputs.append(wrap(device, held[slot - count], shape, dtype))
+        outputs: list[RuntimeValue] = []
+        count, wrap = len(values), DeviceArray._wrap
+        for output in self._returns:
+            if not isinstance(output, _SlotOutput):
+                outputs.append(output)
+                continue
+            slot, shape, dtype = output
+            if slot >= count:
+                outputs.append(wrap(device, results[slot - count], shape, dtype))
             elif type(value := values[slot]) is DeviceArray:
                 outputs.append(wrap(device, value._data, shape, dtype))
             else:
                 outputs.append(value.reshape(shape))
         return outputs
 
-    def has_valid_indices(self, values: list[Any]) -> bool:
+    def has_valid_indices(self, values: list[RuntimeValue]) -> bool:
         """Whether the host knows that every check will pass on these inputs, so that it need not wait for them."""
         for check, extent in zip(self.checks, self._check_extents):
             known = _input_range(values[check.indices]) if isinstance(check.indices, int) else check.indices
@@ -250,8 +269,9 @@ class Plan:
     def raise_failed_check(self) -> None:
         """Wait for the launches that check indices and assertions, and raise the error of the first that failed."""
         status, self._status = self._status, None  # it is trusted again only once it is seen to be clear
-        if status is not None and self._objects:
-            event = self._batch.event if self._batch else self._events[self._last_check]
+        if status is not None and self._kernels:
+            event = self._command_list.event if self._command_list else self._events[self._last_check]
+            assert event is not None
             words = self.device.download_after(event, status)
             for check, extent, word in zip(self.checks, self._check_extents, words.tolist(), strict=True):
                 if word:
@@ -267,10 +287,10 @@ class Plan:
         self._status = None
 
 
-def _input_range(value: Any) -> tuple[int, int] | None:
+def _input_range(value: RuntimeValue) -> tuple[int, int] | None:
     if type(value) is DeviceArray:
         return value._range
-    return integer_range(value) if value.size <= _MOST_INDICES_TO_SCAN else None
+    return integer_range(value) if value.size <= _MAX_INDICES_TO_SCAN else None
 
 
 def _value(values: Mapping[str, int], integer: Integer) -> int:

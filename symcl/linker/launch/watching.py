@@ -1,4 +1,4 @@
-"""Ways to look on while a compiled program runs. A program that nobody watches pays nothing for them."""
+"""Instrumented plans, for profiling and debugging. A plan that is not instrumented pays nothing for them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
@@ -7,7 +7,7 @@ from typing import Any
 from symcl.codegen.emit.kernel import Kernel
 from symcl.graph.core import Array, Variable
 from symcl.linker.launch.plan import Plan
-from symcl.linker.opencl import driver
+from symcl.linker.opencl.bindings.handles import Event, Queue
 from symcl.linker.opencl.device import OpenCLDevice
 
 
@@ -22,43 +22,43 @@ class WatchedPlan(Plan):
         pairs = zip(self.draft.kernels, self._launches, strict=True)
         self._launches = [partial(self.launch_one, *pair) for pair in pairs]
 
-    def launch_one(self, kernel: Kernel, launch: "partial[Any]") -> Any:
+    def launch_one(self, kernel: Kernel, launch: "partial[Event]") -> Event:
         """Queue one kernel, and return its event."""
         return launch()
 
 
 @cache
-def timing_queue(device: OpenCLDevice) -> Any:
-    """A second queue, whose events have times. The device's own has none, since they slow down every launch."""
-    cl = driver.pyopencl()
-    return cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+def timing_queue(device: OpenCLDevice) -> Queue:
+    """A profiling queue. The device's own is not one, since timestamps slow down every launch."""
+    return device.new_queue(profiling=True)
 
 
 class TimedPlan(WatchedPlan):
-    """Runs on the timing queue, in step with the device's own, and hands each kernel's event to `record`."""
+    """A plan that runs on the timing queue, in order with the device's own, and hands each event to `record`."""
 
-    record: Callable[[Plan, Kernel, Any], None]
+    record: Callable[[Plan, Kernel, Event], None]
+    _last: Event | None  # of the latest launch
+    _earlier: list[Event] | None  # what the next launch must wait for
 
-    def launch_one(self, kernel: Kernel, launch: "partial[Any]") -> Any:
+    def launch_one(self, kernel: Kernel, launch: "partial[Event]") -> Event:
         """Queue one kernel on the timing queue."""
-        self._last = launch.func(timing_queue(self.device), *launch.args[1:], wait_for=self._earlier)
-        self._earlier: list[Any] | None = None
-        self.record(self, kernel, self._last)
-        if self._unproven:  # the launch will be waited for at once
+        event = self._last = launch.func(timing_queue(self.device), *launch.args[1:], wait_for=self._earlier)
+        self._earlier = None
+        self.record(self, kernel, event)
+        if self._unlaunched:  # the launch will be waited for at once
             timing_queue(self.device).flush()
-        return self._last
+        return event
 
     def launch(self, again: bool = False) -> None:
         """Queue the kernels after all earlier work, and before all later work."""
-        cl, queue = self._cl, self.device.queue
-        self._last, self._earlier = None, [cl.enqueue_marker(queue)]
-        queue.flush()
+        self._last, self._earlier = None, [self.device.enqueue_marker()]
+        self.device.queue.flush()
         try:
             super().launch(again)
         finally:
             timing_queue(self.device).flush()
             if self._last is not None:
-                cl.enqueue_barrier(queue, wait_for=[self._last])
+                self.device.enqueue_barrier(self._last)
 
 
 def graph_runners(root: Any) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""Starts the OpenCL drivers, in an environment that avoids their known faults, and lists their devices."""
+"""The OpenCL drivers of this process: their start, their devices, and their end at a fork or at exit."""
 
 import atexit
 import contextlib
@@ -8,19 +8,30 @@ import hashlib
 import os
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from symcl.errors import DeviceError, SymclWarning
-from symcl.linker.opencl.workarounds import pocl_scratch, pocl_wheel
+from symcl.errors import DeviceError
+from symcl.linker.opencl.bindings import library
+from symcl.linker.opencl.workarounds import (
+    address_space,
+    llvm_signals,
+    nvidia_icd,
+    pocl_scratch,
+    pocl_specialisation,
+    pocl_wheel,
+    pyopencl_caches,
+)
 from symcl.opt.target import Target
 
-NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
-_LEAST_ADDRESS_SPACE = 2**30
+if TYPE_CHECKING:
+    from pyopencl import Device as DeviceHandle
+
+DeviceKind: TypeAlias = Literal["gpu", "accelerator", "cpu", "simulator"]
 
 
 @dataclass(frozen=True)
@@ -30,14 +41,14 @@ class DeviceInfo:
     name: str  # openclP:D, which selects a device but may change when a driver is installed
     model: str
     platform: str
-    kind: str  # gpu, accelerator, cpu or simulator
+    kind: DeviceKind
     memory: int
     shares_host_memory: bool
     identity: str  # equal for two devices only if they can run each other's binaries
     target: Target
-    handle: Any  # the pyopencl.Device
-    mended_library: Path | None  # what another process must load first, to have the same driver
-    miscompiles: bool  # it is known to, so it is never used
+    handle: "DeviceHandle"
+    patched_library: Path | None  # what another process must load first, to have the same driver
+    miscompiles: bool  # a driver that is known to give wrong results is never used
 
     @property
     def is_pocl(self) -> bool:
@@ -52,7 +63,7 @@ _lock = threading.RLock()
 _started = False
 _forked = False
 _listing: dict[str, DeviceInfo] | None = None
-_environment: dict[str, str] = {}
+_environment: dict[str, str] = {}  # the variables that were added while the drivers started
 # Callables that wait for a device's queue. Each also keeps its device alive.
 finish_at_exit: list[Callable[[], None]] = []
 
@@ -103,36 +114,11 @@ def _temporary_environment(values: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _postpone_invokers(invoker: Any) -> None:
-    """Make pyopencl write a kernel's Python calling code on first use, which for our kernels never comes."""
-    generate = invoker.generate_enqueue_and_set_args
-
-    def postponed(*args: Any, **options: Any) -> tuple[Any, Any]:
-        if len(args) < 4 or args[3] is not None:  # typed invokers are asked for in order to be called
-            return generate(*args, **options)
-        made: list[Any] = []
-
-        def call(index: int, *call_args: Any, **call_options: Any) -> Any:
-            if not made:
-                made.extend(generate(*args, **options))
-            return made[index](*call_args, **call_options)
-
-        return functools.partial(call, 0), functools.partial(call, 1)
-
-    invoker.generate_enqueue_and_set_args = postponed
-
-
 @functools.cache
-def pyopencl() -> Any:
-    """The pyopencl module, with its own disk caches off: they fail on a read-only HOME and when corrupt."""
-    try:
-        with _temporary_environment({"PYOPENCL_NO_CACHE": "1"}):
-            import pyopencl as cl
-            import pyopencl.invoker as invoker
-    except (ImportError, OSError) as error:
-        raise DeviceError(f"pyopencl cannot be imported ({error}). Install it with `pip install pyopencl`.") from error
-    _postpone_invokers(invoker)
-    return cl
+def pyopencl() -> ModuleType:
+    """The pyopencl module, imported on first use so that importing symcl loads no driver."""
+    with _temporary_environment(pyopencl_caches.environment()):
+        return library.pyopencl()
 
 
 def registered_libraries() -> list[str]:
@@ -146,28 +132,15 @@ def registered_libraries() -> list[str]:
     return names
 
 
-def _nvidia_is_unregistered() -> bool:
-    """Containers often hold NVIDIA's library without the ICD file that tells the loader about it."""
-    if sys.platform != "linux" or "OCL_ICD_VENDORS" in os.environ:  # that variable is the user's own choice of drivers
-        return False
-    if any("libnvidia-opencl" in name for name in registered_libraries()):
-        return False
-    try:
-        ctypes.CDLL(NVIDIA_LIBRARY)
-    except OSError:
-        return False
-    return True
-
-
 def can_start_python() -> bool:
-    """An embedded Python has no interpreter to start, and a frozen application's executable is not one."""
+    """Whether `sys.executable` is an interpreter, which it is not in an embedded Python or a frozen application."""
     return bool(sys.executable) and not getattr(sys, "frozen", False)
 
 
 def environment() -> dict[str, str]:
     """The environment in which a subprocess sees the drivers as this process does."""
     list_devices()
-    return {**os.environ, **_environment, "PYOPENCL_NO_CACHE": "1"}
+    return {**os.environ, **_environment, **pyopencl_caches.DISABLED}
 
 
 @functools.cache
@@ -178,9 +151,10 @@ def _processor() -> dict[str, str]:
     return {}
 
 
-def _describe(name: str, device: Any) -> DeviceInfo:
+def _describe(name: str, device: "DeviceHandle") -> DeviceInfo:
     cl, platform = pyopencl(), device.platform
     types = cl.device_type
+    kind: DeviceKind
     if device.type & types.CPU:
         kind = "simulator" if device.type & types.GPU else "cpu"  # Oclgrind claims every type
     else:
@@ -194,8 +168,8 @@ def _describe(name: str, device: Any) -> DeviceInfo:
     except cl.Error:  # the query is deprecated
         shares_host_memory = kind == "cpu"
     is_mismatched = pocl_wheel.is_mismatched(device)
-    mended = pocl_wheel.mended_library(device) if is_mismatched else None
-    lanes = 8 if mended else device.native_vector_width_float
+    patched = pocl_wheel.patched_library(device) if is_mismatched else None
+    lanes = 8 if patched else device.native_vector_width_float
     target = Target(
         is_cpu=kind == "cpu",
         compute_units=device.max_compute_units,
@@ -207,10 +181,10 @@ def _describe(name: str, device: Any) -> DeviceInfo:
         vector_bytes=max(16, 4 * lanes) if kind == "cpu" else 16,
         nvidia_capability=capability,
     )
-    shape_env = [platform.name, platform.version, device.name, device.version, device.driver_version]
+    identity = [platform.name, platform.version, device.name, device.version, device.driver_version]
     # A home folder may be shared by machines whose processors have one name and different instructions.
-    shape_env.append(_processor().get("flags", _processor().get("Features", "")) if kind == "cpu" else "")
-    shape_env += ["AVX2 functions"] if mended else []
+    identity.append(_processor().get("flags", _processor().get("Features", "")) if kind == "cpu" else "")
+    identity += ["AVX2 functions"] if patched else []
     return DeviceInfo(
         name=name,
         model=device.name.strip(),
@@ -218,50 +192,28 @@ def _describe(name: str, device: Any) -> DeviceInfo:
         kind=kind,
         memory=device.global_mem_size,
         shares_host_memory=shares_host_memory,
-        identity=hashlib.sha256(repr(shape_env).encode()).hexdigest()[:32],
+        identity=hashlib.sha256(repr(identity).encode()).hexdigest()[:32],
         target=target,
         handle=device,
-        mended_library=mended,
-        miscompiles=is_mismatched and not mended,
+        patched_library=patched,
+        miscompiles=is_mismatched and not patched,
     )
-
-
-def _warn_of_little_address_space() -> None:
-    """A driver that runs out of it while it loads or compiles ends the process, and says nothing of the cause."""
-    if sys.platform != "linux":
-        return
-    import resource
-
-    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    with contextlib.suppress(OSError):
-        left = limit - int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        if limit != resource.RLIM_INFINITY and left < _LEAST_ADDRESS_SPACE:
-            warnings.warn(
-                f"The limit on this process's memory leaves {left // 2**20} MiB, and an OpenCL driver may crash with "
-                f"less than {_LEAST_ADDRESS_SPACE // 2**20} MiB. Raise the limit (`ulimit -v`), or set device=numpy.",
-                SymclWarning,
-                stacklevel=2,
-            )
 
 
 def _start() -> dict[str, DeviceInfo]:
     global _started
-    _warn_of_little_address_space()
+    address_space.warn_if_low()
     cl = pyopencl()
-    # By default PoCL compiles a kernel again for each local size, for large grids, and for the saved binary.
-    # It reads this variable at launches too, so it stays set.
-    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    _environment.update(pocl_specialisation.environment())
     if folder := pocl_scratch.create():
         _environment["POCL_CACHE_DIR"] = folder
-        pocl_wheel.load_mended(folder, _processor())
-    if _nvidia_is_unregistered():
-        names = [os.environ.get("OCL_ICD_FILENAMES"), NVIDIA_LIBRARY]
-        _environment["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, names))
+        pocl_wheel.load_patched(folder, _processor())
+    _environment.update(nvidia_icd.environment(registered_libraries()))
     _started = True
     listing: dict[str, DeviceInfo] = {}
     by_handle: dict[int, DeviceInfo] = {}
     # A platform or device that cannot even be listed is absent; `symcl doctor` looks for the cause.
-    with _temporary_environment(_environment), contextlib.suppress(cl.Error):
+    with _temporary_environment(_environment), llvm_signals.handlers_preserved(), contextlib.suppress(cl.Error):
         for platform_index, platform in enumerate(cl.get_platforms()):
             with contextlib.suppress(cl.Error):
                 for device_index, device in enumerate(platform.get_devices()):

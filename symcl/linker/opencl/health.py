@@ -1,4 +1,4 @@
-"""Decides whether a device works before this process depends on it, and names the remedy if it does not."""
+"""Health checks: a test of each device in a subprocess before its first use, and the remedy for each failure."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ from symcl.linker.opencl.driver import DeviceInfo
 
 _logger = logging.getLogger("symcl.devices")
 PROBE_SECONDS = 120
-# A failure may pass, as when a driver is mended, so it is not believed for ever.
+# A failure may pass, as when a driver is reinstalled, so it is not trusted for ever.
 _FAILURE_MEMORY_SECONDS = 24 * 3600
 
 INSTALL_POCL = "`sudo apt install pocl-opencl-icd` on Debian and Ubuntu, or `conda install -c conda-forge pocl`"
@@ -54,7 +54,7 @@ _REMEDIES = (
 
 
 def remedy(output: str) -> str | None:
-    """The cause and cure of a failure, where the driver's output shows a known one."""
+    """The cause and remedy of a failure, where the driver's output shows a known one."""
     for signs, advice in _REMEDIES:
         if any(sign in output.lower() for sign in signs):
             return advice
@@ -62,15 +62,15 @@ def remedy(output: str) -> str | None:
 
 
 def _verdict_key(info: DeviceInfo) -> str:
-    """Holds what a verdict depends on, so that another host with the same home, or a new linker, is tested anew."""
-    shape_env = [socket.gethostname(), info.identity, info.name, shutil.which("ld") if info.is_pocl else None]
-    shape_env += map(os.environ.get, _VISIBILITY_VARIABLES if info.kind != "cpu" else ())
-    return hashlib.sha256(repr(shape_env).encode()).hexdigest()
+    """A digest of what a verdict depends on, so that another host with this home, or a new linker, is tested again."""
+    parts = [socket.gethostname(), info.identity, info.name, shutil.which("ld") if info.is_pocl else None]
+    parts += map(os.environ.get, _VISIBILITY_VARIABLES if info.kind != "cpu" else ())
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def _run_probe(info: DeviceInfo) -> str:
     """How the test failed, or nothing."""
-    device, library = info.handle, str(info.mended_library or "")
+    device, library = info.handle, str(info.patched_library or "")
     which = json.dumps([device.platform.version, device.name, int(info.name.partition(":")[2]), library])
     environment = driver.environment() | {"PYTHONPATH": os.pathsep.join(str(path) for path in sys.path if path)}
     environment.pop("PYTHONWARNINGS", None)

@@ -1,10 +1,10 @@
-"""A device's memory: pooled buffers, with a bound on what the pool holds back."""
-
-from typing import Any
+"""The buffer pool: a device's caching allocator, with a bound on the free memory that it keeps."""
 
 from symcl.errors import DeviceMemoryError
 from symcl.linker.opencl import driver
+from symcl.linker.opencl.bindings.handles import Buffer, Queue
 from symcl.linker.opencl.driver import DeviceInfo
+from symcl.linker.opencl.workarounds import pocl_allocation
 
 _SLACK_BYTES = 64 * 2**20
 
@@ -21,14 +21,13 @@ def format_bytes(count: float) -> str:
 
 
 class BufferPool:
-    """Buffers for one in-order queue. One may be dropped while commands that use it are still queued."""
+    """A caching allocator for one in-order queue. A buffer may be dropped while queued commands still use it."""
 
-    def __init__(self, info: DeviceInfo, queue: Any, max_allocation: int) -> None:
+    def __init__(self, info: DeviceInfo, queue: Queue, max_allocation: int) -> None:
         self._cl = cl = driver.pyopencl()
         from pyopencl import tools
 
-        # Without ALLOC_HOST_PTR, PoCL allocates at first use and crashes if that fails.
-        flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if info.kind == "cpu" else 0)
+        flags = cl.mem_flags.READ_WRITE | pocl_allocation.buffer_flags(info.kind == "cpu")
         self._info = info
         self._allocator = tools.ImmediateAllocator(queue, flags)
         self._pool = tools.MemoryPool(self._allocator)
@@ -47,7 +46,7 @@ class BufferPool:
         """The size of all pooled buffers, in use or kept for reuse."""
         return self._pool.managed_bytes
 
-    def allocate(self, nbytes: int) -> Any:
+    def allocate(self, nbytes: int) -> Buffer:
         """A buffer of at least this size, with undefined contents. It returns to the pool when dropped."""
         pool = self._pool
         try:
@@ -64,7 +63,7 @@ class BufferPool:
             self._note_growth()
         return buffer
 
-    def allocate_each(self, sizes: list[int]) -> list[Any]:
+    def allocate_each(self, sizes: list[int]) -> list[Buffer]:
         """A buffer for each positive size. This is quicker than `allocate`."""
         pool, total = self._pool, sum(sizes)
         if total <= self._max_pooled and pool.active_bytes + 2 * total <= self._info.memory:  # so all will fit
@@ -84,7 +83,7 @@ class BufferPool:
             pool.free_held()
         self._managed = pool.managed_bytes
 
-    def allocate_unpooled(self, nbytes: int) -> Any:
+    def allocate_unpooled(self, nbytes: int) -> Buffer:
         """A buffer that is never handed out again, so any queue may use it."""
         if nbytes > self._max_allocation:
             raise DeviceMemoryError(

@@ -1,4 +1,4 @@
-"""Builds OpenCL programs, through a cache in memory and one on disk."""
+"""OpenCL programs, and their builder with its caches in memory and on disk."""
 
 import contextlib
 import hashlib
@@ -9,21 +9,23 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from symcl.configuration import config
 from symcl.errors import BuildError, DeviceError
 from symcl.linker.cache import disk_cache
 from symcl.linker.opencl import driver, health
+from symcl.linker.opencl.bindings import kernels, library
+from symcl.linker.opencl.bindings.handles import DeviceKernel, Event, Handle, ProgramHandle
 from symcl.linker.opencl.driver import DeviceInfo
-from symcl.linker.opencl.workarounds import pocl_programs
-from symcl.opt.target import RETARGET_OPTION
+from symcl.linker.opencl.workarounds import nvidia_sm90a, pocl_programs
+
+if TYPE_CHECKING:
+    import pyopencl
 
 _logger = logging.getLogger("symcl.build")
 MAX_PROGRAMS_IN_MEMORY = 128
 _MAX_SAVED_SOURCES = 20
-# Bounds on what PoCL writes for a program: its bitcode, and a library in folders of its own for each kernel.
-_BYTES_FOR_A_PROGRAM, _BYTES_FOR_A_KERNEL, _BYTES_FOR_A_CHARACTER = 2**20, 2**15, 8
 
 
 def save_source(source: str) -> str:
@@ -45,25 +47,28 @@ def save_source(source: str) -> str:
 
 
 class Program:
-    """A built program."""
+    """A built OpenCL program."""
 
-    def __init__(self, builder: "ProgramBuilder", key: str, source: str, handle: Any) -> None:
+    def __init__(self, builder: "ProgramBuilder", key: str, source: str, handle: ProgramHandle) -> None:
         self.source = source
-        self.handle = handle  # pyopencl's low-level program
+        self.handle = handle
         self._builder = builder
         self._key = key
 
-    def kernel(self, name: str) -> Any:
-        """A new `pyopencl.Kernel`, whose arguments nobody else sets."""
-        cl = driver.pyopencl()
+    def new_kernel(self, name: str) -> DeviceKernel:
+        """A new kernel object, whose arguments nobody else sets."""
         try:
-            return cl.Kernel(self.handle, name)
-        except cl.Error as error:
+            return kernels.new_kernel(self.handle, name, self._builder.has_native_kernels)
+        except (driver.pyopencl().Error, kernels.StatusError) as error:
             raise BuildError(
                 f"{self._builder.info} cannot load the kernel {name}: {error}\n{save_source(self.source)}"
             ) from None
 
-    def launched(self, events: Iterable[Any]) -> None:
+    def kernel(self, name: str) -> "pyopencl.Kernel":
+        """A new `pyopencl.Kernel`."""
+        return driver.pyopencl().Kernel(self.handle, name)
+
+    def launched(self, events: Iterable[Event]) -> None:
         """Wait for the first launches of this program's kernels, and raise DeviceError if one failed.
 
         Some drivers finish compiling at the first launch, and report a failure only on that launch's event.
@@ -76,22 +81,16 @@ class Program:
                 raise DeviceError(f"A kernel did not run. {error}\n{save_source(self.source)}") from None
 
 
-def _for_driver(flags: str) -> bytes:
-    return flags.replace(RETARGET_OPTION, "").encode()
-
-
-def _room_for(source: str) -> int:
-    return _BYTES_FOR_A_PROGRAM + _BYTES_FOR_A_KERNEL * source.count("kernel ") + _BYTES_FOR_A_CHARACTER * len(source)
-
-
 class ProgramBuilder:
-    """The programs of one device."""
+    """The compiler of one device's programs, with an LRU cache in memory over the disk cache."""
 
-    def __init__(self, info: DeviceInfo, context: Any, wait: Callable[[Any], None]) -> None:
+    def __init__(self, info: DeviceInfo, context: Handle, wait: Callable[[Event], None]) -> None:
         self._cl = cl = driver.pyopencl()
         self.info = info
         self.wait = wait
         self.builds_from_source = 0
+        # A simulator may have put a library of its own in place of the ICD loader that the extension calls.
+        self.has_native_kernels = info.kind != "simulator" and kernels.extension_problem() is None
         self._context = context
         self._programs: OrderedDict[str, Program] = OrderedDict()
         self._lock = threading.RLock()
@@ -115,7 +114,7 @@ class ProgramBuilder:
                 self._programs.move_to_end(key)
                 _logger.info("Found the program %.12s for %s in memory", key, self.info.name)
                 return self._programs[key]
-        with pocl_programs.building(_room_for(source)) if self.info.is_pocl else contextlib.nullcontext():
+        with pocl_programs.building(source) if self.info.is_pocl else contextlib.nullcontext():
             handle, binary = self._load(key, flags) or self._compile(key, source, flags)  # threads may build at once
             program = Program(self, key, source, handle)
             if self.info.is_pocl:
@@ -132,32 +131,39 @@ class ProgramBuilder:
             self._programs.pop(key, None)
         disk_cache().discard(key)
 
-    # pyopencl.Program is bypassed: it adds an unchecked cache of its own, and warns about any text in a build log.
+    def _from_binary(self, binary: bytes) -> ProgramHandle:
+        return library.private_api().new_program(self._context, [self.info.handle], [binary])
 
-    def _load(self, key: str, flags: str) -> tuple[Any, bytes] | None:
+    def _build(self, handle: ProgramHandle, flags: str) -> None:
+        library.private_api().build_program(handle, nvidia_sm90a.driver_options(flags), [self.info.handle])
+
+    def _binary_of(self, handle: ProgramHandle) -> bytes:
+        if self.info.is_pocl and pocl_programs.leaks_kernels(self.info.handle.driver_version):
+            return pocl_programs.binary_of(handle, self._context, self.info.handle, self.has_native_kernels)
+        return bytes(handle.get_info(self._cl.program_info.BINARIES)[0])
+
+    def _load(self, key: str, flags: str) -> tuple[ProgramHandle, bytes] | None:
         binary = disk_cache().load(key)
         if binary is None:
             return None
         try:
-            handle = self._cl._cl._Program(self._context, [self.info.handle], [binary])
-            handle._build(_for_driver(flags), [self.info.handle])
+            handle = self._from_binary(binary)
+            self._build(handle, flags)
         except self._cl.Error as error:
             _logger.info("%s refused the cached program %.12s: %s", self.info.name, key, error)
             return None
         _logger.info("Loaded the program %.12s for %s from the cache", key, self.info.name)
         return handle, binary
 
-    def _compile(self, key: str, source: str, flags: str) -> tuple[Any, bytes]:
+    def _compile(self, key: str, source: str, flags: str) -> tuple[ProgramHandle, bytes]:
         cl, info, start = self._cl, self.info, time.perf_counter()
         handle = None
         try:
-            handle = cl._cl._Program(self._context, source)
-            handle._build(_for_driver(flags), [info.handle])
-            if RETARGET_OPTION in flags:
-                ptx = bytes(handle.get_info(cl.program_info.BINARIES)[0])
-                ptx = ptx.replace(b"//SM90A ", b"").replace(b".target sm_90", b".target sm_90a")
-                handle = cl._cl._Program(self._context, [info.handle], [ptx])
-                handle._build(_for_driver(flags), [info.handle])
+            handle = library.private_api().new_program(self._context, source)
+            self._build(handle, flags)
+            if nvidia_sm90a.is_requested(flags):
+                handle = self._from_binary(nvidia_sm90a.retargeted(self._binary_of(handle)))
+                self._build(handle, flags)
         except cl.Error as error:
             log = ""
             with contextlib.suppress(cl.Error, UnicodeDecodeError):
@@ -167,8 +173,8 @@ class ProgramBuilder:
             raise BuildError("\n".join(filter(None, lines))) from None
         self.builds_from_source += 1
         binary = b""
-        with contextlib.suppress(cl.Error):
-            if binary := pocl_programs.binary_of(handle, self._context, info):
+        with contextlib.suppress(cl.Error, kernels.StatusError):
+            if binary := self._binary_of(handle):
                 disk_cache().store(key, info.identity, info.model, binary)
         _logger.info("Built the program %.12s for %s in %.2f s", key, info.name, time.perf_counter() - start)
         return handle, binary

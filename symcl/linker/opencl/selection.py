@@ -1,4 +1,4 @@
-"""Which device a device string means on this machine."""
+"""Device selection: the device that a device string means on this machine."""
 
 import re
 import warnings
@@ -38,9 +38,9 @@ def ranked(kinds: tuple[str, ...] = _KINDS_BY_SPEED) -> list[DeviceInfo]:
         return kinds.index(info.kind), info.shares_host_memory, -gibibytes
 
     ordered = sorted((info for info in driver.list_devices() if info.kind in kinds), key=rank)
-    # Two platforms may list the same hardware, so only the devices of one take turns.
-    sorts = [(info.kind, info.shares_host_memory, info.name.partition(":")[0]) for info in ordered]
-    if peers := [position for position, sort in enumerate(sorts) if sort == sorts[0]]:
+    # Two platforms may list the same hardware, so only the devices of one are shared out among ranks.
+    classes = [(info.kind, info.shares_host_memory, info.name.partition(":")[0]) for info in ordered]
+    if peers := [position for position, each in enumerate(classes) if each == classes[0]]:
         ordered.insert(0, ordered.pop(peers[turn % len(peers)]))
     return ordered
 

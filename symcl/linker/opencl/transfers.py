@@ -7,11 +7,12 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from symcl.linker.opencl import driver
+from symcl.linker.opencl.bindings import library
+from symcl.linker.opencl.bindings.handles import Buffer, Event, Queue
 
 # These bound how far a loop that never reads can run ahead of the device.
 _MAX_PENDING_WRITES = 256
@@ -23,32 +24,44 @@ def _native(array: np.ndarray, copy: bool | None) -> np.ndarray:
     return np.array(array, dtype=array.dtype.newbyteorder("="), order="C", copy=copy)
 
 
+def pinned_memory(queue: Queue, count: int, dtype: np.dtype) -> tuple[Buffer, np.ndarray]:
+    """Page-locked host memory for a positive number of elements, and the buffer that owns it. Waits for the queue."""
+    cl = driver.pyopencl()
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, count * dtype.itemsize)
+    memory, _ = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, (count,), dtype)
+    return buffer, memory
+
+
 class Transfers:
     """Transfers through ordinary host memory."""
 
-    def __init__(self, queue: Any, wait: Callable[[Any], None]) -> None:
+    def __init__(self, queue: Queue, wait: Callable[[Event], None]) -> None:
         self._cl = driver.pyopencl()
+        self._enqueue_read, self._enqueue_write = (
+            library.private_api().enqueue_read,
+            library.private_api().enqueue_write,
+        )
         self._queue = queue
         self._wait = wait
         self._lock = threading.RLock()
-        self._pending: deque[tuple[Any, int]] = deque()
+        self._pending: deque[tuple[Event, int]] = deque()
         self._pending_bytes = 0
 
-    def write(self, buffer: Any, array: np.ndarray) -> None:
+    def write(self, buffer: Buffer, array: np.ndarray) -> None:
         """Queue a copy of a non-empty array, in C order and native byte order. The caller may then change it."""
         if array.nbytes > 16 * _SMALL_BYTES and array.flags.c_contiguous and array.dtype.isnative and self._is_idle():
-            self._cl._enqueue_write_buffer(self._queue, buffer, array)  # waiting costs less than a second copy
+            self._enqueue_write(self._queue, buffer, array, 0, None, True)  # waiting costs less than a second copy
             return
         snapshot = _native(array, copy=True)
         with self._lock:
             self._retire()
-            event = self._cl._enqueue_write_buffer(self._queue, buffer, snapshot, 0, None, False)
+            event = self._enqueue_write(self._queue, buffer, snapshot, 0, None, False)
             self._pending.append((event, snapshot.nbytes))
             self._pending_bytes += snapshot.nbytes
 
-    def read(self, buffer: Any, result: np.ndarray) -> None:
+    def read(self, buffer: Buffer, result: np.ndarray) -> None:
         """Fill a non-empty C-contiguous array, once all queued work is done."""
-        self._wait(self._cl._enqueue_read_buffer(self._queue, buffer, result, 0, None, False))
+        self._wait(self._enqueue_read(self._queue, buffer, result, 0, None, False))
         if self._pending_bytes > _SMALL_BYTES:
             with self._lock:
                 self._retire()
@@ -71,25 +84,27 @@ class Transfers:
 
 
 @dataclass
-class _Block:
+class _StagingBlock:
     """Pinned host memory, and the last transfer that used it."""
 
-    buffer: Any
+    buffer: Buffer
     memory: np.ndarray
-    event: Any = None
+    event: Event | None = None
 
 
 class PinnedTransfers(Transfers):
     """Transfers through pinned blocks, which a GPU reads several times faster and without stalling the host."""
 
-    def __init__(self, queue: Any, wait: Callable[[Any], None], block_bytes: int = 4 * 2**20, blocks: int = 32) -> None:
+    def __init__(
+        self, queue: Queue, wait: Callable[[Event], None], block_bytes: int = 4 * 2**20, blocks: int = 32
+    ) -> None:
         super().__init__(queue, wait)
         self._block_bytes = block_bytes
         self._max_blocks = blocks
-        self._blocks: deque[_Block] = deque()  # those that no thread holds, the longest unused first
+        self._blocks: deque[_StagingBlock] = deque()  # those that no thread holds, the longest unused first
         self._mapping_queue = self._cl.CommandQueue(queue.context)  # mapping on the main queue would wait for kernels
 
-    def write(self, buffer: Any, array: np.ndarray) -> None:
+    def write(self, buffer: Buffer, array: np.ndarray) -> None:
         """Queue a copy block by block, so that filling one overlaps with sending the last."""
         if array.nbytes <= min(_SMALL_BYTES, self._block_bytes):
             super().write(buffer, array)
@@ -101,12 +116,12 @@ class PinnedTransfers(Transfers):
             try:
                 staged = block.memory[: part.size]
                 staged[:] = part
-                block.event = self._cl._enqueue_write_buffer(self._queue, buffer, staged, start, None, False)
+                block.event = self._enqueue_write(self._queue, buffer, staged, start, None, False)
                 self._queue.flush()
             finally:
                 self._blocks.append(block)
 
-    def read(self, buffer: Any, result: np.ndarray) -> None:
+    def read(self, buffer: Buffer, result: np.ndarray) -> None:
         """Fill a non-empty C-contiguous array, once all queued work is done."""
         data = result.reshape(-1).view(np.uint8)
         for start in range(0, data.size, self._block_bytes):
@@ -114,14 +129,14 @@ class PinnedTransfers(Transfers):
             block = self._take_block()
             try:
                 staged = block.memory[: part.size]
-                block.event = self._cl._enqueue_read_buffer(self._queue, buffer, staged, start, None, False)
+                block.event = self._enqueue_read(self._queue, buffer, staged, start, None, False)
                 self._wait(block.event)
                 part[:] = staged
                 block.event = None
             finally:
                 (self._blocks.append if block.event else self._blocks.appendleft)(block)
 
-    def _take_block(self) -> _Block:
+    def _take_block(self) -> _StagingBlock:
         with self._lock:
             blocks = self._blocks
             if blocks:
@@ -136,8 +151,4 @@ class PinnedTransfers(Transfers):
                         blocks.appendleft(block)
                         raise
                     return block
-        cl, size = self._cl, self._block_bytes
-        buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        memory, _ = cl.enqueue_map_buffer(self._mapping_queue, buffer, access, 0, (size,), np.uint8)
-        return _Block(buffer, memory)
+        return _StagingBlock(*pinned_memory(self._mapping_queue, self._block_bytes, np.dtype(np.uint8)))

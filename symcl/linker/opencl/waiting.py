@@ -1,21 +1,22 @@
-"""Waits for an OpenCL event in a way that Ctrl-C can interrupt."""
+"""A wait for an OpenCL event that Ctrl-C can interrupt."""
 
 import contextlib
 import os
 import threading
 import time
-from typing import Any
+
+from symcl.linker.opencl.bindings.handles import Event
 
 _yield_processor = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
-def _watch(event: Any, done: "threading.Lock") -> None:
+def _watch(event: Event, done: "threading.Lock") -> None:
     with contextlib.suppress(Exception):  # the waiting thread meets the same error
         event.wait()
     done.release()
 
 
-def wait(event: Any, poll_seconds: float) -> None:
+def wait(event: Event, poll_seconds: float) -> None:
     """Block until a flushed event completes, and raise pyopencl's error if its command failed.
 
     The driver's own wait holds signals back. So the main thread polls briefly, which is also the quickest way to
@@ -31,7 +32,7 @@ def wait(event: Any, poll_seconds: float) -> None:
     event.wait()
 
 
-def _sleep_until(event: Any) -> None:
+def _sleep_until(event: Event) -> None:
     done = threading.Lock()
     done.acquire()
     try:

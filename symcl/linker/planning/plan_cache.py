@@ -1,7 +1,7 @@
-"""Keeps the blueprints of large stages in the disk cache, so that a later process need not plan them again.
+"""The plan cache: the plan specs of large stages on disk, so that a later process need not plan them again.
 
-A key describes all that a blueprint depends on, symcl's own source included. So the stored form is no format: no
-other version ever reads it.
+A key describes all that a spec depends on, symcl's own source included. So the stored form is not a stable format: no
+other version ever reads it. It is a pickle that may name only the classes in `_PLAN_CLASSES`.
 """
 
 import hashlib
@@ -9,18 +9,23 @@ import io
 import logging
 import pickle
 import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from types import NotImplementedType
+from typing import TypeAlias
 
 import numpy as np
 
 from symcl.configuration import IMPORT_TIME
-from symcl.graph.core import Constant, Op
+from symcl.graph.core import Constant, Op, Variable
+from symcl.graph.dtypes import DTYPES
 from symcl.graph.scalar.table import FUNCTIONS, ScalarFunction
+from symcl.graph.shapes.integers import Division, Expression, Symbol
 from symcl.linker.cache import PLAN_PREFIX, disk_cache
 from symcl.linker.opencl.driver import DeviceInfo
-from symcl.linker.planning.plan_spec import PlanSpec
+from symcl.linker.planning.plan_spec import Input, Launch, Output, PlanSpec, StatusCheck
+from symcl.opt.host_values import HostExpression
 from symcl.opt.partition import Stage
 from symcl.opt.specialise import Request
 
@@ -28,13 +33,19 @@ _logger = logging.getLogger("symcl.cache")
 _PACKAGE = Path(__file__).parents[2]
 _IMPORTED_FROM = _PACKAGE.resolve()  # a link on the way may later be pointed at another release
 
+# All that an entry can make, apart from built-in containers, numbers, strings and arrays. They are plain data.
+_PLAN_CLASSES = (PlanSpec, Launch, Input, Output, StatusCheck, HostExpression, Expression, Symbol, Division)
+
+# What is stored outside pickle's own scheme: a part of the stage by its position, or an array's dtype, shape and bytes.
+_Reference: TypeAlias = int | tuple[str, tuple[int, ...] | None, bytes]  # a NumPy scalar has no shape
+
 
 class _Indescribable(Exception):
-    """Part of a graph has no text that would tell it from every other."""
+    """The error for a part of a graph that has no text which would tell it from every other."""
 
 
 def _source_digest() -> str | None:
-    """None if the files may not hold the code that is running, as after an upgrade under a live process."""
+    """A digest of symcl's source. None if the files may not hold the code that is running, as after an upgrade."""
     paths = sorted(path for path in _PACKAGE.rglob("*") if path.suffix in (".py", ".j2"))
     try:
         digest = hashlib.sha256(b"\0".join(map(Path.read_bytes, paths))).hexdigest()
@@ -45,7 +56,7 @@ def _source_digest() -> str | None:
     return digest if is_in_place and max(changed) < IMPORT_TIME else None
 
 
-def _described(value: Any) -> Any:
+def _described(value: object) -> object:
     """An operation, a parameter or an array, as something whose `repr` is equal only for equal ones."""
     if value is None or type(value) in (bool, int, str):
         return value
@@ -65,14 +76,14 @@ def _described(value: Any) -> Any:
 
 
 class CachedPlan:
-    """The place in the cache for the blueprint of one stage. `settings` must have a `repr` that tells them apart."""
+    """The cache entry for the plan spec of one stage. `settings` must have a `repr` that tells them apart."""
 
-    def __init__(self, stage: Stage, request: Request, info: DeviceInfo, settings: Any) -> None:
+    def __init__(self, stage: Stage, request: Request, info: DeviceInfo, settings: object) -> None:
         self._info, self._digest = info, _source_digest()
         used = [*stage.inputs, *(x for node in stage.nodes for x in (*node.inputs, *node.outputs)), *stage.outputs]
         variables = list(dict.fromkeys(used))
         arrays = [x.data for x in variables if isinstance(x, Constant)]
-        # A blueprint names these by position, and so gets this process's own, with today's lines of the user's source.
+        # A spec names these by position, and so gets this process's own, with today's lines of the user's source.
         self._parts = [*variables, *stage.nodes, *arrays]
         self._positions = {id(part): position for position, part in enumerate(self._parts)}
         try:
@@ -82,10 +93,10 @@ class CachedPlan:
         except _Indescribable:
             self._key = None
 
-    def _numbers(self, variables: Any) -> list[int]:
+    def _numbers(self, variables: Iterable[Variable]) -> list[int]:
         return [self._positions[id(x)] for x in variables]
 
-    def _graph(self, stage: Stage, variables: list[Any]) -> Any:
+    def _graph(self, stage: Stage, variables: list[Variable]) -> object:
         return (
             [(x.dtype, x.broadcastable, isinstance(x, Constant) and _described(x.data)) for x in variables],
             [(_described(node.op), self._numbers(node.inputs), self._numbers(node.outputs)) for node in stage.nodes],
@@ -93,40 +104,74 @@ class CachedPlan:
             self._numbers(stage.outputs),
         )
 
-    def _call(self, stage: Stage, request: Request) -> Any:
+    def _call(self, stage: Stage, request: Request) -> object:
         values = [(request.integers.get(x), _described(request.host_values.get(x))) for x in stage.inputs]
         kinds = [sorted(self._numbers(variables)) for variables in (request.by_value, request.arguments)]
         return request.shapes, {symbol.key: value for symbol, value in request.symbols.items()}, values, kinds
 
     def load(self) -> PlanSpec | None:
-        """The stored blueprint, if there is one."""
+        """The stored spec, if there is a valid one."""
         data = disk_cache().load(self._key) if self._key else None
         if data is None:
             return None
+        try:
+            spec = _PlanUnpickler(data, self._parts).load()
+            if not isinstance(spec, PlanSpec):
+                raise pickle.UnpicklingError(f"it is a {type(spec).__name__}")
+        except Exception as error:  # a malformed pickle can raise almost anything
+            _logger.warning("symcl refused a plan in the cache %s, and plans again: %s", disk_cache().path, error)
+            return None
         _logger.info("Loaded the plan from the cache")
-        return _Reader(data, self._parts).load()
+        return spec
 
     def store(self, spec: PlanSpec) -> None:
-        """Keep a blueprint for later processes."""
+        """Keep a spec for later processes."""
         if self._key and _source_digest() == self._digest:  # templates are read only when they are first used
             file = io.BytesIO()
-            _Writer(file, self._positions).dump(spec)
+            try:
+                _PlanPickler(file, self._positions).dump(spec)
+            except pickle.PicklingError as error:
+                _logger.info("The plan is not cached: %s", error)
+                return
             disk_cache().store(self._key, self._info.identity, self._info.model, file.getvalue())
 
 
-class _Writer(pickle.Pickler):
+class _PlanPickler(pickle.Pickler):
+    """A pickler that writes only what `_PlanUnpickler` reads."""
+
     def __init__(self, file: io.BytesIO, positions: dict[int, int]) -> None:
         super().__init__(file)
         self._positions = positions
 
-    def persistent_id(self, value: Any) -> int | None:
-        return self._positions.get(id(value))
+    def persistent_id(self, value: object) -> _Reference | None:
+        position = self._positions.get(id(value))
+        if position is None and isinstance(value, np.ndarray | np.generic):  # whose own pickles call functions
+            return value.dtype.name, value.shape if isinstance(value, np.ndarray) else None, value.tobytes()
+        return position
+
+    def reducer_override(self, value: object) -> NotImplementedType:
+        kind = value if isinstance(value, type) else type(value)  # built-in data does not come here
+        if kind not in _PLAN_CLASSES:
+            raise pickle.PicklingError(f"{kind.__qualname__} is not one of the classes of a plan")
+        return NotImplemented
 
 
-class _Reader(pickle.Unpickler):
-    def __init__(self, data: bytes, parts: list[Any]) -> None:
+class _PlanUnpickler(pickle.Unpickler):
+    """An unpickler that imports nothing, and finds no function and no class but those in `_PLAN_CLASSES`."""
+
+    def __init__(self, data: bytes, parts: Sequence[object]) -> None:
         super().__init__(io.BytesIO(data))
         self._parts = parts
 
-    def persistent_load(self, position: int) -> Any:
-        return self._parts[position]
+    def find_class(self, module: str, name: str) -> type:
+        for kind in _PLAN_CLASSES:
+            if (kind.__module__, kind.__qualname__) == (module, name):
+                return kind
+        raise pickle.UnpicklingError(f"{module}.{name} is not one of the classes of a plan")
+
+    def persistent_load(self, reference: _Reference) -> object:
+        if isinstance(reference, int):
+            return self._parts[reference]
+        dtype, shape, data = reference
+        values = np.frombuffer(data, DTYPES[dtype].numpy)
+        return values[0] if shape is None else values.reshape(shape).copy()

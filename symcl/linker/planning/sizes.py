@@ -1,4 +1,4 @@
-"""Decides which extents a plan takes as arguments, and works out a plan's sizes for each call."""
+"""Dynamic sizes: the choice of the extents that a plan takes as arguments, and their evaluation at each call."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -6,6 +6,7 @@ from symcl.graph.shapes.integers import Division, Expression, Factor, Integer, S
 from symcl.opt.host_values import banded
 
 _STATIC_PLANS = 3  # enough for a full batch, a last short one and a validation set
+_COMPARISONS = {">=": ">= 0", "==": "== 0", "!=": "!= 0"}
 
 
 class SizeHistory:
@@ -46,20 +47,24 @@ def match(pattern: Sequence[Integer], sizes: Sequence[int]) -> dict[str, int] | 
 
 
 def _python(integer: Integer) -> str:
-    def atom(factor: Factor) -> str:
+    """Python for an integer. It may come from the plan cache, so no text of its own is copied in unquoted."""
+
+    def factor_text(factor: Factor) -> str:
         if isinstance(factor, Symbol):
-            return f"values[{factor.name!r}]"
+            return f"values[{str(factor.name)!r}]"
         assert isinstance(factor, Division)
         return f"(({_python(factor.dividend)}) {'%' if factor.is_remainder else '//'} ({_python(factor.divisor)}))"
 
-    return " + ".join("*".join([str(c), *map(atom, monomial)]) for monomial, c in terms_of(integer).items()) or "0"
+    terms = terms_of(integer).items()
+    return " + ".join("*".join([str(int(c)), *map(factor_text, monomial)]) for monomial, c in terms) or "0"
 
 
 def calculator(integers: Iterable[Integer]) -> Callable[[Mapping[str, int]], list[int]]:
     """A quick function from the symbols' values to those of the integers."""
-    return eval(f"lambda values: [{', '.join(map(_python, integers))}]")  # the text holds only numbers and our names
+    return eval(f"lambda values: [{', '.join(map(_python, integers))}]")
 
 
 def tester(guards: Iterable[tuple[Expression, str]]) -> Callable[[Mapping[str, int]], bool]:
     """A quick function that says whether all guards hold. It tests them in order, as later ones rely on earlier."""
-    return eval("lambda values: " + (" and ".join(f"{_python(left)} {test} 0" for left, test in guards) or "True"))
+    tests = [f"{_python(left)} {_COMPARISONS[comparison]}" for left, comparison in guards]
+    return eval(f"lambda values: {' and '.join(tests) or True}")

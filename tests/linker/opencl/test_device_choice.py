@@ -12,6 +12,7 @@ from symcl.errors import DeviceError, SymclWarning
 from symcl.linker import devices
 from symcl.linker.devices import NumpyDevice, get_device
 from symcl.linker.opencl import driver, health, selection
+from symcl.linker.opencl.workarounds import nvidia_icd
 
 
 def test_every_spelling_gives_the_same_object():
@@ -20,6 +21,12 @@ def test_every_spelling_gives_the_same_object():
     assert pickle.loads(pickle.dumps(device)) is copy.deepcopy(device) is device
     with change_flags(device="numpy"):
         assert isinstance(get_device(), NumpyDevice)
+
+
+def test_a_pickled_device_names_no_file_and_one_of_the_first_release_loads():
+    device = get_device("numpy")
+    assert not any(b"linker" in pickle.dumps(device, protocol) for protocol in range(pickle.HIGHEST_PROTOCOL + 1))
+    assert pickle.loads(b"csymcl.linker.devices\nget_device\n(Vnumpy\ntR.") is device
 
 
 @pytest.mark.parametrize("spec", ["opencl0:77", "opencl99", "banana", "", "opencl-1", "cuda99"])
@@ -91,8 +98,8 @@ class TestOnAnImaginedMachine:
 
         def info(name, kind, shared=False, float64=True, nvidia=None):
             target = dataclasses.replace(real.target, float64=float64, nvidia_capability=nvidia)
-            shape_env = {"name": name, "kind": kind, "shares_host_memory": shared, "identity": name, "target": target}
-            return dataclasses.replace(real, **shape_env)
+            changes = {"name": name, "kind": kind, "shares_host_memory": shared, "identity": name, "target": target}
+            return dataclasses.replace(real, **changes)
 
         listed = [
             info("opencl0:0", "simulator"),
@@ -180,7 +187,7 @@ def test_nvidias_library_is_found_without_an_icd_file(tmp_path):
     family = "libpocl" if get_device().info.is_pocl else "libnvidia-opencl"
     mapped = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
     library = min(path for path in mapped if Path(path).name.startswith(family) and "devices" not in path)
-    (tmp_path / driver.NVIDIA_LIBRARY).symlink_to(library)
+    (tmp_path / nvidia_icd.LIBRARY).symlink_to(library)
     (tmp_path / "pocl").symlink_to(Path(library).with_name("pocl"))  # Debian's build loads its devices from beside it
     script = f"""
         driver.pyopencl()
@@ -190,5 +197,5 @@ def test_nvidias_library_is_found_without_an_icd_file(tmp_path):
     needed = [str(Path(path).parent) for path in mapped if path == library or "libhwloc" in path]
     folders = [str(tmp_path), *needed, os.environ.get("LD_LIBRARY_PATH", str(tmp_path))]
     hidden = {"OPENCL_VENDOR_PATH": tmp_path, "OCL_ICD_FILENAMES": None, "LD_LIBRARY_PATH": os.pathsep.join(folders)}
-    assert run(script, OCL_ICD_VENDORS=None, **hidden) == f"True {driver.NVIDIA_LIBRARY}"
+    assert run(script, OCL_ICD_VENDORS=None, **hidden) == f"True {nvidia_icd.LIBRARY}"
     assert run(script, OCL_ICD_VENDORS=tmp_path, **hidden) == "False None"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import after_mounting, finish, run, start
+from processes import WITHOUT_EXTENSION, after_mounting, finish, run, start
 
 from symcl.configuration import change_flags
 from symcl.errors import BuildError, DeviceError
@@ -26,9 +26,9 @@ def reopened():
 
 def fill(device, value):
     program, array = device.build(SOURCE, (f"-DVALUE={value}",)), device.upload(np.zeros(3, "int32"))
-    kernel = program.kernel("fill")
-    kernel.set_arg(0, array._data)
-    program.launched([driver.pyopencl().enqueue_nd_range_kernel(device.queue, kernel, (3,), (1,))])
+    kernel = program.new_kernel("fill")
+    kernel.set_buffer(0, array._data)
+    program.launched([kernel.enqueue(device.queue, 3, 1)])
     return array.get().tolist()
 
 
@@ -145,10 +145,14 @@ def test_eight_processes_share_an_empty_cache(tmp_path):
     assert run(script, flags=f"base_compiledir={tmp_path}") == "2 2 0"
 
 
-def test_a_home_that_cannot_be_written(tmp_path):
+@pytest.mark.parametrize("start", ["", WITHOUT_EXTENSION], ids=["as installed", "without the extension"])
+def test_a_home_that_cannot_be_written(tmp_path, start):
     (tmp_path / "file").touch()
     flags = f"device={get_device().name}"
-    assert run(REPORT, HOME=tmp_path / "file" / "home", XDG_CACHE_HOME=None, SYMCL_FLAGS=flags) == "2 1"
+    assert (
+        run(f"{start}        {REPORT}", HOME=tmp_path / "file" / "home", XDG_CACHE_HOME=None, SYMCL_FLAGS=flags)
+        == "2 1"
+    )
 
 
 @pytest.mark.mounts
@@ -199,10 +203,3 @@ def test_a_failed_launch_raises_and_its_program_is_forgotten(empty_cache):
         program.launched([failed])
     assert fill(device, 1) == [1] * 3
     assert device.builds_from_source == 2
-
-
-def test_kernels_can_still_be_called_in_pyopencls_way():
-    device = get_device()
-    array = device.upload(np.zeros(2, "int32"))
-    device.build(SOURCE, ("-DVALUE=7",)).kernel("fill")(device.queue, (2,), (1,), array._data)
-    assert array.get().tolist() == [7, 7]

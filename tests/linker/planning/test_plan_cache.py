@@ -1,6 +1,7 @@
 """A stored plan computes what a new one does, and is found only for the same graph, call and settings."""
 
 import os
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,9 +14,10 @@ import symcl
 import symcl.tensor as T
 from symcl.cli import main
 from symcl.errors import SymclWarning
+from symcl.graph.shapes.integers import unknown
 from symcl.linker.autotune import database
 from symcl.linker.execution import compile_state
-from symcl.linker.planning import plan_cache
+from symcl.linker.planning import plan_cache, sizes
 from symcl.printing import to_networkx
 
 
@@ -107,8 +109,8 @@ def test_calls_and_settings_that_differ_get_their_own_plans(planned, monkeypatch
     with symcl.change_flags(matmul_precision="tf32"):
         assert is_planned()
     problem = dict.fromkeys(("batch", "rows", "columns", "depth"), ())
-    winner = database.TuningResult(problem, {"parts": 1}, 1, 2, [])
-    for each in (winner, replace(winner, schedule={"parts": 2})):
+    result = database.TuningResult(problem, {"parts": 1}, 1, 2, [])
+    for each in (result, replace(result, schedule={"parts": 2})):
         database.store_result(device.info, each)
         assert is_planned() and not is_planned()
     monkeypatch.setattr(plan_cache, "_source_digest", lambda: "another release")
@@ -139,7 +141,7 @@ def test_a_loaded_plan_is_explained_and_drawn_like_a_new_one(planned):
     new, loaded = (checked_function(inputs, outputs, arguments, None, 1e-4) for _ in range(2))
     assert len(planned) == 1
     assert str(loaded.explain(*arguments)) == str(new.explain(*arguments))
-    labels = [[shape_env.get("kernels") for _, shape_env in to_networkx(f).nodes(data=True)] for f in (new, loaded)]
+    labels = [[attributes.get("kernels") for _, attributes in to_networkx(f).nodes(data=True)] for f in (new, loaded)]
     assert labels[0] == labels[1] and any(labels[0])
 
 
@@ -150,6 +152,52 @@ def test_the_cache_command_counts_only_programs_and_clears_plans_too(planned, ca
     assert "Removed 1 program " in capsys.readouterr().out
     symcl.function([x], x * 31415.9)([1])
     assert len(planned) == 2
+
+
+class Marker:
+    """A class that no plan has. Unpickling one makes a second."""
+
+    made = 0
+
+    def __init__(self):
+        Marker.made += 1
+
+    def __reduce__(self):
+        return Marker, ()
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        pytest.param(lambda: pickle.dumps(Marker()), id="another class"),
+        pytest.param(lambda: pickle.dumps(len), id="a function"),
+        pytest.param(lambda: pickle.dumps(sizes.SizeHistory()), id="another class of symcl's"),
+        pytest.param(lambda: pickle.dumps([1, 2]), id="no plan"),
+        pytest.param(lambda: b"no pickle", id="no pickle"),
+    ],
+)
+def test_an_entry_that_holds_anything_but_a_plan_is_refused_and_replaced(entry, planned, monkeypatch, caplog):
+    x, cache, keys = T.fvector(), plan_cache.disk_cache(), []
+    monkeypatch.setattr(cache, "store", lambda key, *rest, store=cache.store: keys.append(key) or store(key, *rest))
+    symcl.function([x], x.sum())([1, 2])
+    (key,) = [key for key in keys if key.startswith(plan_cache.PLAN_PREFIX)]
+    cache.store(key, "", "", entry())
+    Marker.made = 0
+    assert [symcl.function([x], x.sum())([1, 2]) for _ in range(2)] == [3, 3]
+    assert (len(planned), Marker.made, caplog.text.count("refused a plan")) == (2, 0, 1)
+
+
+def test_a_plan_that_could_not_be_loaded_is_not_stored(planned, monkeypatch, caplog):
+    monkeypatch.setattr(plan_cache, "_PLAN_CLASSES", plan_cache._PLAN_CLASSES[:1])
+    x = T.fvector()
+    assert [symcl.function([x], x.sum())([1, 2]) for _ in range(2)] == [3, 3]
+    assert len(planned) == 2 and "refused" not in caplog.text
+
+
+def test_no_text_in_a_plans_guards_is_run_as_python():
+    with pytest.raises(KeyError):
+        sizes.tester([(unknown("n", 0, 9), "> 1 +")])
+    assert sizes.calculator([unknown("n'] + 1 + values['n", 0, 9)])({"n'] + 1 + values['n": 4}) == [4]
 
 
 def test_source_that_changed_after_the_import_turns_the_cache_off(monkeypatch):

@@ -1,1 +1,1 @@
-"""Workarounds for faults in drivers."""
+"""Workarounds for faults in drivers and libraries. Each module names its fault, and the version that ends it."""

@@ -1,7 +1,8 @@
 """A folder of this process's own, in which PoCL links and loads kernels.
 
-PoCL trusts the files in its usual cache, so one that is truncated or half written crashes every later process.
-symcl's cache is checked and makes that one unnecessary.
+Fault: PoCL trusts the files in its usual cache, so one that is truncated or half written crashes every later process
+(pocl/pocl#534). symcl's cache is checked, and makes that one unnecessary.
+Ends: not fixed as of PoCL 3.0, the newest wheel; the report is still open.
 """
 
 import contextlib

@@ -28,7 +28,7 @@ ON_POCL = """
 def test_functions_that_are_gone_leave_no_mappings_and_no_files(count):
     script = f"""{ON_POCL}
         from symcl.linker.opencl.workarounds import pocl_programs
-        programs.MAX_PROGRAMS_IN_MEMORY, pocl_programs._MOST_PINNED_KERNELS = 1, 0
+        programs.MAX_PROGRAMS_IN_MEMORY, pocl_programs._MAX_PINNED_KERNELS = 1, 0
         first = adder(-3)
         assert first([1]) == -2
         for number in range({count}):
@@ -46,7 +46,7 @@ def test_functions_that_are_gone_leave_no_mappings_and_no_files(count):
 def test_only_the_latest_large_programs_are_kept_loaded():
     script = f"""{ON_POCL}
         from symcl.linker.opencl.workarounds import pocl_programs as pocl
-        pocl._MOST_PINNED_KERNELS, pocl._LEAST_KERNELS_TO_HOLD, pocl._MOST_HELD_KERNELS = 0, 2, 4
+        pocl._MAX_PINNED_KERNELS, pocl._MIN_KERNELS_TO_HOLD, pocl._MAX_HELD_KERNELS = 0, 2, 4
         for name in "abcd":
             get_device().build("".join(f"kernel void {{name}}{{n}}() {{{{}}}}" for n in range(2)))
         lines = Path("/proc/self/maps").read_text().splitlines()

@@ -1,4 +1,4 @@
-"""The PoCL wheel on a CPU where it has AVX-512 half on is mended, or else refused."""
+"""The PoCL wheel on a CPU where it has AVX-512 half on is patched, or else refused."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -37,7 +37,7 @@ def test_which_drivers_are_mismatched(version, lanes, wanted):
 
 @pytest.mark.parametrize("change", [{"flags": "flags : avx2"}, {"cpu family": "cpu family : 26"}, {"vendor_id": ""}])
 def test_other_processors_are_left_alone(tmp_path, change):
-    pocl_wheel.load_mended(str(tmp_path), ZEN_4 | change)
+    pocl_wheel.load_patched(str(tmp_path), ZEN_4 | change)
     assert not any(tmp_path.iterdir())
 
 
@@ -51,5 +51,5 @@ def test_a_driver_that_miscompiles_is_refused_whatever_its_verdict(empty_cache):
 @pytest.mark.pocl
 @pytest.mark.parametrize("first", ["pass", "import pyopencl; pyopencl.get_platforms()"], ids=["symcl", "pyopencl"])
 def test_wide_built_in_functions_are_never_wrong_whoever_starts_the_driver(first):
-    is_too_late = first != "pass" and any(info.mended_library for info in driver.list_devices())
+    is_too_late = first != "pass" and any(info.patched_library for info in driver.list_devices())
     assert run(f"\n        {first}{WIDE_FUNCTION}") in (("refused", "right") if is_too_late else ("right",))

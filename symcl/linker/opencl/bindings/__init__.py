@@ -1,0 +1,1 @@
+"""Access to the OpenCL API: pyopencl, and the optional C extension that launches kernels."""
