@@ -129,6 +129,7 @@ from symcl.tensor.constructors import (
     wtensor7,
     wvector,
 )
+from symcl.tensor.contractions import batched_dot, batched_tensordot, dot, matmul, outer, tensordot
 from symcl.tensor.conversion import (
     NotScalarConstantError,
     as_tensor_variable,
@@ -154,6 +155,7 @@ from symcl.tensor.creation import (
 )
 from symcl.tensor.custom import elementwise_op
 from symcl.tensor.diagonals import diag, diagonal, fill_diagonal, fill_diagonal_offset, trace
+from symcl.tensor.einstein_summation import einsum
 from symcl.tensor.extra_ops import (
     bartlett,
     bincount,
@@ -261,7 +263,6 @@ from symcl.tensor.maths import (
     xor,
 )
 from symcl.tensor.padding import pad
-from symcl.tensor.products import batched_dot, batched_tensordot, dot, matmul, outer, tensordot
 from symcl.tensor.reductions import (
     all,
     allclose,
@@ -326,7 +327,6 @@ from symcl.tensor.special import (
     psi,
     tri_gamma,
 )
-from symcl.tensor.summation import einsum
 from symcl.tensor.variable import TensorConstant, TensorVariable
 
 as_tensor = as_tensor_variable

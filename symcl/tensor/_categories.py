@@ -46,7 +46,7 @@ def _integer_weights(weights: Variable, parts: Variable | None = None) -> Variab
 
 
 def _points(state: State, shape: Extents, totals: Variable) -> Variable:
-    return cast(_sampling.below(state, shape, totals), "int64")
+    return cast(_sampling.uniform_below(state, shape, totals), "int64")
 
 
 def choices(state: State, weights: Variable, count: Variable, replace: bool) -> Variable:

@@ -10,7 +10,7 @@ from symcl.graph.ops.assertions import asserted
 from symcl.graph.ops.elementwise import elementwise
 from symcl.graph.ops.modifiers import GradientRule
 from symcl.tensor import _categories
-from symcl.tensor._sampling import folded
+from symcl.tensor._sampling import constant_folded
 from symcl.tensor.conversion import as_tensor_variable, checked
 from symcl.tensor.typing import DTypeLike, TensorLike
 
@@ -22,13 +22,13 @@ _NO_GRADIENT = GradientRule(
 
 def parameter(value: TensorLike) -> Variable:
     """A parameter as a variable, which is a constant if its value is known. A Python float keeps all its digits."""
-    x = constant(value, "float64") if isinstance(value, float) else folded(as_tensor_variable(value))
+    x = constant(value, "float64") if isinstance(value, float) else constant_folded(as_tensor_variable(value))
     return _NO_GRADIENT(x) if is_float(x.dtype) and not isinstance(x, Constant) else x
 
 
 def required(x: Variable, holds: Variable, rule: str) -> Variable:
     """`x`, behind a ValueError that states the rule unless the condition holds everywhere."""
-    holds = folded(holds)
+    holds = constant_folded(holds)
     if not isinstance(holds, Constant):
         return asserted(x, holds, ValueError, f"{rule}.")
     if not holds.data.all():
@@ -36,7 +36,7 @@ def required(x: Variable, holds: Variable, rule: str) -> Variable:
     return x
 
 
-def _limited(x: Variable, least: int, most: int, rule: str) -> Variable:
+def _within(x: Variable, least: int, most: int, rule: str) -> Variable:
     """`x`, required to lie between two integers. Those that its dtype already ensures cost nothing."""
     if is_float(x.dtype):
         return required(x, (x >= least) & (x <= constant(most, widened_dtype(x.dtype))), rule)
@@ -50,7 +50,7 @@ def _limited(x: Variable, least: int, most: int, rule: str) -> Variable:
 
 def bounded(x: Variable, name: str, most: int) -> Variable:
     """A parameter that must lie between 0 and `most`."""
-    return _limited(x, 0, most, f"{name} must lie between 0 and {most}")
+    return _within(x, 0, most, f"{name} must lie between 0 and {most}")
 
 
 def integer_range(dtype: DTypeLike) -> tuple[int, int]:
@@ -61,7 +61,7 @@ def integer_range(dtype: DTypeLike) -> tuple[int, int]:
 def within_integers(x: Variable, name: str, dtype: DTypeLike) -> Variable:
     """An integer parameter that the sample's dtype must hold exactly."""
     least, most = integer_range(dtype)
-    return _limited(x, least, most, f"For a sample of {dtype_name(dtype)}, {name} must lie between {least} and {most}")
+    return _within(x, least, most, f"For a sample of {dtype_name(dtype)}, {name} must lie between {least} and {most}")
 
 
 def within_dtype(x: Variable, name: str, dtype: str) -> Variable:
@@ -71,7 +71,7 @@ def within_dtype(x: Variable, name: str, dtype: str) -> Variable:
     return required(x, abs(x) <= constant(DTYPES[dtype].max, dtype), f"{name} must be finite in {dtype}")
 
 
-def fitting(counts: Variable, dtype: DTypeLike, bound: Variable | None) -> Variable:
+def checked_to_fit(counts: Variable, dtype: DTypeLike, bound: Variable | None) -> Variable:
     """int64 counts, behind a check that they do not overflow the dtype, unless a known bound ensures it."""
     dtype = dtype_name(dtype)
     most = int(DTYPES[dtype].max)
@@ -110,6 +110,6 @@ def probabilities(value: TensorLike, name: str, distinct: Variable | None = None
     enough = elementwise("le", distinct, int(np.count_nonzero(data, -1).min()))
     return (
         required(weights, enough, too_few)
-        if isinstance(folded(enough), Constant)
+        if isinstance(constant_folded(enough), Constant)
         else checked(weights, f"{too_few}.", enough)
     )

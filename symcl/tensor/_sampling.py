@@ -19,13 +19,13 @@ from symcl.graph.scalar import (
     discrete_draws,  # noqa: F401 (they add their rows to the scalar table)
     philox,  # noqa: F401 (they add their rows to the scalar table)
 )
-from symcl.tensor.known import known_value
+from symcl.tensor.static_values import known_value
 
 State: TypeAlias = Variable | tuple[Variable, Variable]  # the key and the number of calls so far, as uint64
 Extents: TypeAlias = Sequence[Variable]
 
 
-def folded(x: Variable) -> Variable:
+def constant_folded(x: Variable) -> Variable:
     """`x` as a constant, if its value is known."""
     value = known_value(x)
     return x if value is None else constant(value)
@@ -65,7 +65,7 @@ def bit_field(bits: Variable, start: int, count: int) -> Variable:
     return cast(field, "int32" if count < 32 else "int64")
 
 
-def below(state: State, shape: Extents, span: Variable) -> Variable:
+def uniform_below(state: State, shape: Extents, span: Variable) -> Variable:
     """Equally likely uint64 values below the span. A span of 0 stands for 2 ** 64."""
     return elementwise("scale_bits", random_bits(state, shape), random_bits(state, shape, "high"), span)
 
@@ -73,7 +73,7 @@ def below(state: State, shape: Extents, span: Variable) -> Variable:
 def integers(state: State, shape: Extents, low: Variable, high: Variable) -> Variable:
     """Integers from `low` to `high`, both included, as uint64 that wrap to the right value in any dtype."""
     low, high = in_dtype(low, "uint64"), in_dtype(high, "uint64")
-    return low + below(state, shape, high - low + constant(1, "uint64"))
+    return low + uniform_below(state, shape, high - low + constant(1, "uint64"))
 
 
 # Floats
@@ -122,8 +122,12 @@ def uniform(state: State, shape: Extents, low: Variable, high: Variable, dtype: 
     """Floats from `low` up to but not including `high`."""
     wide, high = widened_dtype(dtype), in_dtype(high, dtype)
     low, high = in_dtype(_lower_bound(low, high, dtype), wide), in_dtype(high, wide)
-    scale = folded(elementwise("switch", elementwise("isinf", high - low), constant(2, wide), constant(1, wide)))
-    x = (unit_uniform(state, shape, wide) * folded(high / scale - low / scale) + folded(low / scale)) * scale
+    scale = constant_folded(
+        elementwise("switch", elementwise("isinf", high - low), constant(2, wide), constant(1, wide))
+    )
+    x = (
+        unit_uniform(state, shape, wide) * constant_folded(high / scale - low / scale) + constant_folded(low / scale)
+    ) * scale
     # Rounding gives each end half the share of the floats between, so `low` takes both.
     x = elementwise("switch", elementwise("eq", x, high), low, x)
     return _rounded_down(x, dtype) if is_narrow_float(dtype) else x
@@ -161,12 +165,12 @@ def standard_cauchy(state: State, shape: Extents, dtype: str) -> Variable:
 
 def bernoulli(state: State, shape: Extents, p: Variable) -> Variable:
     """Bool values that are true with the chance `p`, however near that is to 0 or 1."""
-    bits, p = random_bits(state, shape), folded(for_sampling(p))
+    bits, p = random_bits(state, shape), constant_folded(for_sampling(p))
     if isinstance(p, Constant) and (np.abs(p.data - 0.5) <= 0.5 - 2.0**-7).all():
         # Dropout's chances need only one word, which spares the generator some multiplications.
         return bit_field(bits, 33, 31) < constant(np.rint(p.data * 2.0**31), "int32")
     p = elementwise("switch", p > 0, elementwise("minimum", p, 1), 0)  # so that the cast is defined
-    return bit_field(bits, 2, 62) < folded(cast(p * constant(2.0**62, p.dtype), "int64"))
+    return bit_field(bits, 2, 62) < constant_folded(cast(p * constant(2.0**62, p.dtype), "int64"))
 
 
 def geometric(state: State, shape: Extents, p: float, dtype: str) -> Variable:
@@ -189,7 +193,9 @@ def _fixed_point(x: Variable) -> tuple[Variable, Variable]:
         return in_dtype(x, "uint64"), constant(0, "uint64")
     x = for_sampling(x)
     whole = elementwise("floor", x)
-    return folded(cast(whole, "uint64")), folded(cast((x - whole) * constant(2.0**64, x.dtype), "uint64"))
+    return constant_folded(cast(whole, "uint64")), constant_folded(
+        cast((x - whole) * constant(2.0**64, x.dtype), "uint64")
+    )
 
 
 def poisson(state: State, shape: Extents, mean: Variable) -> Variable:
@@ -206,4 +212,4 @@ def binomial(state: State, shape: Extents, n: Variable, p: Variable) -> Variable
     """Binomial int64 counts."""
     n, p = in_dtype(n, "int64"), for_sampling(p)
     count = rare_successes(random_bits(state, shape), n, elementwise("minimum", p, 1 - p))
-    return elementwise("switch", folded(p > 0.5), n - count, count)
+    return elementwise("switch", constant_folded(p > 0.5), n - count, count)

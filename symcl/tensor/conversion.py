@@ -26,7 +26,7 @@ from symcl.graph.ops.views import (
     dimshuffle,
     pad_left,
 )
-from symcl.tensor.known import known_value, made_by_op, vector_elements
+from symcl.tensor.static_values import known_value, made_by_op, vector_elements
 from symcl.tensor.typing import Axes, DTypeLike, IntLike, ShapeLike, TensorLike
 
 
@@ -188,7 +188,7 @@ def _shape_vector_entries(shape: Variable, ndim: int | None) -> list[Variable]:
             f"The length of the shape vector {shape} is not known, so neither is the result's rank. "
             "Pass a tuple of scalars, or give ndim."
         )
-    shape = checked(shape, f"A shape vector must have {ndim} entries.", same(Extent(0)(shape), ndim))
+    shape = checked(shape, f"A shape vector must have {ndim} entries.", sizes_equal(Extent(0)(shape), ndim))
     return [Gather((0,))(shape, as_size(i)) for i in range(ndim)]
 
 
@@ -203,7 +203,7 @@ def as_shape(shape: ShapeLike, ndim: int | None = None) -> list[Variable]:
     return [as_integer(item, "An extent") for item in items]
 
 
-def same(left: IntLike, right: IntLike) -> Variable:
+def sizes_equal(left: IntLike, right: IntLike) -> Variable:
     """Whether two sizes are equal."""
     return elementwise("eq", as_size(left), as_size(right))
 

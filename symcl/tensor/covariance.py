@@ -3,7 +3,7 @@
 from symcl.graph.core import Variable
 from symcl.graph.ops.views import extents, pad_left
 from symcl.tensor import maths
-from symcl.tensor.products import dot
+from symcl.tensor.contractions import dot
 from symcl.tensor.reductions import as_real
 from symcl.tensor.shapes import join, squeeze
 from symcl.tensor.typing import TensorLike

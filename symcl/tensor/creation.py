@@ -11,8 +11,8 @@ from symcl.graph.dtypes import dtype_name, is_float, upcast
 from symcl.graph.ops.views import Iota, broadcast, extents, filled_like
 from symcl.tensor import maths
 from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked
-from symcl.tensor.known import known_value
 from symcl.tensor.maths import cast
+from symcl.tensor.static_values import known_value
 from symcl.tensor.typing import DTypeLike, IntLike, ShapeLike, TensorLike
 
 

@@ -4,7 +4,7 @@ from symcl.graph.core import Variable
 from symcl.graph.ops.indexing import gather
 from symcl.graph.ops.views import Iota, extents, rebroadcast
 from symcl.tensor import maths
-from symcl.tensor.conversion import as_axis_list, as_integer, as_tensor_variable, checked, same
+from symcl.tensor.conversion import as_axis_list, as_integer, as_tensor_variable, checked, sizes_equal
 from symcl.tensor.creation import eye, zeros
 from symcl.tensor.indexing import set_subtensor
 from symcl.tensor.shapes import moveaxis
@@ -59,5 +59,5 @@ def fill_diagonal(a: TensorLike, val: TensorLike) -> Variable:
     if a.ndim <= 2:
         return fill_diagonal_offset(a, val, 0)
     first, *others = extents(a)
-    a = checked(a, "fill_diagonal needs equal extents above rank 2.", *(same(first, n) for n in others))
+    a = checked(a, "fill_diagonal needs equal extents above rank 2.", *(sizes_equal(first, n) for n in others))
     return set_subtensor(a[(Iota()(first),) * a.ndim], _fill_value(a, val))

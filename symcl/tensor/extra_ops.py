@@ -17,13 +17,13 @@ from symcl.tensor.conversion import (
     as_tensor_variable,
     checked,
     in_common_dtype,
-    same,
+    sizes_equal,
 )
 from symcl.tensor.diagonals import fill_diagonal, fill_diagonal_offset
-from symcl.tensor.indexing import as_index, flatnonzero, limited, take, take_along_axis
+from symcl.tensor.indexing import apply_index_mode, as_index, flatnonzero, take, take_along_axis
 from symcl.tensor.maths import cast
-from symcl.tensor.shapes import join, shape_padright, slice_axis, squeeze, stack, stretch
-from symcl.tensor.sorting import along, argsort
+from symcl.tensor.shapes import join, shape_padright, slice_axis, squeeze, stack, tile_and_repeat
+from symcl.tensor.sorting import argsort, resolve_axis
 from symcl.tensor.typing import Axis, DTypeLike, IntLike, ShapeLike, TensorLike
 
 __all__ = [
@@ -50,7 +50,7 @@ _Item = TypeVar("_Item")
 
 
 def _prefix_scan(kind: str, x: TensorLike, axis: Axis | None) -> Variable:
-    x, axis = along(x, axis)
+    x, axis = resolve_axis(x, axis)
     return Cumulative(axis, kind)(cast(x, "int64") if x.dtype == "bool" else x)
 
 
@@ -66,7 +66,7 @@ def cumprod(x: TensorLike, axis: Axis | None = None) -> Variable:
 
 def diff(x: TensorLike, n: IntLike = 1, axis: Axis | None = -1) -> Variable:
     """The differences of neighbours along an axis, taken `n` times."""
-    x, axis = along(x, axis)
+    x, axis = resolve_axis(x, axis)
     if (times := as_static_int(n, "n")) < 0:
         raise ValueError(f"The order of a difference cannot be negative, but got {n}.")
     for _ in range(times):
@@ -83,14 +83,14 @@ def _vector(value: TensorLike, what: str, integers: bool = False) -> Variable:
 
 def repeat(x: TensorLike, repeats: TensorLike, axis: Axis | None = None) -> Variable:
     """Each element repeated along an axis, or in the flattened array. `repeats` is one count, or one for each."""
-    x, axis = along(x, axis)
+    x, axis = resolve_axis(x, axis)
     counts = as_index(repeats)
     if counts.broadcastable in ((), (True,)):
         ones = [as_size(1)] * x.ndim
-        return stretch(x, ones, [*ones[:axis], as_integer(squeeze(counts)), *ones[axis + 1 :]])
+        return tile_and_repeat(x, ones, [*ones[:axis], as_integer(squeeze(counts)), *ones[axis + 1 :]])
     counts = cast(_vector(counts, "repeats"), "int64")
     message = f"repeat needs one count for each position along axis {axis}, and none may be negative."
-    counts = checked(counts, message, same(extents(counts)[0], extents(x)[axis]), (counts >= 0).all())
+    counts = checked(counts, message, sizes_equal(extents(counts)[0], extents(x)[axis]), (counts >= 0).all())
     return take(x, SearchSorted("right")(cumsum(counts), Iota()(counts.sum())), axis)
 
 
@@ -109,7 +109,7 @@ def choose(a: TensorLike, choices: TensorLike, out: None = None, mode: str = "ra
         choices = stack([maths.second(model, option) for option in options])
     choices, index = as_tensor_variable(choices), as_index(a)
     count, *lengths = extents(choices)
-    index = limited(index, count, mode)
+    index = apply_index_mode(index, count, mode)
     if mode == "raise":
         index = maths.switch(index < 0, count, cast(index, "int64"))  # a negative number is out of range too
     coordinates = [
@@ -131,7 +131,7 @@ def bincount(
     if weights is not None:
         amounts = cast(amounts, "int64") if amounts.dtype == "bool" else amounts
         message = "bincount needs one weight for each value."
-        amounts = checked(amounts, message, same(extents(amounts)[0], extents(x)[0]))
+        amounts = checked(amounts, message, sizes_equal(extents(amounts)[0], extents(x)[0]))
     return Scatter((0,), add=True)(creation.zeros([length], amounts.dtype), amounts, values)
 
 
@@ -176,7 +176,7 @@ def unique(
 
     The flags add, in a list: where each first occurs, the positions that rebuild the input, and how often each occurs.
     """
-    x, axis = along(x, axis)
+    x, axis = resolve_axis(x, axis)
     rows = x.dimshuffle(axis, *(a for a in range(x.ndim) if a != axis))
     rows = rows.flatten(2) if x.ndim > 1 else shape_padright(rows)
     count = extents(rows)[0]
@@ -205,7 +205,7 @@ def _row_order(rows: Variable) -> Variable:
 
 
 class Unique:
-    """Theano's spelling of `unique`: `Unique(return_counts=True)(x)`."""
+    """Theano's class for `unique`: `Unique(return_counts=True)(x)`."""
 
     def __init__(
         self,
@@ -251,7 +251,7 @@ def ravel_multi_index(
         if mode == "raise":
             inside = ((index >= 0) & (index < length)).all()
             index = checked(index, "ravel_multi_index got a coordinate outside the array.", inside)
-        position = position * length + limited(index, length, mode)
+        position = position * length + apply_index_mode(index, length, mode)
     return position
 
 

@@ -32,9 +32,9 @@ from symcl.graph.ops.views import (
     reshape,
 )
 from symcl.tensor import maths
-from symcl.tensor.conversion import as_axis, as_integer, as_tensor_variable, checked, holds_variables, same
-from symcl.tensor.known import listed_integers, made_by_op
+from symcl.tensor.conversion import as_axis, as_integer, as_tensor_variable, checked, holds_variables, sizes_equal
 from symcl.tensor.shapes import addbroadcast, flatten, stack, unbroadcast
+from symcl.tensor.static_values import integer_entries, made_by_op
 from symcl.tensor.typing import Axis, IndexLike, IntLike, TensorLike
 
 
@@ -141,7 +141,7 @@ def _from_list(x: Variable, items: list[Variable], key: IndexLike) -> Variable |
 
 def subtensor(x: Variable, key: IndexLike) -> Variable:
     """`x[key]`."""
-    items = listed_integers(x)
+    items = integer_entries(x)
     listed = None if items is None else _from_list(x, items, key)
     return _select(x, key) if listed is None else listed
 
@@ -187,7 +187,7 @@ def _mask_positions(mask: Variable, lengths: list[Variable], axis: int) -> list[
     if not mask.ndim:
         raise TypeError("A bool scalar cannot be an index. Cast it with .astype('int64'), or choose with switch.")
     first, *others = nonzero(mask)
-    conditions = [same(m, n) for m, n in zip(extents(mask), lengths[axis:])]
+    conditions = [sizes_equal(m, n) for m, n in zip(extents(mask), lengths[axis:])]
     message = f"A mask must have the extents of the axes that it indexes, from axis {axis} on."
     return [checked(first, message, *conditions, index_error=True), *others]
 
@@ -237,7 +237,7 @@ def set_subtensor(
     return inc_subtensor(x, y, set_instead_of_inc=True)
 
 
-def limited(index: Variable, extent: IntLike, mode: str) -> Variable:
+def apply_index_mode(index: Variable, extent: IntLike, mode: str) -> Variable:
     """The index brought into range if `mode` is "clip" or "wrap"; with "raise", as it is."""
     if mode not in ("raise", "clip", "wrap"):
         raise ValueError(f"mode must be 'raise', 'clip' or 'wrap', but got {mode!r}.")
@@ -251,14 +251,17 @@ def take(a: TensorLike, indices: TensorLike, axis: Axis | None = None, mode: str
     """The elements at `indices` along an axis, or of the flattened array. `mode` may also be "clip" or "wrap"."""
     a = flatten(a) if axis is None else as_tensor_variable(a)
     axis = 0 if axis is None else as_axis(axis, a.ndim)
-    index = limited(as_index(indices), extents(a)[axis], mode)
+    index = apply_index_mode(as_index(indices), extents(a)[axis], mode)
     key: tuple[slice | Variable, ...] = (*[slice(None)] * axis, index)
     return _select(a, key)
 
 
 def take_along_axis(arr: TensorLike, indices: TensorLike, axis: Axis | None = -1) -> Variable:
     """For each line along an axis, the elements at that line's own indices, as `argsort` gives them."""
-    arr, index = flatten(arr) if axis is None else as_tensor_variable(arr), limited(as_index(indices), 0, "raise")
+    arr, index = (
+        flatten(arr) if axis is None else as_tensor_variable(arr),
+        apply_index_mode(as_index(indices), 0, "raise"),
+    )
     if index.ndim != arr.ndim:
         raise ValueError(f"The indices must have the array's rank {arr.ndim}, but have rank {index.ndim}.")
     return primitive.take_along_axis(arr, index, 0 if axis is None else as_axis(axis, arr.ndim))

@@ -10,8 +10,8 @@ from symcl.graph.ops.views import Iota, broadcast, extents
 from symcl.tensor import maths
 from symcl.tensor.conversion import as_integer, as_tensor_variable, checked
 from symcl.tensor.indexing import take
-from symcl.tensor.known import known_value
 from symcl.tensor.shapes import join
+from symcl.tensor.static_values import known_value
 from symcl.tensor.typing import TensorLike
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")

@@ -7,7 +7,7 @@ from symcl.graph.ops.reductions import ArgReduce, Moments, Reduce
 from symcl.graph.ops.views import element_count, extents, restore_axes
 from symcl.tensor import maths
 from symcl.tensor.conversion import as_axes, as_tensor_variable, widened
-from symcl.tensor.known import listed_integers
+from symcl.tensor.static_values import integer_entries
 from symcl.tensor.typing import Axes, DTypeLike, TensorLike
 
 
@@ -61,7 +61,7 @@ def _accumulate(
 def _reduce(kind: str, x: Variable, axes: tuple[int, ...], dtype: str, accumulator: str, keepdims: bool) -> Variable:
     if not axes:
         return maths.tensor_copy(x) if x.dtype == dtype else cast(x, dtype)
-    if (items := listed_integers(x)) and accumulator == "int64":
+    if (items := integer_entries(x)) and accumulator == "int64":
         # Arithmetic on a shape stays scalar arithmetic, which the host follows symbolically.
         combine = {"sum": maths.add, "prod": maths.mul, "max": maths.largest, "min": maths.smallest}[kind]
         return _with_keepdims(cast(combine(*(cast(n, "int64") for n in items)), dtype), axes, keepdims)

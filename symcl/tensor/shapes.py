@@ -24,10 +24,10 @@ from symcl.tensor.conversion import (
     as_tensor_variable,
     checked,
     in_common_dtype,
-    same,
+    sizes_equal,
     stack_rows,
 )
-from symcl.tensor.known import listed_integers, vector_elements
+from symcl.tensor.static_values import integer_entries, vector_elements
 from symcl.tensor.typing import Axes, Axis, IntLike, PartialShape, ShapeLike, TensorLike
 
 
@@ -43,7 +43,7 @@ def specify_shape(x: TensorLike, shape: PartialShape) -> Variable:
     entries: Sequence[IntLike | None] = shape if isinstance(shape, Sequence) else as_shape(shape, x.ndim)
     if len(entries) != x.ndim:
         raise ValueError(f"Expected a shape with {x.ndim} entries for a {x.type}, but got {len(entries)}.")
-    conditions = [same(n, as_integer(entry)) for n, entry in zip(extents(x), entries) if entry is not None]
+    conditions = [sizes_equal(n, as_integer(entry)) for n, entry in zip(extents(x), entries) if entry is not None]
     shown = ", ".join(str(entry.data if isinstance(entry, Constant) else entry) for entry in entries)
     return checked(x, f"specify_shape expected the shape ({shown}).", *conditions)
 
@@ -163,9 +163,9 @@ def join(axis: Axis, *tensors_list: TensorLike) -> Variable:
         return parts[0]
     promoted = in_common_dtype(parts)
     dtype = promoted[0].dtype
-    if dtype in INTEGER_DTYPES and parts[0].ndim == 1 and any(listed_integers(x) is not None for x in parts):
+    if dtype in INTEGER_DTYPES and parts[0].ndim == 1 and any(integer_entries(x) is not None for x in parts):
         # Pieces of shapes stay lists of scalars, which the host follows symbolically.
-        short = all(listed_integers(x) is not None or (isinstance(x, Constant) and x.data.size < 33) for x in parts)
+        short = all(integer_entries(x) is not None or (isinstance(x, Constant) and x.data.size < 33) for x in parts)
         if short:
             return MakeVector(dtype)(*(cast(item, dtype) for x in parts for item in vector_elements(x) or []))
     return Concatenate(axis)(*promoted)
@@ -240,7 +240,7 @@ def split(x: TensorLike, splits_size: ShapeLike, n_splits: int, axis: Axis = 0) 
     for size in sizes:
         ends.append(as_integer(ends[-1] + size))
     message = f"The sizes of the pieces must not be negative, and must add up to the extent of axis {axis}."
-    x = checked(x, message, same(ends[-1], extents(x)[axis]), *(size >= 0 for size in sizes))
+    x = checked(x, message, sizes_equal(ends[-1], extents(x)[axis]), *(size >= 0 for size in sizes))
     pieces = [slice_axis(x, axis, start, stop) for start, stop in itertools.pairwise(ends)]
     return pieces[0] if n_splits == 1 else pieces
 
@@ -266,7 +266,7 @@ def roll(x: TensorLike, shift: ShapeLike, axis: Axes | None = None) -> Variable:
     return x
 
 
-def stretch(x: Variable, outer: Sequence[Variable], inner: Sequence[Variable]) -> Variable:
+def tile_and_repeat(x: Variable, outer: Sequence[Variable], inner: Sequence[Variable]) -> Variable:
     """`x` with each axis tiled `outer` times and each element along it repeated `inner` times."""
     order: list[int | str] = []
     spread, merged = [], []
@@ -291,4 +291,4 @@ def tile(x: TensorLike, reps: ShapeLike, ndim: int | None = None) -> Variable:
         raise ValueError(f"ndim must be at least {rank}, the rank of the array or the number of counts: got {ndim}.")
     rank = ndim or rank
     ones = [as_size(1)] * rank
-    return stretch(views.pad_left(x, rank), ones[len(counts) :] + counts, ones)
+    return tile_and_repeat(views.pad_left(x, rank), ones[len(counts) :] + counts, ones)

@@ -7,12 +7,12 @@ from symcl.graph.ops.sorting import ArgSort
 from symcl.graph.ops.views import extents, rebroadcast
 from symcl.tensor import maths
 from symcl.tensor.conversion import as_axis, as_integer, as_tensor_variable, checked
-from symcl.tensor.known import known_value
 from symcl.tensor.shapes import flatten, flip, slice_axis
+from symcl.tensor.static_values import known_value
 from symcl.tensor.typing import Axis, DTypeLike, IntLike, TensorLike
 
 
-def along(x: TensorLike, axis: Axis | None) -> tuple[Variable, int]:
+def resolve_axis(x: TensorLike, axis: Axis | None) -> tuple[Variable, int]:
     """An array and one of its axes, where None means the only axis of the flattened array."""
     x = as_tensor_variable(x)
     return (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
@@ -22,13 +22,13 @@ def argsort(a: TensorLike, axis: Axis | None = -1, kind: str | None = "quicksort
     """The positions that sort an axis. Every `kind` gives a stable sort, with NaN last."""
     if kind not in (None, "quicksort", "mergesort", "heapsort", "stable") or order:
         raise ValueError(f"Expected one of NumPy's kinds of sort and no order, but got {kind!r} and {order!r}.")
-    a, axis = along(a, axis)
+    a, axis = resolve_axis(a, axis)
     return ArgSort(axis)(a)
 
 
 def sort(a: TensorLike, axis: Axis | None = -1, kind: str | None = "quicksort", order: None = None) -> Variable:
     """`a` in ascending order along an axis, with NaN last."""
-    a, axis = along(a, axis)
+    a, axis = resolve_axis(a, axis)
     return rebroadcast(take_along_axis(a, argsort(a, axis, kind, order), axis), a.broadcastable)
 
 
@@ -41,7 +41,7 @@ def topk_and_argtopk(
     """
     if dtype_name(idx_dtype) not in INTEGER_DTYPES:
         raise TypeError(f"idx_dtype must be an integer dtype, but got {idx_dtype}.")
-    x, axis = along(x, axis)
+    x, axis = resolve_axis(x, axis)
     k, extent = as_integer(kth, "kth"), extents(x)[axis]
     ascending = ArgSort(axis)(x)
     descending = extent - 1 - flip(ArgSort(axis)(flip(x, axis)), axis)

@@ -12,13 +12,13 @@ from symcl.graph.core import Apply, Array, Constant, Variable, hooks
 from symcl.graph.ops.views import element_count, extents
 from symcl.graph.types import TensorType
 from symcl.tensor import (
+    contractions,
     conversion,
     creation,
     diagonals,
     extra_ops,
     indexing,
     maths,
-    products,
     reductions,
     shapes,
     sorting,
@@ -76,7 +76,7 @@ def _unary(function: Callable[[Variable], Variable]) -> Callable[[Variable], Var
     return method
 
 
-def _spread(arguments: tuple[Any, ...]) -> Iterable[Axis | str]:
+def _unpacked(arguments: tuple[Any, ...]) -> Iterable[Axis | str]:
     """The items of a method that takes either several arguments or one sequence."""
     return (
         arguments[0]
@@ -101,7 +101,7 @@ class TensorOperators(Variable):
     __mod__, __rmod__ = _operators(maths.mod, "__rmod__")
     __divmod__, __rdivmod__ = _operators(maths.divmod, "__rdivmod__")
     __pow__, __rpow__ = _operators(maths.pow, "__rpow__")
-    __matmul__, __rmatmul__ = _operators(products.matmul, "__rmatmul__")
+    __matmul__, __rmatmul__ = _operators(contractions.matmul, "__rmatmul__")
     __lshift__, __rlshift__ = _operators(maths.left_shift, "__rlshift__")
     __rshift__, __rrshift__ = _operators(maths.right_shift, "__rrshift__")
     __xor__, __rxor__ = _operators(maths.xor, "__rxor__")
@@ -214,11 +214,11 @@ class TensorOperators(Variable):
 
     def dimshuffle(self, *pattern: Axis | str | Sequence[Axis | str] | Array) -> Variable:
         """The array with its axes in the order given. An "x" adds a broadcastable axis, and one left out is dropped."""
-        return shapes.dimshuffle(self, _spread(pattern))
+        return shapes.dimshuffle(self, _unpacked(pattern))
 
     def transpose(self, *axes: Axis | str | Sequence[Axis | str] | Array | None) -> Variable:
         """The array with its axes in the order given, by default reversed."""
-        return shapes.transpose(self, _spread(axes) if axes and axes[0] is not None else None)
+        return shapes.transpose(self, _unpacked(axes) if axes and axes[0] is not None else None)
 
     def compress(self, a: TensorLike, axis: Axis | None = None) -> Variable:
         """The positions of `a` at which this vector is not zero. The roles are Theano's, and the reverse of NumPy's."""
@@ -249,7 +249,7 @@ class TensorOperators(Variable):
 
     def dot(self, right: TensorLike) -> Variable:
         """`T.dot(self, right)`."""
-        return products.dot(self, right)
+        return contractions.dot(self, right)
 
     def eval(self, inputs_to_values: Mapping[Variable, ArrayLike] | None = None) -> Array:
         """The value, given those of the inputs. The function is compiled once for each set of inputs and flags."""

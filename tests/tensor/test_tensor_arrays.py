@@ -1,4 +1,4 @@
-"""Reductions, shapes, products, sorting and the extra operations: values, gradients and empty arrays."""
+"""Reductions, shapes, matmuls, sorting and the extra operations: values, gradients and empty arrays."""
 
 import numpy as np
 import pytest
@@ -30,7 +30,7 @@ GROUPS = {
         T.max_and_argmax(m, 1) ~~ m.max(1), m.argmax(1)
         (x > 1).any(1), (x > -1).all((0, 1)), i.all(), m.any()
     """,
-    "running totals": """
+    "prefix scans": """
         x.cumsum(), x.cumsum(1), m.cumprod(0), v.cumprod(), i.cumsum(), (m > 0).cumsum(-1)
         E.diff(x), E.diff(m, 2, 0), E.diff(m > 0) ~~ np.diff(x), np.diff(m, 2, 0), np.diff(m > 0)
     """,
@@ -77,7 +77,7 @@ GROUPS = {
         T.fill_diagonal_offset(m, s, n) ~~ np.where(np.eye(3, 4, 2), s, m)
         T.fill_diagonal(x[:, :2, :2], s) ~~ written(x[:, :2, :2], ([0, 1],) * 3, s)
     """,
-    "products": """
+    "contractions": """
         xp.dot(q, m), xp.dot(m, v), xp.dot(q[0], m), xp.dot(v, v), xp.dot(s, m), xp.dot(x, m.T), xp.dot(q, x)
         xp.dot(x, x.swapaxes(1, 2)), xp.dot(m, i), xp.dot(i, i), xp.dot(m > 0, m.T > 0), xp.outer(m, v)
         xp.tensordot(x, m), xp.tensordot(v, m, 0), xp.tensordot(x, m.T, [[2, 1], [0, 1]]), xp.tensordot(x, q, [1, 0])

@@ -32,7 +32,7 @@ CASES = {
         lambda a, b, c: a @ b @ c,
         [np.full((1, 2), 200), np.full((2, 1), 200), np.full((1, 1), 2**-6)],
     ),
-    "sum, then product": (
+    "sum, then contraction": (
         lambda *x: T.einsum("ij,k->ik", *x),
         lambda a, b: a.sum(1, keepdim=True) * b,
         [np.full((1, 4), 2e4), np.full(1, 2**-6)],

@@ -137,16 +137,16 @@ def read_steps(n_steps: IntLike | None, sequences: list[Variable]) -> Variable:
 
 
 @dataclass
-class Recurrent:
+class RecurrentOutput:
     """An output that later steps read. `past[i]` is its value `i + 1` steps before the first."""
 
     past: list[Variable]
     taps: list[int]
 
 
-def read_outputs_info(outputs_info: ScanInputs) -> list[Recurrent | None]:
+def read_outputs_info(outputs_info: ScanInputs) -> list[RecurrentOutput | None]:
     """One entry for each output: None unless it is fed back."""
-    found: list[Recurrent | None] = []
+    found: list[RecurrentOutput | None] = []
     for position, entry in enumerate(as_list(outputs_info)):
         value, taps = _taps(entry, "initial", -1)
         if value is None:
@@ -157,7 +157,7 @@ def read_outputs_info(outputs_info: ScanInputs) -> list[Recurrent | None]:
             raise ValueError(f"The taps of output {position} must be negative, as it has no future yet: got {taps}.")
         if taps != [-1] and not initial.ndim:
             raise ValueError(f"With the taps {taps}, the initial value of output {position} needs {depth} rows.")
-        found.append(Recurrent([initial] if taps == [-1] else [initial[i] for i in reversed(range(depth))], taps))
+        found.append(RecurrentOutput([initial] if taps == [-1] else [initial[i] for i in reversed(range(depth))], taps))
     return found
 
 

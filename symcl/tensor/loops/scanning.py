@@ -18,7 +18,7 @@ from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.loops.arguments import (
     OneOutputStep,
     OrderedUpdates,
-    Recurrent,
+    RecurrentOutput,
     ScanInputs,
     SeveralOutputsStep,
     StepFunction,
@@ -237,7 +237,7 @@ def _placeholder(x: Variable, is_row: bool = False) -> Variable:
     return placeholder
 
 
-def _fed_back_value(output: Variable, entry: Recurrent, position: int) -> Variable:
+def _fed_back_value(output: Variable, entry: RecurrentOutput, position: int) -> Variable:
     initial = entry.past[0]
     if output.dtype != initial.dtype:
         raise ValueError(

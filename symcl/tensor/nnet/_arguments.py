@@ -11,7 +11,7 @@ from symcl.graph.core import Constant, Variable
 from symcl.graph.dtypes import INTEGER_DTYPES, is_float, upcast
 from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.views import extents
-from symcl.tensor.conversion import as_tensor_variable, checked, same
+from symcl.tensor.conversion import as_tensor_variable, checked, sizes_equal
 from symcl.tensor.typing import PartialShape, ShapeLike, TensorLike
 
 Size: TypeAlias = int | Variable
@@ -25,7 +25,7 @@ def as_floats(*values: TensorLike) -> list[Variable]:
     return [cast(x, dtype if is_float(dtype) else upcast("float32", dtype)) for x in variables]
 
 
-def setting(value: TensorLike, like: Variable) -> Variable:
+def coefficient(value: TensorLike, like: Variable) -> Variable:
     """A coefficient as a variable. A plain number takes the dtype of `like`, so that it widens nothing."""
     return constant(value, like.dtype) if isinstance(value, int | float | np.number) else as_tensor_variable(value)
 
@@ -85,4 +85,4 @@ def with_shape(x: Variable, shape: PartialShape | None, name: str) -> Variable:
     promised = entries(shape, x.ndim, name)
     pairs = [(n, size(entry, name)) for n, entry in zip(extents(x), promised) if entry is not None]
     message = f"{name}={tuple(promised)} does not describe its array. Correct it, or use None for extents that vary."
-    return checked(x, message, *(same(n, wanted) for n, wanted in pairs))
+    return checked(x, message, *(sizes_equal(n, wanted) for n, wanted in pairs))

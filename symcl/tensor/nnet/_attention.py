@@ -7,7 +7,7 @@ from symcl.graph.dtypes import is_float, is_narrow_float
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.views import Iota, extents, pad_left, pad_right
 from symcl.tensor.conversion import as_tensor_variable, widened
-from symcl.tensor.nnet._arguments import as_floats, setting
+from symcl.tensor.nnet._arguments import as_floats, coefficient
 from symcl.tensor.nnet.activations import softmax
 from symcl.tensor.typing import TensorLike
 
@@ -34,12 +34,12 @@ def attention(
     query, key = widened(query), widened(key)
     if scale is None:
         scale = elementwise("rsqrt", cast(extents(query)[-1], query.dtype))
-    scores = (query @ key.swapaxes(-1, -2)) * setting(scale, query)
+    scores = (query @ key.swapaxes(-1, -2)) * coefficient(scale, query)
 
     def weighted_values(scores: Variable) -> Variable:
         return (cast(softmax(scores), value.dtype) if is_narrow_float(value.dtype) else softmax(scores)) @ value
 
-    allowed, minus_infinity = None, setting(-math.inf, scores)
+    allowed, minus_infinity = None, coefficient(-math.inf, scores)
     if causal:
         allowed = pad_right(Iota()(extents(query)[-2]), 2) >= Iota()(extents(key)[-2])
     if mask is None:

@@ -14,9 +14,9 @@ from symcl.tensor.nnet._arguments import (
     Size,
     as_floats,
     check_rank,
+    coefficient,
     entries,
     fixed_sizes,
-    setting,
     sizes,
     with_shape,
 )
@@ -52,7 +52,7 @@ def padding(border: str | tuple[Size, ...], extent: Size, span: Size, stride: in
     return total // 2, total - total // 2
 
 
-class Geometry:
+class ConvGeometry:
     """A convolution's checked settings. Each of its methods gives one of the three arrays from the other two."""
 
     def __init__(
@@ -118,7 +118,7 @@ class Geometry:
         if not self.unshared:
             return self._image(self._apply("image", w, g, image, window))
         patches = _merged(Contraction(_OUTPUT, _FILTERS, _PATCHES)(self._grouped(g, 1), self._grouped(w, 0)), 1)
-        empty = broadcast(setting(0, g), [*extents(patches)[:4], *self._spans(window)])
+        empty = broadcast(coefficient(0, g), [*extents(patches)[:4], *self._spans(window)])
         spread = write_slices(empty, self._taps(), patches)
         return self._image(OverlapAdd(2)(spread, *self._window_operands(image, window), *map(as_size, image)))
 

@@ -16,7 +16,7 @@ from symcl.graph.core import Variable
 from symcl.graph.ops.views import extents
 from symcl.tensor.conversion import as_tensor_variable
 from symcl.tensor.nnet._arguments import BorderMode, Size, entries, fixed_sizes
-from symcl.tensor.nnet._geometry import Geometry, padding, read_border
+from symcl.tensor.nnet._geometry import ConvGeometry, padding, read_border
 from symcl.tensor.nnet.upsampling import bilinear_kernel_1D, bilinear_kernel_2D, bilinear_upsampling
 from symcl.tensor.typing import IntLike, PartialShape, ShapeLike, TensorLike
 
@@ -47,14 +47,14 @@ __all__ = [
 ]
 
 
-class AbstractConv(Geometry):
+class AbstractConv(ConvGeometry):
     """An N-d convolution, to be called on images and filters."""
 
     def __call__(self, img: TensorLike, kern: TensorLike) -> Variable:
         return self._output(img, kern)
 
 
-class AbstractConv_gradInputs(Geometry):
+class AbstractConv_gradInputs(ConvGeometry):
     """The transpose of an N-d convolution, to be called on filters, an output and the image's spatial extents."""
 
     def __call__(
@@ -63,7 +63,7 @@ class AbstractConv_gradInputs(Geometry):
         return self._image_gradient(kern, topgrad, shape)
 
 
-class AbstractConv_gradWeights(Geometry):
+class AbstractConv_gradWeights(ConvGeometry):
     """The filters' gradient in an N-d convolution, to be called on images, an output and the filters' extents."""
 
     def __call__(
@@ -72,8 +72,8 @@ class AbstractConv_gradWeights(Geometry):
         return self._filter_gradient(img, topgrad, shape)
 
 
-class _OfRank(Geometry):
-    """A `Geometry` whose class fixes the number of spatial axes."""
+class _OfRank(ConvGeometry):
+    """A `ConvGeometry` whose class fixes the number of spatial axes."""
 
     _rank: int
 

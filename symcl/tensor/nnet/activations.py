@@ -13,7 +13,7 @@ from symcl.graph.ops.views import pad_left
 from symcl.graph.scalar.rectifiers import RECTIFIERS
 from symcl.tensor.conversion import as_axis, as_tensor_variable
 from symcl.tensor.maths import ElementwiseFunction
-from symcl.tensor.nnet._arguments import as_floats, setting
+from symcl.tensor.nnet._arguments import as_floats, coefficient
 from symcl.tensor.typing import Axis, TensorLike
 
 sigmoid = ElementwiseFunction("sigmoid", "`1 / (1 + exp(-x))`.", module="symcl.tensor.nnet")
@@ -28,7 +28,7 @@ def ultra_fast_sigmoid(x: TensorLike) -> Variable:
 def hard_sigmoid(x: TensorLike) -> Variable:
     """`0.2 * x + 0.5`, clipped to [0, 1]."""
     (x,) = as_floats(x)
-    return elementwise("minimum", elementwise("maximum", x * setting(0.2, x) + setting(0.5, x), 0), 1)
+    return elementwise("minimum", elementwise("maximum", x * coefficient(0.2, x) + coefficient(0.5, x), 0), 1)
 
 
 def softsign(x: TensorLike) -> Variable:
@@ -54,31 +54,31 @@ def relu(x: TensorLike, alpha: TensorLike = 0, grad_at_zero: float = 0.5) -> Var
     positive = elementwise(RECTIFIERS[grad_at_zero], x)
     if isinstance(alpha, int | float) and alpha == 0:
         return evaluate([positive], {})[0] if is_numpy else positive
-    return positive - setting(alpha, x) * elementwise(RECTIFIERS[1 - grad_at_zero], -x)
+    return positive - coefficient(alpha, x) * elementwise(RECTIFIERS[1 - grad_at_zero], -x)
 
 
 def elu(x: TensorLike, alpha: TensorLike = 1) -> Variable:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
     (x,) = as_floats(x)
     # The minimum keeps an overflow out of the branch not chosen, and so out of derivatives of every order.
-    return elementwise("switch", x > 0, x, setting(alpha, x) * elementwise("expm1", elementwise("minimum", x, 0)))
+    return elementwise("switch", x > 0, x, coefficient(alpha, x) * elementwise("expm1", elementwise("minimum", x, 0)))
 
 
 def selu(x: TensorLike) -> Variable:
     """The scaled `elu` of self-normalising networks."""
     result = elu(x, 1.6732632423543772)
-    return result * setting(1.0507009873554805, result)
+    return result * coefficient(1.0507009873554805, result)
 
 
 def gelu(x: TensorLike, approximate: str = "none") -> Variable:
     """`x` times the standard normal distribution function at `x`. `approximate="tanh"` gives GPT-2's form."""
     (x,) = as_floats(x)
     if approximate == "none":
-        return x * setting(0.5, x) * elementwise("erfc", x * setting(-math.sqrt(0.5), x))
+        return x * coefficient(0.5, x) * elementwise("erfc", x * coefficient(-math.sqrt(0.5), x))
     if approximate == "tanh":
         # (1 + tanh(u)) / 2 is sigmoid(2 u), which is cheaper and does not cancel.
         slope = 2 * math.sqrt(2 / math.pi)
-        return x * sigmoid(x * (setting(slope, x) + setting(slope * 0.044715, x) * (x * x)))
+        return x * sigmoid(x * (coefficient(slope, x) + coefficient(slope * 0.044715, x) * (x * x)))
     raise ValueError(f"approximate must be 'none' or 'tanh', but got {approximate!r}.")
 
 

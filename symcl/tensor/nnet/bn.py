@@ -9,7 +9,7 @@ from symcl.graph.ops.modifiers import GradientRule
 from symcl.graph.ops.reductions import Moments
 from symcl.graph.ops.views import dimshuffle, element_count, extents, rebroadcast, restore_axes
 from symcl.tensor.conversion import as_axes, as_tensor_variable, widened
-from symcl.tensor.nnet._arguments import as_floats, setting
+from symcl.tensor.nnet._arguments import as_floats, coefficient
 from symcl.tensor.typing import Axes, TensorLike
 
 __all__ = ["batch_normalization", "batch_normalization_test", "batch_normalization_train"]
@@ -41,7 +41,7 @@ def _aligned(value: TensorLike, x: Variable, axes: tuple[int, ...], name: str) -
 def _inverse_deviation(variance: Variable, epsilon: TensorLike) -> Variable:
     if isinstance(epsilon, int | float) and epsilon < 0:
         raise ValueError(f"epsilon cannot be negative, but got {epsilon}.")
-    return elementwise("rsqrt", variance + setting(epsilon, variance))
+    return elementwise("rsqrt", variance + coefficient(epsilon, variance))
 
 
 def _as_stored(result: Variable, x: Variable) -> Variable:
@@ -103,7 +103,7 @@ def batch_normalization_train(
     if running_mean is not None and running_var is not None:
         count = element_count(extents(x)[axis] for axis in axes)
         unbiased = variance * (cast(count, x.dtype) / cast(elementwise("maximum", count - 1, 1), x.dtype))
-        factor = setting(running_average_factor, x)
+        factor = coefficient(running_average_factor, x)
         for name, value, batch in (("running_mean", running_mean, mean), ("running_var", running_var, unbiased)):
             (old,) = as_floats(value)
             new = shaped_like(_aligned(old, x, axes, name) * (1 - factor) + batch * factor, old)
@@ -143,7 +143,7 @@ def layer_norm(
     others = [a for a in range(x.ndim) if a not in axes]
 
     def aligned(value: TensorLike) -> Variable:
-        parameter = setting(value, x)
+        parameter = coefficient(value, x)
         return restore_axes(parameter, others) if parameter.ndim == len(axes) else parameter
 
     mean, variance = (restore_axes(moment, axes) for moment in Moments(axes)(x))

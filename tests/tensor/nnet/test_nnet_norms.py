@@ -29,7 +29,7 @@ def penalty(x, gamma, beta):
 
 
 def interpolate(x, times, step=1):
-    """Theano's bilinear upsampling, as a product with matrices of NumPy's interpolation weights."""
+    """Theano's bilinear upsampling, as a matmul with matrices of NumPy's interpolation weights."""
     rows, columns = (
         torch.tensor(
             np.array(

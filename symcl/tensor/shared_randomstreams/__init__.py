@@ -22,7 +22,7 @@ from symcl.graph.scalar.philox import philox
 from symcl.tensor import _categories, _sampling
 from symcl.tensor._draw_parameters import (
     bounded,
-    fitting,
+    checked_to_fit,
     float_dtype,
     integer_range,
     parameter,
@@ -33,7 +33,7 @@ from symcl.tensor._draw_parameters import (
 )
 from symcl.tensor._random_state import RandomState, Seed, key_from, new_state
 from symcl.tensor._sampling import in_dtype
-from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked, same
+from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked, sizes_equal
 from symcl.tensor.typing import DTypeLike, IntLike, ShapeLike, TensorLike
 
 __all__ = ["MRG_RandomStreams", "RandomStreams"]
@@ -57,7 +57,7 @@ def _shape(size: ShapeLike | None, ndim: int | None, *parameters: Variable) -> l
     return shape
 
 
-def _numbering(x: Variable, count: Variable, dtype: DTypeLike) -> Variable:
+def _checked_indices(x: Variable, count: Variable, dtype: DTypeLike) -> Variable:
     """`x`, which holds numbers below `count`, behind a check that the dtype tells them all apart."""
     most = integer_range(dtype)[1]
     message = f"{dtype_name(dtype)} cannot number more than {most + 1} elements. Use a wider dtype."
@@ -162,14 +162,14 @@ class _Streams:
         shape, state = _shape(size, ndim, n, p), self._new_state()
         if is_single:
             return self._draw(state, _sampling.bernoulli(state, shape, p), dtype, shape)
-        return self._draw(state, fitting(_sampling.binomial(state, shape, n, p), dtype, n), dtype, shape)
+        return self._draw(state, checked_to_fit(_sampling.binomial(state, shape, n, p), dtype, n), dtype, shape)
 
     def _multinomial(
         self, size: ShapeLike | None, n: TensorLike, pvals: TensorLike, ndim: int | None, dtype: DTypeLike
     ) -> Draw:
         n, weights = in_dtype(bounded(parameter(n), "n", _MOST_TRIALS), "int64"), probabilities(pvals, "pvals")
         shape, state = _shape(size, ndim, n, weights.sum(-1)), self._new_state()
-        return self._draw(state, fitting(_categories.counts(state, shape, n, weights), dtype, n), dtype, shape)
+        return self._draw(state, checked_to_fit(_categories.counts(state, shape, n, weights), dtype, n), dtype, shape)
 
 
 class RandomStreams(_Streams):
@@ -223,7 +223,7 @@ class RandomStreams(_Streams):
         mean = bounded(parameter(1 if lam is None else lam), "lam", 2**62)
         shape, state = _shape(size, ndim, mean), self._new_state()
         most = constant(mean.data * 2.0 + 100) if isinstance(mean, Constant) else None  # beyond any sample
-        return self._draw(state, fitting(_sampling.poisson(state, shape, mean), dtype, most), dtype, shape)
+        return self._draw(state, checked_to_fit(_sampling.poisson(state, shape, mean), dtype, most), dtype, shape)
 
     def random_integers(
         self,
@@ -260,7 +260,7 @@ class RandomStreams(_Streams):
         """Permutations of `range(n)`, along a new last axis."""
         shape, state, n = _shape(size, ndim), self._new_state(), as_integer(n, "n")
         order = ArgSort(len(shape))(_sampling.random_bits(state, [*shape, n]))
-        return self._draw(state, _numbering(order, n, dtype), dtype, shape)
+        return self._draw(state, _checked_indices(order, n, dtype), dtype, shape)
 
     def shuffle_row_elements(self, input: TensorLike) -> Shuffled:
         """`input` shuffled along its last axis, each row on its own. The result's `permutation` is the order."""
@@ -292,20 +292,22 @@ class RandomStreams(_Streams):
         count, wanted = extents(pool)[0] if pool.ndim else as_integer(pool, "a"), element_count(shape)
         if p is not None:
             weights = probabilities(p, "p", None if replace else wanted)
-            weights = checked(weights, "p must have one entry for each element of a.", same(extents(weights)[0], count))
+            weights = checked(
+                weights, "p must have one entry for each element of a.", sizes_equal(extents(weights)[0], count)
+            )
             index = _categories.choices(state, pad_left(weights, 2), wanted, replace)
         elif replace:
-            index = cast(_sampling.below(state, [wanted], count), "int64")
-            index = checked(index, "There are no elements to choose from.", (count > 0) | same(wanted, 0))
+            index = cast(_sampling.uniform_below(state, [wanted], count), "int64")
+            index = checked(index, "There are no elements to choose from.", (count > 0) | sizes_equal(wanted, 0))
         else:
             index = ArgSort(0)(_sampling.random_bits(state, [count]))[:wanted]
             index = checked(index, "Without replacement, size cannot exceed the number of elements.", wanted <= count)
         index = reshape(index, shape)
         if pool.ndim == 0:
-            return self._draw(state, _numbering(index, count, dtype), dtype, shape)
+            return self._draw(state, _checked_indices(index, count, dtype), dtype, shape)
         if is_float(pool.dtype):
             return self._draw(state, pool[index], pool.dtype, shape)
-        return self._draw(state, within_integers(_sampling.folded(pool), "a", dtype)[index], dtype, shape)
+        return self._draw(state, within_integers(_sampling.constant_folded(pool), "a", dtype)[index], dtype, shape)
 
 
 class MRG_RandomStreams(_Streams):
@@ -397,7 +399,7 @@ class MRG_RandomStreams(_Streams):
         size = as_integer(size, "size")
         weights, state = probabilities(p, "p", None if replace else size), self._new_state()
         index = _categories.choices(state, weights, size, replace)
-        return self._draw(state, _numbering(index, extents(weights)[1], dtype), dtype)
+        return self._draw(state, _checked_indices(index, extents(weights)[1], dtype), dtype)
 
     def multinomial_wo_replacement(
         self,

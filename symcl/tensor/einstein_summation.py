@@ -7,9 +7,9 @@ from symcl.graph.core import Variable
 from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.reductions import plain_sum
 from symcl.graph.ops.views import dimshuffle, extents
-from symcl.tensor.conversion import checked, in_common_dtype, same, widened
+from symcl.tensor.contractions import Labelled, contract, without_broadcast_axes
+from symcl.tensor.conversion import checked, in_common_dtype, sizes_equal, widened
 from symcl.tensor.diagonals import diagonal
-from symcl.tensor.products import Labelled, contract, without_broadcast_axes
 from symcl.tensor.typing import TensorLike
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -46,7 +46,9 @@ def _without_repeats(x: Variable, labels: list[int]) -> Labelled:
     while repeated := [label for label in labels if labels.count(label) > 1]:
         first, second = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
         lengths = extents(x)
-        x = checked(x, "Axes with the same einsum letter must be equally long.", same(lengths[first], lengths[second]))
+        x = checked(
+            x, "Axes with the same einsum letter must be equally long.", sizes_equal(lengths[first], lengths[second])
+        )
         x = diagonal(x, 0, first, second)
         labels = [label for axis, label in enumerate(labels) if axis not in (first, second)] + repeated[:1]
     return x, labels

@@ -18,7 +18,7 @@ ContractedAxes: TypeAlias = IntLike | Sequence[Axes] | Array
 
 def contract(a: Variable, left: Sequence[int], b: Variable, right: Sequence[int], result: Sequence[int]) -> Variable:
     """The contraction of two arrays whose axes carry integer labels."""
-    # Numbering the labels by first use lets equal contractions merge, however they were spelled.
+    # Numbering the labels by first use lets equal contractions merge, however they were written.
     number = {label: n for n, label in enumerate(dict.fromkeys([*left, *right]))}
     lists = [tuple(number[label] for label in labels) for labels in (left, right, result)]
     return Contraction(*lists)(*in_common_dtype([a, b]))

@@ -90,6 +90,6 @@ def vector_elements(x: Variable) -> list[Variable] | None:
     return found[x]
 
 
-def listed_integers(x: Variable) -> list[Variable] | None:
+def integer_entries(x: Variable) -> list[Variable] | None:
     """The scalars from which an integer vector such as a shape was put together; otherwise None."""
     return list(x.owner.inputs) if x.owner and made_by_op(x, MakeVector) and x.dtype in INTEGER_DTYPES else None
