@@ -62,7 +62,7 @@ assert_type(T.mgrid[0:2, 0:3], list[V])
 assert_type(T.stack([x, x], axis=1), V)
 
 noise = RandomStreams(1).normal(x.shape, std=0.1)
-assert_type(x + noise, V)
+assert_type(noise, V)
 noise.rng.set_value(noise.rng.get_value())
 
 

@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 class TensorMethods:
     """The interface of `symcl.tensor.variable.TensorOperators`."""
 
+    # Only the results of random streams have these. With a class of their own, `mask = mask / p` would be an error.
+    rng: Any  # a `RandomState`, from the layer above
+    rstate: Any
+    update: tuple[Variable, Variable]
+    permutation: Variable
+
     def __getattr__(self, name: str) -> Any: ...
     def __add__(self, other: TensorLike, /) -> Variable: ...
     def __radd__(self, other: TensorLike, /) -> Variable: ...

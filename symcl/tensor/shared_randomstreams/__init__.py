@@ -7,7 +7,6 @@ generator is Philox4x32-10, so a seed gives the same draws on every device, up t
 import secrets
 from collections.abc import Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -64,24 +63,6 @@ def _checked_indices(x: Variable, count: Variable, dtype: DTypeLike) -> Variable
     return checked(x, message, count <= most + 1) if most < 2**53 else x
 
 
-if TYPE_CHECKING:
-
-    class Draw(Variable):
-        """A random sample, as a type checker sees it: a `TensorVariable` that has been given these attributes."""
-
-        rng: RandomState
-        rstate: RandomState
-        update: tuple[RandomState, Variable]
-
-    class Shuffled(Variable):
-        """A shuffled array, as a type checker sees it."""
-
-        permutation: Draw
-
-else:
-    Draw = Shuffled = Variable
-
-
 class _Streams:
     """The base of both kinds of stream: seeding, and the distributions that they share.
 
@@ -117,16 +98,16 @@ class _Streams:
         self.state_updates.append((state, state.default_update))
         return state
 
-    def _draw(self, state: RandomState, sample: Variable, dtype: DTypeLike, shape: Sequence[Variable] = ()) -> Draw:
+    def _draw(self, state: RandomState, sample: Variable, dtype: DTypeLike, shape: Sequence[Variable] = ()) -> Variable:
         pattern = [isinstance(n, Constant) and n.data == 1 for n in shape] + [False] * (sample.ndim - len(shape))
-        draw: Any = rebroadcast(cast(sample, dtype_name(dtype)), pattern)
+        draw = rebroadcast(cast(sample, dtype_name(dtype)), pattern)
         draw.rng = draw.rstate = state
         draw.update = (state, state.default_update)
         return draw
 
     def _uniform(
         self, size: ShapeLike | None, low: TensorLike, high: TensorLike, ndim: int | None, dtype: DTypeLike | None
-    ) -> Draw:
+    ) -> Variable:
         dtype = float_dtype(dtype, low, high)
         low, high = within_dtype(parameter(low), "low", dtype), within_dtype(parameter(high), "high", dtype)
         shape, state = _shape(size, ndim, low, high), self._new_state()
@@ -140,7 +121,7 @@ class _Streams:
         ndim: int | None,
         dtype: DTypeLike | None,
         cut: float | None = None,
-    ) -> Draw:
+    ) -> Variable:
         """With `cut`, the standard draw is truncated at two deviations and then divided by it."""
         dtype, avg, std = float_dtype(dtype, avg, std), parameter(avg), parameter(std)
         if isinstance(std, Constant) or self._checks_variables:
@@ -154,7 +135,7 @@ class _Streams:
 
     def _binomial(
         self, size: ShapeLike | None, n: TensorLike, p: TensorLike, ndim: int | None, dtype: DTypeLike
-    ) -> Draw:
+    ) -> Variable:
         n, p = bounded(parameter(n), "n", _MOST_TRIALS), parameter(p)
         is_single = isinstance(n, Constant) and n.ndim == 0 and n.data == 1
         if isinstance(p, Constant) or self._checks_variables or not is_single:
@@ -166,7 +147,7 @@ class _Streams:
 
     def _multinomial(
         self, size: ShapeLike | None, n: TensorLike, pvals: TensorLike, ndim: int | None, dtype: DTypeLike
-    ) -> Draw:
+    ) -> Variable:
         n, weights = in_dtype(bounded(parameter(n), "n", _MOST_TRIALS), "int64"), probabilities(pvals, "pvals")
         shape, state = _shape(size, ndim, n, weights.sum(-1)), self._new_state()
         return self._draw(state, checked_to_fit(_categories.counts(state, shape, n, weights), dtype, n), dtype, shape)
@@ -185,7 +166,7 @@ class RandomStreams(_Streams):
         high: TensorLike = 1.0,
         ndim: int | None = None,
         dtype: DTypeLike | None = None,
-    ) -> Draw:
+    ) -> Variable:
         """Floats from `low` up to but not including `high`."""
         return self._uniform(size, low, high, ndim, dtype)
 
@@ -196,7 +177,7 @@ class RandomStreams(_Streams):
         std: TensorLike = 1.0,
         ndim: int | None = None,
         dtype: DTypeLike | None = None,
-    ) -> Draw:
+    ) -> Variable:
         """Normal floats."""
         return self._normal(size, avg, std, ndim, dtype)
 
@@ -208,7 +189,7 @@ class RandomStreams(_Streams):
         ndim: int | None = None,
         dtype: DTypeLike = "int64",
         prob: TensorLike | None = None,
-    ) -> Draw:
+    ) -> Variable:
         """The number of successes in `n` trials with the chance `p`, whose old name is `prob`."""
         return self._binomial(size, n, p if prob is None else prob, ndim, dtype)
 
@@ -218,7 +199,7 @@ class RandomStreams(_Streams):
         lam: TensorLike | None = None,
         ndim: int | None = None,
         dtype: DTypeLike = "int64",
-    ) -> Draw:
+    ) -> Variable:
         """Poisson counts with the mean `lam`, by default 1."""
         mean = bounded(parameter(1 if lam is None else lam), "lam", 2**62)
         shape, state = _shape(size, ndim, mean), self._new_state()
@@ -232,7 +213,7 @@ class RandomStreams(_Streams):
         high: TensorLike = 1,
         ndim: int | None = None,
         dtype: DTypeLike = "int64",
-    ) -> Draw:
+    ) -> Variable:
         """Integers from `low` to `high`, both included."""
         low, high = parameter(low), parameter(high)
         if is_float(low.dtype) or is_float(high.dtype):
@@ -250,25 +231,25 @@ class RandomStreams(_Streams):
         pvals: TensorLike = (0.5, 0.5),
         ndim: int | None = None,
         dtype: DTypeLike = "int64",
-    ) -> Draw:
+    ) -> Variable:
         """How often each category comes up in `n` draws, along a new last axis. `pvals` is scaled to sum to 1."""
         return self._multinomial(size, n, pvals, ndim, dtype)
 
     def permutation(
         self, size: ShapeLike | None = None, n: IntLike = 1, ndim: int | None = None, dtype: DTypeLike = "int64"
-    ) -> Draw:
+    ) -> Variable:
         """Permutations of `range(n)`, along a new last axis."""
         shape, state, n = _shape(size, ndim), self._new_state(), as_integer(n, "n")
         order = ArgSort(len(shape))(_sampling.random_bits(state, [*shape, n]))
         return self._draw(state, _checked_indices(order, n, dtype), dtype, shape)
 
-    def shuffle_row_elements(self, input: TensorLike) -> Shuffled:
+    def shuffle_row_elements(self, input: TensorLike) -> Variable:
         """`input` shuffled along its last axis, each row on its own. The result's `permutation` is the order."""
         x = as_tensor_variable(input)
         if x.ndim == 0:
             raise TypeError("Shuffling needs an array with at least one axis, but got a scalar.")
         order = self.permutation(extents(x)[:-1], extents(x)[-1])
-        shuffled: Any = take_along_axis(x, order, x.ndim - 1)
+        shuffled = take_along_axis(x, order, x.ndim - 1)
         shuffled.permutation = order
         return shuffled
 
@@ -280,7 +261,7 @@ class RandomStreams(_Streams):
         p: TensorLike | None = None,
         ndim: int | None = None,
         dtype: DTypeLike = "int64",
-    ) -> Draw:
+    ) -> Variable:
         """Elements of the vector `a`, or of `range(a)`, with the probabilities `p` or else equal ones.
 
         Elements of a float vector keep their dtype.
@@ -328,7 +309,7 @@ class MRG_RandomStreams(_Streams):
         ndim: int | None = None,
         dtype: DTypeLike | None = None,
         nstreams: IntLike | None = None,
-    ) -> Draw:
+    ) -> Variable:
         """Floats from `low` up to but not including `high`."""
         return self._uniform(size, low, high, ndim, dtype)
 
@@ -341,7 +322,7 @@ class MRG_RandomStreams(_Streams):
         dtype: DTypeLike | None = None,
         nstreams: IntLike | None = None,
         truncate: bool = False,
-    ) -> Draw:
+    ) -> Variable:
         """Normal floats. With `truncate` they lie within `2 * std` of `avg`, so their deviation is below `std`."""
         return self._normal(size, avg, std, ndim, dtype, 1 if truncate else None)
 
@@ -353,7 +334,7 @@ class MRG_RandomStreams(_Streams):
         ndim: int | None = None,
         dtype: DTypeLike | None = None,
         nstreams: IntLike | None = None,
-    ) -> Draw:
+    ) -> Variable:
         """Truncated normal floats, widened so that their deviation is `std`."""
         return self._normal(size, avg, std, ndim, dtype, _TRUNCATED_DEVIATION)
 
@@ -365,7 +346,7 @@ class MRG_RandomStreams(_Streams):
         ndim: int | None = None,
         dtype: DTypeLike = "int64",
         nstreams: IntLike | None = None,
-    ) -> Draw:
+    ) -> Variable:
         """The number of successes in `n` trials with the chance `p`."""
         return self._binomial(size, n, p, ndim, dtype)
 
@@ -377,7 +358,7 @@ class MRG_RandomStreams(_Streams):
         ndim: int | None = None,
         dtype: DTypeLike = "int64",
         nstreams: IntLike | None = None,
-    ) -> Draw:
+    ) -> Variable:
         """How often each category along the last axis of `pvals` comes up in `n` draws."""
         if pvals is None:
             raise TypeError("multinomial needs pvals, with one distribution in each row.")
@@ -392,7 +373,7 @@ class MRG_RandomStreams(_Streams):
         ndim: int | None = None,
         dtype: DTypeLike = "int64",
         nstreams: IntLike | None = None,
-    ) -> Draw:
+    ) -> Variable:
         """`size` column numbers for each row of the matrix `p`, drawn with that row's probabilities."""
         if a is not None or p is None or as_tensor_variable(p).ndim != 2:
             raise TypeError("This choice takes a matrix p and no a. RandomStreams.choice draws from a vector.")
@@ -409,6 +390,6 @@ class MRG_RandomStreams(_Streams):
         ndim: int | None = None,
         dtype: DTypeLike = "int64",
         nstreams: IntLike | None = None,
-    ) -> Draw:
+    ) -> Variable:
         """The old name of `choice(size=n, replace=False, p=pvals)`."""
         return self.choice(n, None, False, pvals, ndim, dtype)
