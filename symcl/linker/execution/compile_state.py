@@ -56,22 +56,22 @@ class CompileState:
         target = self._target(has_matmuls)
         tuned = load_results(device.info) if has_matmuls and not target.is_cpu else {}
 
-        def make_draft() -> Draft:
+        def compile_stage() -> Draft:
             with collector_paused():
                 specialisation = specialise(stage, request, target, excluding, rows)
             return Draft(specialisation, device, self.choose or self.tuner.chooser(specialisation, tuned))
 
         if self.make_plan:
-            plan = self.make_plan(stage, make_draft(), device)
+            plan = self.make_plan(stage, compile_stage(), device)
         elif self.choose or self.tuner.has_budget or len(stage.nodes) < _LEAST_NODES_TO_CACHE:
-            plan = Plan.of(make_draft(), device)
+            plan = Plan.of(compile_stage(), device)
         else:
             schedules = {key: result.schedule for key, result in tuned.items()}
             cached = CachedPlan(stage, request, device.info, (target, sorted(excluding), rows, schedules))
             if spec := cached.load():
-                plan = Plan(spec, device, make_draft)
+                plan = Plan(spec, device, compile_stage)
             else:
-                plan = Plan.of(make_draft(), device)
+                plan = Plan.of(compile_stage(), device)
                 cached.store(plan.spec)
         if (node := plan.spec.demoted) and not self.warned:
             self.warned = True

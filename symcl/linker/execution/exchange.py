@@ -17,7 +17,7 @@ from symcl.graph.source_info import CALL_ERRORS
 from symcl.linker.array import DeviceArray, Runner, RuntimeValue
 from symcl.linker.execution.compile_state import CompileState
 from symcl.linker.execution.stage import StageRunner
-from symcl.linker.opencl.bindings.handles import Buffer, Event
+from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceEvent
 from symcl.linker.opencl.transfers import pinned_memory
 
 
@@ -25,7 +25,7 @@ from symcl.linker.opencl.transfers import pinned_memory
 class _Bucket:
     """Pinned host memory, and the part of it for each input's position."""
 
-    buffer: Buffer
+    buffer: DeviceBuffer
     memory: Array
     parts: dict[int, Array]
 
@@ -43,7 +43,7 @@ class Exchange:
         self._queue = state.device.new_queue()
         self._layout: Layout = []
         self._buckets: list[_Bucket] = []
-        self._uploads: list[Event] = []  # the latest call's, which may still be reading the buckets
+        self._uploads: list[DeviceEvent] = []  # the latest call's, which may still be reading the buckets
 
     def __call__(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
         device = self._state.device
@@ -68,7 +68,7 @@ class Exchange:
         memory = memory[:count]
         return _Bucket(buffer, memory, dict(zip(positions, parts_of(memory, layout, positions), strict=True)))
 
-    def _download(self, bucket: _Bucket, values: list[RuntimeValue]) -> list[Event]:
+    def _download(self, bucket: _Bucket, values: list[RuntimeValue]) -> list[DeviceEvent]:
         """Start filling a bucket, and return the events of that."""
         events, device = [], self._state.device
         for position, part in bucket.parts.items():
@@ -83,7 +83,7 @@ class Exchange:
         self._queue.flush()
         return events
 
-    def _combine(self, combine: Combine, downloads: list[list[Event]]) -> None:
+    def _combine(self, combine: Combine, downloads: list[list[DeviceEvent]]) -> None:
         state = self._state
         for bucket, events in zip(self._buckets, downloads, strict=True):
             for event in reversed(events):

@@ -24,7 +24,7 @@ _MAX_PLANS = 16
 
 
 @dataclass
-class _Entry:
+class _PlanEntry:
     """A plan, with the calls that it may serve: which scalars are passed by value, and the pattern of sizes."""
 
     plan: Plan
@@ -50,7 +50,7 @@ class StageRunner:
         self._other = [(n, x) for n, x in self._needed if not _is_integer(x)]
         self.excluding = state.excluding
         self._history = SizeHistory()
-        self._entries: list[_Entry] = []  # the last one used comes first
+        self._entries: list[_PlanEntry] = []  # the last one used comes first
         self._signature: object = None
 
     @property
@@ -98,7 +98,9 @@ class StageRunner:
             reason = self._reason(shapes, pattern, sizes + free)
             _logger.info("Compiling %s: %s", counted(len(self.stage.nodes), "node"), reason)
             with progress(f"compiling for {self._state.device}", is_long=len(self.stage.nodes) > 100):
-                entry = _Entry(self._new_plan(pattern, sizes + free, shapes, by_value, host_values), by_value, pattern)
+                entry = _PlanEntry(
+                    self._new_plan(pattern, sizes + free, shapes, by_value, host_values), by_value, pattern
+                )
             seconds = time.perf_counter() - start
             _logger.info("Made a plan of %s in %.2f s", counted(len(entry.plan.spec.launches), "kernel"), seconds)
             if self._state.compiled:

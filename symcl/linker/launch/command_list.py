@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from symcl.linker.opencl.bindings.handles import DeviceKernel, Queue
+from symcl.linker.opencl.bindings.handles import DeviceKernel, DeviceQueue
 from symcl.linker.planning.plan_spec import PlanSpec
 
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def record(
-    spec: PlanSpec, kernels: Sequence[DeviceKernel], queue: Queue, slots: Sequence[int], event_launch: int | None
+    spec: PlanSpec, kernels: Sequence[DeviceKernel], queue: DeviceQueue, slots: Sequence[int], event_launch: int | None
 ) -> "CommandList":
     """The command list whose `run` takes a buffer for each of the `slots`. The kernels must be native ones."""
     from symcl.linker.opencl.bindings._native import CommandList

@@ -16,7 +16,7 @@ from symcl.graph.source_info import CALL_ERRORS, blame
 from symcl.linker.array import DeviceArray, RuntimeValue, integer_range
 from symcl.linker.launch import command_list
 from symcl.linker.opencl import driver
-from symcl.linker.opencl.bindings.handles import Buffer, Event
+from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceEvent
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.opencl.parallel_builds import build_all
 from symcl.linker.planning.plan_spec import Draft, Output, PlanSpec
@@ -47,8 +47,8 @@ class Plan:
 
     needs_events = False  # for each launch, which a command list does not give
 
-    def __init__(self, spec: PlanSpec, device: OpenCLDevice, make_draft: Callable[[], Draft]) -> None:
-        self.spec, self.device, self._make_draft, self._cl = spec, device, make_draft, driver.pyopencl()
+    def __init__(self, spec: PlanSpec, device: OpenCLDevice, compile_stage: Callable[[], Draft]) -> None:
+        self.spec, self.device, self._compile_stage, self._cl = spec, device, compile_stage, driver.pyopencl()
         self.checks, self._guards_hold = spec.checks, tester(spec.guards)
         self._unlaunched = dict(enumerate(build_all(device, spec.programs)))  # the programs that have not run yet
         self._kernels = [self._unlaunched[launch.program].new_kernel(launch.name) for launch in spec.launches]
@@ -73,9 +73,9 @@ class Plan:
         checking = (n for n, launch in enumerate(spec.launches) if spec.status in launch.arguments)
         self._last_check = max(checking, default=0)
         self._calculate = calculator(self._quantities())
-        self._buffers: list[Buffer] = []
+        self._buffers: list[DeviceBuffer] = []
         self._capacities: list[int] = []
-        self._events: list[Event] = []  # of the latest launch
+        self._events: list[DeviceEvent] = []  # of the latest launch
         self._command_list: CommandList | None = None
         self._may_record = device.has_native_kernels
 
@@ -87,7 +87,7 @@ class Plan:
     @cached_property
     def draft(self) -> Draft:
         """Its kernels and tensors. For a spec from the cache, they are worked out again now."""
-        return self._make_draft()
+        return self._compile_stage()
 
     def _quantities(self) -> list[Integer]:
         """Every size that `bind` needs, in the order that it takes them."""
@@ -162,14 +162,14 @@ class Plan:
         assert isinstance(output, Output)
         return output
 
-    def event_of(self, position: int) -> Event | None:
+    def event_of(self, position: int) -> DeviceEvent | None:
         """The event after which an output of the latest `run` is complete, or None if that is not known."""
         self.needs_events = True
         output = self.spec.outputs[position][0]
         number = output.writer if isinstance(output, Output) else None
         return self._events[number] if number is not None and self._events else None
 
-    def set_buffer(self, slot: int, buffer: Buffer) -> None:
+    def set_buffer(self, slot: int, buffer: DeviceBuffer) -> None:
         """Pass a buffer to each kernel that takes the slot. The caller keeps it alive until they are launched."""
         for setter in self._setters[slot]:
             setter(buffer)
@@ -187,7 +187,7 @@ class Plan:
             for setter in self._setters[slot]:
                 setter(buffer)
 
-    def _input_buffers(self, values: list[RuntimeValue]) -> list[Buffer]:
+    def _input_buffers(self, values: list[RuntimeValue]) -> list[DeviceBuffer]:
         """Pass on all that a call gives but its buffers, and return those."""
         for slot, dtype in self._number_inputs:
             packed = np.asarray(values[slot]).astype(dtype).tobytes()

@@ -7,7 +7,7 @@ from typing import Any
 from symcl.codegen.emit.kernel import Kernel
 from symcl.graph.core import Array, Variable
 from symcl.linker.launch.plan import Plan
-from symcl.linker.opencl.bindings.handles import Event, Queue
+from symcl.linker.opencl.bindings.handles import DeviceEvent, DeviceQueue
 from symcl.linker.opencl.device import OpenCLDevice
 
 
@@ -22,13 +22,13 @@ class WatchedPlan(Plan):
         pairs = zip(self.draft.kernels, self._launches, strict=True)
         self._launches = [partial(self.launch_one, *pair) for pair in pairs]
 
-    def launch_one(self, kernel: Kernel, launch: "partial[Event]") -> Event:
+    def launch_one(self, kernel: Kernel, launch: "partial[DeviceEvent]") -> DeviceEvent:
         """Queue one kernel, and return its event."""
         return launch()
 
 
 @cache
-def timing_queue(device: OpenCLDevice) -> Queue:
+def timing_queue(device: OpenCLDevice) -> DeviceQueue:
     """A profiling queue. The device's own is not one, since timestamps slow down every launch."""
     return device.new_queue(profiling=True)
 
@@ -36,11 +36,11 @@ def timing_queue(device: OpenCLDevice) -> Queue:
 class TimedPlan(WatchedPlan):
     """A plan that runs on the timing queue, in order with the device's own, and hands each event to `record`."""
 
-    record: Callable[[Plan, Kernel, Event], None]
-    _last: Event | None  # of the latest launch
-    _earlier: list[Event] | None  # what the next launch must wait for
+    record: Callable[[Plan, Kernel, DeviceEvent], None]
+    _last: DeviceEvent | None  # of the latest launch
+    _earlier: list[DeviceEvent] | None  # what the next launch must wait for
 
-    def launch_one(self, kernel: Kernel, launch: "partial[Event]") -> Event:
+    def launch_one(self, kernel: Kernel, launch: "partial[DeviceEvent]") -> DeviceEvent:
         """Queue one kernel on the timing queue."""
         event = self._last = launch.func(timing_queue(self.device), *launch.args[1:], wait_for=self._earlier)
         self._earlier = None

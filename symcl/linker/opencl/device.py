@@ -9,7 +9,7 @@ from symcl.linker.array import DeviceArray
 from symcl.linker.base_device import Device, storable_dtype
 from symcl.linker.opencl import driver, waiting
 from symcl.linker.opencl.bindings import library
-from symcl.linker.opencl.bindings.handles import Buffer, Event, Handle, Queue
+from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceEvent, DeviceQueue, Handle
 from symcl.linker.opencl.bindings.kernels import StatusError
 from symcl.linker.opencl.driver import DeviceInfo
 from symcl.linker.opencl.pool import BufferPool
@@ -53,8 +53,8 @@ class OpenCLDevice(Device):
             pocl_specialisation.disable()
         try:
             self.context = _context(info.handle)
-            self.queue: Queue = cl.CommandQueue(self.context)
-            self._side_queue: Queue = cl.CommandQueue(self.context)
+            self.queue: DeviceQueue = cl.CommandQueue(self.context)
+            self._side_queue: DeviceQueue = cl.CommandQueue(self.context)
             self.pool = BufferPool(info, self.queue, self.target.max_allocation)
             self._transfers = (Transfers if info.shares_host_memory else PinnedTransfers)(self.queue, self.wait)
         except cl.Error as error:
@@ -76,7 +76,7 @@ class OpenCLDevice(Device):
         """Whether its kernel objects are the C extension's, which command lists need."""
         return self._builder.has_native_kernels
 
-    def allocate(self, nbytes: int) -> Buffer:
+    def allocate(self, nbytes: int) -> DeviceBuffer:
         """A pooled buffer with undefined contents, for use on `queue` only. Raises DeviceMemoryError."""
         return self.pool.allocate(nbytes)
 
@@ -101,7 +101,7 @@ class OpenCLDevice(Device):
                 raise self.failure(error) from None
         return DeviceArray._wrap(self, buffer, array.shape, dtype)
 
-    def download(self, data: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    def download(self, data: DeviceBuffer, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Wait for queued work, and copy the start of a buffer to a new array."""
         self.check_process()
         result = np.empty(shape, dtype)
@@ -112,7 +112,7 @@ class OpenCLDevice(Device):
                 raise self.failure(error) from None
         return result
 
-    def download_after(self, event: Event, array: DeviceArray) -> np.ndarray:
+    def download_after(self, event: DeviceEvent, array: DeviceArray) -> np.ndarray:
         """Copy a small array once a command has ended, while the commands queued after that one go on running."""
         self.wait(event)
         result = np.empty(array.shape, array.dtype)
@@ -122,7 +122,7 @@ class OpenCLDevice(Device):
             raise self.failure(error) from None
         return result
 
-    def new_queue(self, profiling: bool = False) -> Queue:
+    def new_queue(self, profiling: bool = False) -> DeviceQueue:
         """Another in-order queue. With `profiling` its events have times, which slows every launch."""
         properties = self._cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
         try:
@@ -130,14 +130,21 @@ class OpenCLDevice(Device):
         except self.errors as error:
             raise self.failure(error) from None
 
-    def enqueue_read(self, queue: Queue, buffer: Buffer, into: np.ndarray, after: Event, offset: int = 0) -> Event:
+    def enqueue_read(
+        self,
+        queue: DeviceQueue,
+        buffer: DeviceBuffer,
+        into: np.ndarray,
+        after: DeviceEvent | None = None,
+        offset: int = 0,
+    ) -> DeviceEvent:
         """Queue a copy from a buffer into a contiguous array. Dropping the event waits for the copy."""
         try:
-            return self._enqueue_read(queue, buffer, into, offset, [after], False)
+            return self._enqueue_read(queue, buffer, into, offset, [after] if after else None, False)
         except self.errors as error:
             raise self.failure(error) from None
 
-    def enqueue_write(self, buffer: Buffer, array: np.ndarray) -> Event:
+    def enqueue_write(self, buffer: DeviceBuffer, array: np.ndarray) -> DeviceEvent:
         """Queue a copy of a contiguous array, which must not change meanwhile. Dropping the event waits for it."""
         try:
             return self._enqueue_write(self.queue, buffer, array, 0, None, False)
@@ -145,8 +152,8 @@ class OpenCLDevice(Device):
             raise self.failure(error) from None
 
     def enqueue_copy(
-        self, target: Buffer, target_offset: int, source: Buffer, source_offset: int, nbytes: int
-    ) -> Event:
+        self, target: DeviceBuffer, target_offset: int, source: DeviceBuffer, source_offset: int, nbytes: int
+    ) -> DeviceEvent:
         """Queue a copy of a positive number of bytes between two buffers."""
         try:
             return self._cl.enqueue_copy(
@@ -155,21 +162,28 @@ class OpenCLDevice(Device):
         except self.errors as error:
             raise self.failure(error) from None
 
-    def enqueue_marker(self) -> Event:
+    def enqueue_fill(self, buffer: DeviceBuffer, value: np.generic, nbytes: int) -> DeviceEvent:
+        """Queue a fill of the start of a buffer with one value."""
+        try:
+            return self._cl.enqueue_fill_buffer(self.queue, buffer, value, 0, nbytes)
+        except self.errors as error:
+            raise self.failure(error) from None
+
+    def enqueue_marker(self) -> DeviceEvent:
         """An event that completes when all the work that is queued now has ended."""
         try:
             return self._cl.enqueue_marker(self.queue)
         except self.errors as error:
             raise self.failure(error) from None
 
-    def enqueue_barrier(self, event: Event) -> None:
+    def enqueue_barrier(self, event: DeviceEvent) -> None:
         """Hold back all later work until a command of another queue has ended."""
         try:
             self._cl.enqueue_barrier(self.queue, wait_for=[event])
         except self.errors as error:
             raise self.failure(error) from None
 
-    def wait(self, event: Event) -> None:
+    def wait(self, event: DeviceEvent) -> None:
         """Wait for one queued command. Ctrl-C ends the wait; the command still runs to its end."""
         try:
             self.queue.flush()

@@ -2,7 +2,7 @@
 
 from symcl.errors import DeviceMemoryError
 from symcl.linker.opencl import driver
-from symcl.linker.opencl.bindings.handles import Buffer, Queue
+from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceQueue
 from symcl.linker.opencl.driver import DeviceInfo
 from symcl.linker.opencl.workarounds import pocl_allocation
 
@@ -23,7 +23,7 @@ def format_bytes(count: float) -> str:
 class BufferPool:
     """A caching allocator for one in-order queue. A buffer may be dropped while queued commands still use it."""
 
-    def __init__(self, info: DeviceInfo, queue: Queue, max_allocation: int) -> None:
+    def __init__(self, info: DeviceInfo, queue: DeviceQueue, max_allocation: int) -> None:
         self._cl = cl = driver.pyopencl()
         from pyopencl import tools
 
@@ -46,7 +46,7 @@ class BufferPool:
         """The size of all pooled buffers, in use or kept for reuse."""
         return self._pool.managed_bytes
 
-    def allocate(self, nbytes: int) -> Buffer:
+    def allocate(self, nbytes: int) -> DeviceBuffer:
         """A buffer of at least this size, with undefined contents. It returns to the pool when dropped."""
         pool = self._pool
         try:
@@ -63,7 +63,7 @@ class BufferPool:
             self._note_growth()
         return buffer
 
-    def allocate_each(self, sizes: list[int]) -> list[Buffer]:
+    def allocate_each(self, sizes: list[int]) -> list[DeviceBuffer]:
         """A buffer for each positive size. This is quicker than `allocate`."""
         pool, total = self._pool, sum(sizes)
         if total <= self._max_pooled and pool.active_bytes + 2 * total <= self._info.memory:  # so all will fit
@@ -83,7 +83,7 @@ class BufferPool:
             pool.free_held()
         self._managed = pool.managed_bytes
 
-    def allocate_unpooled(self, nbytes: int) -> Buffer:
+    def allocate_unpooled(self, nbytes: int) -> DeviceBuffer:
         """A buffer that is never handed out again, so any queue may use it."""
         if nbytes > self._max_allocation:
             raise DeviceMemoryError(

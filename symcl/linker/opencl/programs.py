@@ -16,7 +16,7 @@ from symcl.errors import BuildError, DeviceError
 from symcl.linker.cache import disk_cache
 from symcl.linker.opencl import driver, health
 from symcl.linker.opencl.bindings import kernels, library
-from symcl.linker.opencl.bindings.handles import DeviceKernel, Event, Handle, ProgramHandle
+from symcl.linker.opencl.bindings.handles import DeviceEvent, DeviceKernel, Handle, ProgramHandle
 from symcl.linker.opencl.driver import DeviceInfo
 from symcl.linker.opencl.workarounds import nvidia_sm90a, pocl_programs
 
@@ -68,7 +68,7 @@ class Program:
         """A new `pyopencl.Kernel`."""
         return driver.pyopencl().Kernel(self.handle, name)
 
-    def launched(self, events: Iterable[Event]) -> None:
+    def launched(self, events: Iterable[DeviceEvent]) -> None:
         """Wait for the first launches of this program's kernels, and raise DeviceError if one failed.
 
         Some drivers finish compiling at the first launch, and report a failure only on that launch's event.
@@ -84,7 +84,7 @@ class Program:
 class ProgramBuilder:
     """The compiler of one device's programs, with an LRU cache in memory over the disk cache."""
 
-    def __init__(self, info: DeviceInfo, context: Handle, wait: Callable[[Event], None]) -> None:
+    def __init__(self, info: DeviceInfo, context: Handle, wait: Callable[[DeviceEvent], None]) -> None:
         self._cl = cl = driver.pyopencl()
         self.info = info
         self.wait = wait

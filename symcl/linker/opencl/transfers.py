@@ -12,7 +12,7 @@ import numpy as np
 
 from symcl.linker.opencl import driver
 from symcl.linker.opencl.bindings import library
-from symcl.linker.opencl.bindings.handles import Buffer, Event, Queue
+from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceEvent, DeviceQueue
 
 # These bound how far a loop that never reads can run ahead of the device.
 _MAX_PENDING_WRITES = 256
@@ -24,7 +24,7 @@ def _native(array: np.ndarray, copy: bool | None) -> np.ndarray:
     return np.array(array, dtype=array.dtype.newbyteorder("="), order="C", copy=copy)
 
 
-def pinned_memory(queue: Queue, count: int, dtype: np.dtype) -> tuple[Buffer, np.ndarray]:
+def pinned_memory(queue: DeviceQueue, count: int, dtype: np.dtype) -> tuple[DeviceBuffer, np.ndarray]:
     """Page-locked host memory for a positive number of elements, and the buffer that owns it. Waits for the queue."""
     cl = driver.pyopencl()
     buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, count * dtype.itemsize)
@@ -35,7 +35,7 @@ def pinned_memory(queue: Queue, count: int, dtype: np.dtype) -> tuple[Buffer, np
 class Transfers:
     """Transfers through ordinary host memory."""
 
-    def __init__(self, queue: Queue, wait: Callable[[Event], None]) -> None:
+    def __init__(self, queue: DeviceQueue, wait: Callable[[DeviceEvent], None]) -> None:
         self._cl = driver.pyopencl()
         self._enqueue_read, self._enqueue_write = (
             library.private_api().enqueue_read,
@@ -44,10 +44,10 @@ class Transfers:
         self._queue = queue
         self._wait = wait
         self._lock = threading.RLock()
-        self._pending: deque[tuple[Event, int]] = deque()
+        self._pending: deque[tuple[DeviceEvent, int]] = deque()
         self._pending_bytes = 0
 
-    def write(self, buffer: Buffer, array: np.ndarray) -> None:
+    def write(self, buffer: DeviceBuffer, array: np.ndarray) -> None:
         """Queue a copy of a non-empty array, in C order and native byte order. The caller may then change it."""
         if array.nbytes > 16 * _SMALL_BYTES and array.flags.c_contiguous and array.dtype.isnative and self._is_idle():
             self._enqueue_write(self._queue, buffer, array, 0, None, True)  # waiting costs less than a second copy
@@ -59,7 +59,7 @@ class Transfers:
             self._pending.append((event, snapshot.nbytes))
             self._pending_bytes += snapshot.nbytes
 
-    def read(self, buffer: Buffer, result: np.ndarray) -> None:
+    def read(self, buffer: DeviceBuffer, result: np.ndarray) -> None:
         """Fill a non-empty C-contiguous array, once all queued work is done."""
         self._wait(self._enqueue_read(self._queue, buffer, result, 0, None, False))
         if self._pending_bytes > _SMALL_BYTES:
@@ -87,16 +87,16 @@ class Transfers:
 class _StagingBlock:
     """Pinned host memory, and the last transfer that used it."""
 
-    buffer: Buffer
+    buffer: DeviceBuffer
     memory: np.ndarray
-    event: Event | None = None
+    event: DeviceEvent | None = None
 
 
 class PinnedTransfers(Transfers):
     """Transfers through pinned blocks, which a GPU reads several times faster and without stalling the host."""
 
     def __init__(
-        self, queue: Queue, wait: Callable[[Event], None], block_bytes: int = 4 * 2**20, blocks: int = 32
+        self, queue: DeviceQueue, wait: Callable[[DeviceEvent], None], block_bytes: int = 4 * 2**20, blocks: int = 32
     ) -> None:
         super().__init__(queue, wait)
         self._block_bytes = block_bytes
@@ -104,7 +104,7 @@ class PinnedTransfers(Transfers):
         self._blocks: deque[_StagingBlock] = deque()  # those that no thread holds, the longest unused first
         self._mapping_queue = self._cl.CommandQueue(queue.context)  # mapping on the main queue would wait for kernels
 
-    def write(self, buffer: Buffer, array: np.ndarray) -> None:
+    def write(self, buffer: DeviceBuffer, array: np.ndarray) -> None:
         """Queue a copy block by block, so that filling one overlaps with sending the last."""
         if array.nbytes <= min(_SMALL_BYTES, self._block_bytes):
             super().write(buffer, array)
@@ -121,7 +121,7 @@ class PinnedTransfers(Transfers):
             finally:
                 self._blocks.append(block)
 
-    def read(self, buffer: Buffer, result: np.ndarray) -> None:
+    def read(self, buffer: DeviceBuffer, result: np.ndarray) -> None:
         """Fill a non-empty C-contiguous array, once all queued work is done."""
         data = result.reshape(-1).view(np.uint8)
         for start in range(0, data.size, self._block_bytes):

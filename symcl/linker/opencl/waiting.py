@@ -5,18 +5,18 @@ import os
 import threading
 import time
 
-from symcl.linker.opencl.bindings.handles import Event
+from symcl.linker.opencl.bindings.handles import DeviceEvent
 
 _yield_processor = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
-def _watch(event: Event, done: "threading.Lock") -> None:
+def _watch(event: DeviceEvent, done: "threading.Lock") -> None:
     with contextlib.suppress(Exception):  # the waiting thread meets the same error
         event.wait()
     done.release()
 
 
-def wait(event: Event, poll_seconds: float) -> None:
+def wait(event: DeviceEvent, poll_seconds: float) -> None:
     """Block until a flushed event completes, and raise pyopencl's error if its command failed.
 
     The driver's own wait holds signals back. So the main thread polls briefly, which is also the quickest way to
@@ -32,7 +32,7 @@ def wait(event: Event, poll_seconds: float) -> None:
     event.wait()
 
 
-def _sleep_until(event: Event) -> None:
+def _sleep_until(event: DeviceEvent) -> None:
     done = threading.Lock()
     done.acquire()
     try:

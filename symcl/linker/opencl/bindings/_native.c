@@ -82,7 +82,7 @@ static void free_instance(PyObject *self) {
     Py_DECREF((PyObject *)type);
 }
 
-/* Kernel */
+/* NativeKernel */
 
 typedef struct {
     PyObject_HEAD
@@ -174,7 +174,7 @@ static PyType_Slot kernel_slots[] = {
 };
 
 static PyType_Spec kernel_spec = {
-    "symcl.linker.opencl.bindings._native.Kernel", sizeof(Kernel), 0, Py_TPFLAGS_DEFAULT, kernel_slots,
+    "symcl.linker.opencl.bindings._native.NativeKernel", sizeof(Kernel), 0, Py_TPFLAGS_DEFAULT, kernel_slots,
 };
 
 /* CommandList */
@@ -354,7 +354,8 @@ static PyObject *bind_library(PyObject *module, PyObject *args, PyObject *keywor
     PyObject *error, *adopt;
     unsigned long long create, release, set, enqueue;
     (void)module;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOKKKK", names, &error, &adopt, &create, &release, &set, &enqueue))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOKKKK", names, &error, &adopt, &create, &release, &set,
+                                     &enqueue))
         return NULL;
     error_type = Py_NewRef(error);
     adopt_event = Py_NewRef(adopt);
@@ -378,7 +379,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&module_definition), *list_type = NULL;
     int is_ready = module && (int_ptr_name = PyUnicode_InternFromString("int_ptr")) &&
                    (kernel_type = PyType_FromSpec(&kernel_spec)) && (list_type = PyType_FromSpec(&list_spec)) &&
-                   PyModule_AddObjectRef(module, "Kernel", kernel_type) == 0 &&
+                   PyModule_AddObjectRef(module, "NativeKernel", kernel_type) == 0 &&
                    PyModule_AddObjectRef(module, "CommandList", list_type) == 0;
     Py_XDECREF(list_type);
     if (!is_ready) Py_CLEAR(module);

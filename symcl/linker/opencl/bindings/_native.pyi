@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from symcl.linker.opencl.bindings.handles import Buffer, DeviceKernel, Event, Handle, Queue
+from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceEvent, DeviceKernel, DeviceQueue, Handle
 
 def bind(
     error_type: Callable[[str, int], Exception],
-    adopt_event: Callable[[int, bool], Event],
+    adopt_event: Callable[[int, bool], DeviceEvent],
     clCreateKernel: int,
     clReleaseKernel: int,
     clSetKernelArg: int,
@@ -14,13 +14,15 @@ def bind(
 ) -> None:
     """Give the module the addresses of OpenCL's entry points, and the means to make errors and events."""
 
-class Kernel(DeviceKernel):
+class NativeKernel(DeviceKernel):
     """A `cl_kernel`."""
 
     def __init__(self, program: Handle, name: str) -> None: ...
-    def set_buffer(self, position: int, buffer: Buffer, /) -> None: ...
+    def set_buffer(self, position: int, buffer: DeviceBuffer, /) -> None: ...
     def set_bytes(self, position: int, value: bytes, /) -> None: ...
-    def enqueue(self, queue: Queue, global_size: int, group_size: int, wait_for: list[Event] | None = ...) -> Event: ...
+    def enqueue(
+        self, queue: DeviceQueue, global_size: int, group_size: int, wait_for: list[DeviceEvent] | None = ...
+    ) -> DeviceEvent: ...
 
 class CommandList:
     """A fixed sequence of launches, made in one call and without events, which slow both host and device.
@@ -31,20 +33,20 @@ class CommandList:
 
     def __init__(
         self,
-        queue: Queue,
+        queue: DeviceQueue,
         kernels: tuple[DeviceKernel, ...],
         bindings: tuple[tuple[int, int, int], ...],
         buffer_count: int,
         event_launch: int,
     ) -> None: ...
     @property
-    def event(self) -> Event | None:
+    def event(self) -> DeviceEvent | None:
         """The event of `event_launch`, from the last time that it ran."""
 
     def resize(self, sizes: list[tuple[int, int]], /) -> None:
         """Give each launch its global size and its work-group size."""
 
-    def run(self, buffers: list[Buffer], /) -> None:
+    def run(self, buffers: list[DeviceBuffer], /) -> None:
         """Pass the buffers to the kernels, and launch them all."""
 
     def launch(self, first: int, /) -> None:

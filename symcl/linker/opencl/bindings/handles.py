@@ -13,7 +13,7 @@ class Handle(Protocol):
     def __hash__(self) -> int: ...
 
 
-class Buffer(Handle, Protocol):
+class DeviceBuffer(Handle, Protocol):
     """Device memory."""
 
     @property
@@ -29,7 +29,7 @@ class EventTimes(Protocol):
     end: int
 
 
-class Event(Handle, Protocol):
+class DeviceEvent(Handle, Protocol):
     """The state of a queued command."""
 
     command_execution_status: int  # positive while it is pending, 0 when it is complete, and negative if it failed
@@ -39,7 +39,7 @@ class Event(Handle, Protocol):
         """Block until the command ends. Ctrl-C cannot interrupt this, unlike `OpenCLDevice.wait`."""
 
 
-class Queue(Handle, Protocol):
+class DeviceQueue(Handle, Protocol):
     """An in-order command queue."""
 
     context: Handle
@@ -64,11 +64,13 @@ class ProgramHandle(Handle, Protocol):
 class DeviceKernel(Protocol):
     """An OpenCL kernel object, which keeps its arguments from one launch to the next."""
 
-    def set_buffer(self, position: int, buffer: Buffer, /) -> None:
+    def set_buffer(self, position: int, buffer: DeviceBuffer, /) -> None:
         """Set a pointer argument. The caller keeps the buffer alive until the kernel is enqueued."""
 
     def set_bytes(self, position: int, value: bytes, /) -> None:
         """Set a scalar argument."""
 
-    def enqueue(self, queue: Queue, global_size: int, group_size: int, wait_for: list[Event] | None = None) -> Event:
+    def enqueue(
+        self, queue: DeviceQueue, global_size: int, group_size: int, wait_for: list[DeviceEvent] | None = None
+    ) -> DeviceEvent:
         """Launch the kernel over a one-dimensional range."""

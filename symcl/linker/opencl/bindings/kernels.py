@@ -5,7 +5,7 @@ import functools
 import importlib.util
 
 from symcl.linker.opencl.bindings import library
-from symcl.linker.opencl.bindings.handles import Buffer, DeviceKernel, Event, Handle, Queue
+from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceEvent, DeviceKernel, DeviceQueue, Handle
 
 _EXTENSION = f"{__package__}._native"
 _ENTRY_POINTS = ("clCreateKernel", "clReleaseKernel", "clSetKernelArg", "clEnqueueNDRangeKernel")
@@ -47,13 +47,15 @@ class PyopenclKernel:
         self._kernel = cl.Kernel(program, name)
         self._set_bytes, self._enqueue = library.private_api().set_arg_bytes, cl.enqueue_nd_range_kernel
 
-    def set_buffer(self, position: int, buffer: Buffer, /) -> None:
+    def set_buffer(self, position: int, buffer: DeviceBuffer, /) -> None:
         self._kernel.set_arg(position, buffer)
 
     def set_bytes(self, position: int, value: bytes, /) -> None:
         self._set_bytes(self._kernel, position, value)
 
-    def enqueue(self, queue: Queue, global_size: int, group_size: int, wait_for: list[Event] | None = None) -> Event:
+    def enqueue(
+        self, queue: DeviceQueue, global_size: int, group_size: int, wait_for: list[DeviceEvent] | None = None
+    ) -> DeviceEvent:
         return self._enqueue(queue, self._kernel, (global_size,), (group_size,), None, wait_for)
 
 
@@ -63,4 +65,4 @@ def new_kernel(program: Handle, name: str, native: bool) -> DeviceKernel:
         return PyopenclKernel(program, name)
     from symcl.linker.opencl.bindings import _native
 
-    return _native.Kernel(program, name)
+    return _native.NativeKernel(program, name)

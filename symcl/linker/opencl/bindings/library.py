@@ -11,10 +11,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from symcl.errors import DeviceError
-from symcl.linker.opencl.bindings.handles import Buffer, Event, Handle, ProgramHandle, Queue
+from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceEvent, DeviceQueue, Handle, ProgramHandle
 
 # Takes a queue, a buffer, a contiguous array, the offset in the buffer, the events to wait for, and whether to block.
-EnqueueTransfer: TypeAlias = Callable[[Queue, Buffer, np.ndarray, int, list[Event] | None, bool], Event]
+EnqueueTransfer: TypeAlias = Callable[
+    [DeviceQueue, DeviceBuffer, np.ndarray, int, list[DeviceEvent] | None, bool], DeviceEvent
+]
 
 
 class PrivateApi(NamedTuple):

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from symcl.linker.opencl.bindings import kernels, library
-from symcl.linker.opencl.bindings.handles import DeviceKernel, Handle, ProgramHandle, Queue
+from symcl.linker.opencl.bindings.handles import DeviceKernel, DeviceQueue, Handle, ProgramHandle
 from symcl.linker.opencl.workarounds import pocl_scratch
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ _pinned_kernels = 0
 
 
 @functools.cache
-def _idle_kernel(context: Handle, device: Handle, native: bool) -> tuple[Queue, DeviceKernel]:
+def _idle_kernel(context: Handle, device: Handle, native: bool) -> tuple[DeviceQueue, DeviceKernel]:
     """A queue, and a kernel that does nothing."""
     program = library.private_api().new_program(context, "kernel void idle() {}")
     library.private_api().build_program(program, b"", [device])
