@@ -60,14 +60,14 @@ _POOL_SIZE = 4093  # of verify_grad's weights: a prime, so that the rows of a la
 disconnected_type = DisconnectedType()
 
 
-class _Options(TypedDict, total=False):
+class _DerivativeOptions(TypedDict, total=False):
     """The keywords of a derivative, for the overloads that tell the form of its result from that of `wrt`."""
 
     consider_constant: Constants
     disconnected_inputs: Policy
 
 
-class _GradOptions(_Options, total=False):
+class _GradOptions(_DerivativeOptions, total=False):
     add_names: bool
     known_grads: Mapping[Any, TensorLike] | None
     return_disconnected: Literal["zero", "Disconnected"]
@@ -223,12 +223,14 @@ def grad(
 
 
 @overload
-def Lop(f: Variables, wrt: Variable, eval_points: Directions, **options: Unpack[_Options]) -> Variable: ...
-@overload
-def Lop(f: Variables, wrt: list[_V], eval_points: Directions, **options: Unpack[_Options]) -> list[Variable]: ...
+def Lop(f: Variables, wrt: Variable, eval_points: Directions, **options: Unpack[_DerivativeOptions]) -> Variable: ...
 @overload
 def Lop(
-    f: Variables, wrt: tuple[Variable, ...], eval_points: Directions, **options: Unpack[_Options]
+    f: Variables, wrt: list[_V], eval_points: Directions, **options: Unpack[_DerivativeOptions]
+) -> list[Variable]: ...
+@overload
+def Lop(
+    f: Variables, wrt: tuple[Variable, ...], eval_points: Directions, **options: Unpack[_DerivativeOptions]
 ) -> tuple[Variable, ...]: ...
 @overload
 def Lop(
@@ -300,11 +302,13 @@ def Rop(
 
 
 @overload
-def jacobian(expression: Variable, wrt: Variable, **options: Unpack[_Options]) -> Variable: ...
+def jacobian(expression: Variable, wrt: Variable, **options: Unpack[_DerivativeOptions]) -> Variable: ...
 @overload
-def jacobian(expression: Variable, wrt: list[_V], **options: Unpack[_Options]) -> list[Variable]: ...
+def jacobian(expression: Variable, wrt: list[_V], **options: Unpack[_DerivativeOptions]) -> list[Variable]: ...
 @overload
-def jacobian(expression: Variable, wrt: tuple[Variable, ...], **options: Unpack[_Options]) -> tuple[Variable, ...]: ...
+def jacobian(
+    expression: Variable, wrt: tuple[Variable, ...], **options: Unpack[_DerivativeOptions]
+) -> tuple[Variable, ...]: ...
 @overload
 def jacobian(
     expression: Variable, wrt: Variables, consider_constant: Constants = ..., disconnected_inputs: Policy = ...
@@ -332,11 +336,13 @@ def jacobian(
 
 
 @overload
-def hessian(cost: Variable, wrt: Variable, **options: Unpack[_Options]) -> Variable: ...
+def hessian(cost: Variable, wrt: Variable, **options: Unpack[_DerivativeOptions]) -> Variable: ...
 @overload
-def hessian(cost: Variable, wrt: list[_V], **options: Unpack[_Options]) -> list[Variable]: ...
+def hessian(cost: Variable, wrt: list[_V], **options: Unpack[_DerivativeOptions]) -> list[Variable]: ...
 @overload
-def hessian(cost: Variable, wrt: tuple[Variable, ...], **options: Unpack[_Options]) -> tuple[Variable, ...]: ...
+def hessian(
+    cost: Variable, wrt: tuple[Variable, ...], **options: Unpack[_DerivativeOptions]
+) -> tuple[Variable, ...]: ...
 @overload
 def hessian(
     cost: Variable, wrt: Variables, consider_constant: Constants = ..., disconnected_inputs: Policy = ...

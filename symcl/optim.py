@@ -24,7 +24,7 @@ Hyperparameter: TypeAlias = float | np.floating | Variable
 Parameters: TypeAlias = SharedVariable | Iterable[SharedVariable]
 
 
-class _Parameter(NamedTuple):
+class _TrainedParameter(NamedTuple):
     """A parameter, with its value and gradient in the dtype that its update is computed in."""
 
     variable: SharedVariable
@@ -118,7 +118,7 @@ def _adam(
     return updates
 
 
-def _with_gradients(cost: Variable | Sequence[Variable], params: Parameters) -> list[_Parameter]:
+def _with_gradients(cost: Variable | Sequence[Variable], params: Parameters) -> list[_TrainedParameter]:
     params = [params] if isinstance(params, SharedVariable) else list(params)
     for param in params:
         if not isinstance(param, SharedVariable) or not is_float(param.dtype):
@@ -134,7 +134,9 @@ def _with_gradients(cost: Variable | Sequence[Variable], params: Parameters) -> 
     entries = []
     for position, (param, gradient) in enumerate(zip(params, gradients)):
         value = T.cast(param, widened_dtype(param.dtype))
-        entries.append(_Parameter(param, param.name or f"parameter{position}", value, _cast_like(gradient, value)))
+        entries.append(
+            _TrainedParameter(param, param.name or f"parameter{position}", value, _cast_like(gradient, value))
+        )
     return entries
 
 

@@ -10,6 +10,7 @@ from symcl.compile.function import Function
 from symcl.compile.io import Out
 from symcl.compile.maker import FunctionGraph
 from symcl.graph.core import Apply, Array, Op, Variable
+from symcl.graph.typing import TensorLike
 from symcl.inspection.text import formula_text, tree_lines
 from symcl.tensor.conversion import as_tensor_variable
 
@@ -39,7 +40,7 @@ class Print(Op):
         self.message, self.global_fn = message, global_fn
         self.attrs = (attrs,) if isinstance(attrs, str) else tuple(attrs)
 
-    def make_node(self, *inputs: Any) -> Apply:
+    def make_node(self, *inputs: TensorLike) -> Apply:
         (x,) = map(as_tensor_variable, inputs)
         return Apply(self, [x], [x.type()])
 

@@ -5,10 +5,10 @@ functions that use the training graph update the running mean.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from symcl.graph.core import SharedVariable, Variable
+from symcl.graph.core import Array, SharedVariable, Variable
 from symcl.graph.traversal import replace
+from symcl.linker.array import DeviceArray
 from symcl.tensor.sharedvar import TensorSharedVariable
 
 
@@ -21,12 +21,12 @@ class SharedAlias(TensorSharedVariable):
         self.device, self.strict, self.allow_downcast = variable.device, variable.strict, variable.allow_downcast
 
     @property
-    def storage(self) -> Any:
+    def storage(self) -> Array | DeviceArray:
         """The original's value."""
         return self.original.storage
 
     @storage.setter
-    def storage(self, value: Any) -> None:
+    def storage(self, value: Array | DeviceArray) -> None:
         self.original.storage = value
 
 

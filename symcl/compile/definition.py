@@ -24,7 +24,7 @@ OutputStructure: TypeAlias = Literal["single", "list"] | tuple[Hashable, ...]  #
 
 
 @dataclass(frozen=True)
-class Definition:
+class FunctionDefinition:
     """The closed graph of a function, with its givens and default updates applied."""
 
     inputs: list[In]  # each one's variable has no owner, and its default value is a shared variable
@@ -63,7 +63,7 @@ def define(
     rebuild_strict: bool,
     allow_input_downcast: bool | None,
     on_unused_input: str | None,
-) -> Definition:
+) -> FunctionDefinition:
     """Check the arguments of `function`, and close their graph."""
     specs = _input_specs(inputs, allow_input_downcast)
     results, structure = _output_specs(outputs)
@@ -106,7 +106,7 @@ def define(
     new_values = {x: with_type_of(x, new, "update") for x, new in pairs}
     closed, new_values = without_aliases(closed[: len(results)], new_values, roots)
     results = [Out(x, on_device=result.on_device) for x, result in zip(closed, results, strict=True)]
-    return Definition(specs, results, new_values, structure)
+    return FunctionDefinition(specs, results, new_values, structure)
 
 
 def _input_specs(inputs: Sequence[Variable | In], allow_input_downcast: bool | None) -> list[In]:

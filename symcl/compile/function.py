@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from symcl.compile.aliases import original
-from symcl.compile.definition import Definition, Outputs, define
+from symcl.compile.definition import FunctionDefinition, Outputs, define
 from symcl.compile.io import In, Out, Result
 from symcl.compile.maker import FunctionMaker
 from symcl.compile.mode import Mode
@@ -46,7 +46,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_update_locks.clear)
 
 
-class _Options(TypedDict, total=False):
+class _FunctionOptions(TypedDict, total=False):
     """The keywords of `function`, for the overloads that tell the type of its results from that of `outputs`."""
 
     mode: Mode | str | None
@@ -63,20 +63,20 @@ class _Options(TypedDict, total=False):
 
 
 @overload
-def function(inputs: Inputs, outputs: Variable, **options: Unpack[_Options]) -> "Function[Array]": ...
+def function(inputs: Inputs, outputs: Variable, **options: Unpack[_FunctionOptions]) -> "Function[Array]": ...
 @overload
-def function(inputs: Inputs, outputs: Out[Result], **options: Unpack[_Options]) -> "Function[Result]": ...
+def function(inputs: Inputs, outputs: Out[Result], **options: Unpack[_FunctionOptions]) -> "Function[Result]": ...
 @overload
 def function(
-    inputs: Inputs, outputs: Sequence[Variable] | None = ..., **options: Unpack[_Options]
+    inputs: Inputs, outputs: Sequence[Variable] | None = ..., **options: Unpack[_FunctionOptions]
 ) -> "Function[list[Array]]": ...
 @overload
 def function(
-    inputs: Inputs, outputs: Sequence[Out[Result]], **options: Unpack[_Options]
+    inputs: Inputs, outputs: Sequence[Out[Result]], **options: Unpack[_FunctionOptions]
 ) -> "Function[list[Result]]": ...
 @overload
 def function(
-    inputs: Inputs, outputs: Mapping[Key, Variable], **options: Unpack[_Options]
+    inputs: Inputs, outputs: Mapping[Key, Variable], **options: Unpack[_FunctionOptions]
 ) -> "Function[dict[Key, Array]]": ...
 @overload
 def function(
@@ -135,7 +135,7 @@ def function(
     return Function(definition, mode, flags, name, device, profile)
 
 
-def _chosen_device(definition: Definition, mode: Mode, device: Device | str | None) -> Device:
+def _chosen_device(definition: FunctionDefinition, mode: Mode, device: Device | str | None) -> Device:
     if device is not None or mode.linker == "py":
         return get_device("numpy" if device is None else device)
     named = {get_device(x.device): x for x in definition.state if x.device is not None}
@@ -153,7 +153,7 @@ class Function(Generic[Result]):
 
     def __init__(
         self,
-        definition: Definition,
+        definition: FunctionDefinition,
         mode: Mode,
         flags: CompileFlags,
         name: str | None,
@@ -391,7 +391,7 @@ class Function(Generic[Result]):
         replacements: dict[Variable, Variable] = dict(swapped.items())
         closed = substitute(old.graph_outputs, replacements)
         outputs = [Out(x, on_device=output.on_device) for x, output in zip(closed, old.outputs)]
-        definition = Definition(inputs, outputs, dict(zip(targets, closed[len(outputs) :])), old.structure)
+        definition = FunctionDefinition(inputs, outputs, dict(zip(targets, closed[len(outputs) :])), old.structure)
         if device is None and all(variable.device is None for variable in swapped.values()):
             device = self._device
         return Function(definition, self._mode, new_flags, self.name if name is None else name, device, profile)

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from symcl.compile.definition import Definition
+from symcl.compile.definition import FunctionDefinition
 from symcl.compile.io import In
 from symcl.compile.mode import Mode
 from symcl.graph.core import Apply, Variable
@@ -35,7 +35,7 @@ class FunctionGraph:
 class FunctionMaker:
     """Theano's `function.maker`: a function's `inputs`, `outputs`, `mode` and graph."""
 
-    def __init__(self, definition: Definition, mode: Mode, device: Device) -> None:
+    def __init__(self, definition: FunctionDefinition, mode: Mode, device: Device) -> None:
         self._definition, self._device, self.mode = definition, device, mode
         state = [
             In(x, value=x, update=definition.updates.get(x), implicit=True, shared=True) for x in definition.shared

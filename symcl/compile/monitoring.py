@@ -14,6 +14,7 @@ from symcl.graph.dtypes import is_float
 from symcl.graph.interpreter.evaluation import evaluate_node
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.source_info import located
+from symcl.linker.array import DeviceArray
 from symcl.linker.devices import Device, get_device
 from symcl.linker.interpreter import Interpreter
 from symcl.linker.link import Runner, link, optimised
@@ -64,7 +65,7 @@ class MonitorMode(Mode):
     def _link(self, inputs: list[Variable], outputs: list[Variable], device: Device, flags: CompileFlags) -> Runner:
         outputs = optimised(inputs, outputs, get_device("numpy"), self.excluded)
 
-        def run(values: list[Any]) -> list[Any]:
+        def run(values: list[Array | DeviceArray]) -> list[Array | DeviceArray]:
             numbers = itertools.count()
 
             def evaluate(node: Apply, arrays: list[Array]) -> list[Array]:

@@ -17,7 +17,7 @@ from symcl.graph.traversal import toposort
 from symcl.graph.typing import TensorLike
 from symcl.tensor import as_tensor_variable, cast, constant, iscalar
 
-Reduction: TypeAlias = Literal["mean", "sum"]
+SumOrMean: TypeAlias = Literal["mean", "sum"]
 
 _calls_by_line: Counter[str] = Counter()  # the calls of all_reduce from each line of the user's program
 
@@ -82,11 +82,11 @@ def _result_dtype(dtype: str, op: str) -> str:
 
 
 @overload
-def all_reduce(variable_or_list: Variable | Array | float, op: Reduction = ...) -> Variable: ...
+def all_reduce(variable_or_list: Variable | Array | float, op: SumOrMean = ...) -> Variable: ...
 @overload
-def all_reduce(variable_or_list: Sequence[TensorLike], op: Reduction = ...) -> list[Variable]: ...
+def all_reduce(variable_or_list: Sequence[TensorLike], op: SumOrMean = ...) -> list[Variable]: ...
 def all_reduce(
-    variable_or_list: TensorLike | Sequence[TensorLike], op: Reduction = "mean"
+    variable_or_list: TensorLike | Sequence[TensorLike], op: SumOrMean = "mean"
 ) -> Variable | list[Variable]:
     """The mean or the sum over all ranks of a variable, element by element, or a list of those of several.
 

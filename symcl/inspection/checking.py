@@ -68,9 +68,9 @@ class CheckedPlan(WatchedPlan):
                 rows = Tensor(shape, holder.dtype)
                 self._views.setdefault(holder, (variable, rows, rows.address(rows.axes)))
 
-    def set_inputs(self, values: list[Any]) -> None:
+    def set_inputs(self, values: list[Array | DeviceArray]) -> None:
         """Pass the inputs to the kernels, and keep copies for the interpreter."""
-        arrays = [value.get() if type(value) is DeviceArray else value for value in values]
+        arrays = [value.get() if isinstance(value, DeviceArray) else value for value in values]
         self._given = dict(zip(self._stage.inputs, arrays, strict=True))
         self._replaced.clear()
         super().set_inputs(values)

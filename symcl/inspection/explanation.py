@@ -10,7 +10,7 @@ from html import escape
 from typing import Any
 
 from symcl.codegen.emit.kernel import Kernel, program_source
-from symcl.graph.core import Apply, Variable
+from symcl.graph.core import Apply, Array, Variable
 from symcl.graph.ops.control import Loop
 from symcl.graph.traversal import toposort
 from symcl.inspection.formulas import Names, call_text
@@ -32,7 +32,7 @@ _MAX_LINES = 8  # of expressions, and of the user's source, for one kernel in th
 
 
 @dataclass
-class _Entry:
+class _ReportEntry:
     """One entry of the report: a kernel, which has a number and a source, or a host step."""
 
     level: int
@@ -54,7 +54,7 @@ class Explanation:
     `source` is the OpenCL C of its kernels, and `peak_bytes` about the most device memory that the call holds.
     """
 
-    def __init__(self, heading: str, items: list[_Entry], source: str = "", peak_bytes: int = 0) -> None:
+    def __init__(self, heading: str, items: list[_ReportEntry], source: str = "", peak_bytes: int = 0) -> None:
         self._heading, self._items, self.source, self.peak_bytes = heading, items, source, peak_bytes
 
     def __repr__(self) -> str:
@@ -84,12 +84,12 @@ class _CallTrace:
         self.peak_array_bytes = 0
         self._arrays: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
 
-    def note(self, values: list[Any]) -> None:
+    def note(self, values: list[Array | DeviceArray]) -> None:
         self._arrays.update({id(x): x for x in values if type(x) is DeviceArray})
         by_buffer = {id(x._data): x.nbytes for x in self._arrays.values()}
         self.peak_array_bytes = max(self.peak_array_bytes, sum(by_buffer.values()))
 
-    def take(self, step: Step, call: Step, values: list[Any]) -> list[Any]:
+    def take(self, step: Step, call: Step, values: list[Array | DeviceArray]) -> list[Array | DeviceArray]:
         self.counts[step] += 1
         results = call(values)
         self.note(values + results)
@@ -109,7 +109,7 @@ class _Explainer:
     """A walk over a program that has just run, which collects the entries of its report."""
 
     def __init__(self, program: CompiledProgram, run: _CallTrace) -> None:
-        self.items: list[_Entry] = []
+        self.items: list[_ReportEntry] = []
         self.plans: list[Plan] = []
         self.host_steps = 0
         self._names, self._run, self._kernels = names_for(program), run, 0
@@ -133,32 +133,34 @@ class _Explainer:
                 self._add_node(step.node, level, "conditional, for which the host reads the condition")
                 for word, branch in zip(("true", "false"), step.inner, strict=True):
                     skipped = bool(branch.steps) and not self._run.counts[branch.steps[0]]
-                    self.items.append(_Entry(level + 1, f"if {word}{': not taken in this call' * skipped}"))
+                    self.items.append(_ReportEntry(level + 1, f"if {word}{': not taken in this call' * skipped}"))
                     self._add_steps([] if skipped else branch.steps, level + 1)
 
     def _add_node(self, node: Apply, level: int, title: str) -> None:
         origins = [origin_text(node.origin)] if node.origin else []
-        self.items.append(_Entry(level, title, [call_text(node, self._names)], origins))
+        self.items.append(_ReportEntry(level, title, [call_text(node, self._names)], origins))
 
     def _add_stage(self, runner: StageRunner, level: int) -> None:
         if runner.plan is None:  # in a loop of no steps
             return
         self.plans.append(runner.plan)
         if needed := [self._names(x) for x in runner.stage.inputs if x in runner.stage.needed_on_host]:
-            self.items.append(_Entry(level, f"the host reads {', '.join(needed)}, to compute shapes or positions"))
-        for facts in kernel_facts(runner.stage, runner.plan.draft, self._names):
-            self._add_kernel(facts, runner.plan, level)
+            self.items.append(
+                _ReportEntry(level, f"the host reads {', '.join(needed)}, to compute shapes or positions")
+            )
+        for described in kernel_facts(runner.stage, runner.plan.draft, self._names):
+            self._add_kernel(described, runner.plan, level)
 
-    def _add_kernel(self, facts: KernelFacts, plan: Plan, level: int) -> None:
-        kernel, (moved, flops) = facts.kernel, facts.work(plan.symbols)
+    def _add_kernel(self, described: KernelFacts, plan: Plan, level: int) -> None:
+        kernel, (moved, flops) = described.kernel, described.work(plan.symbols)
         self._kernels += 1
         spaces = "; ".join(_iteration_space(group, plan) for group in kernel.groups[:3]) + "; ..." * (
             len(kernel.groups) > 3
         )
         title = f"{kernel.name}: {spaces} ({format_bytes(moved)}, {counted(flops, 'FLOP')})"
-        item = _Entry(level, title, facts.expressions, number=self._kernels, source=kernel.text)
-        if facts.is_first:
-            item.origins = list(map(origin_text, facts.origins))
+        item = _ReportEntry(level, title, described.expressions, number=self._kernels, source=kernel.text)
+        if described.is_first:
+            item.origins = list(map(origin_text, described.origins))
             item.notes = self._fusion_reasons(kernel) + ["runs only at the loop's first step"] * kernel.runs_once
         self._producers.update({tensor: self._kernels for group in kernel.groups for tensor in group.tensors})
         self.items.append(item)
@@ -176,7 +178,7 @@ class _Explainer:
         return [f"not fused with kernel {' or '.join(numbers)}: {reason}" for reason, numbers in alike.items()]
 
 
-def explain_program(title: str, program: CompiledProgram, values: list[Any]) -> Explanation:
+def explain_program(title: str, program: CompiledProgram, values: list[Array | DeviceArray]) -> Explanation:
     """The report on one run of a compiled program, whose results are dropped."""
     run = _CallTrace()
     with program._lock, ExitStack() as stack:
@@ -196,6 +198,7 @@ def explain_interpreted(title: str, inputs: list[Variable], outputs: list[Variab
     """The report on a graph that the NumPy interpreter runs: one entry for each node."""
     names, nodes = Names(), toposort(outputs, inputs)
     items = [
-        _Entry(0, "on the host", [call_text(n, names)], [origin_text(n.origin)] if n.origin else []) for n in nodes
+        _ReportEntry(0, "on the host", [call_text(n, names)], [origin_text(n.origin)] if n.origin else [])
+        for n in nodes
     ]
     return Explanation(f"{title}: no kernels, {counted(len(nodes), 'step')} of the NumPy interpreter", items)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from symcl.compile.aliases import SharedAlias
-from symcl.compile.definition import Definition
+from symcl.compile.definition import FunctionDefinition
 from symcl.compile.function import Function
 from symcl.compile.io import In, Out
 from symcl.compile.mode import Mode
@@ -86,7 +86,7 @@ def _mode(kind: str, options: dict[str, Any], excluded: list[str]) -> Mode:
 
 
 def _function(parts: dict[str, Any]) -> Function:
-    definition = Definition(parts["inputs"], parts["outputs"], dict(parts["updates"]), parts["layout"])
+    definition = FunctionDefinition(parts["inputs"], parts["outputs"], dict(parts["updates"]), parts["layout"])
     kept = parts.get("flags", {})
     for name in kept:
         _known(dict.fromkeys(KEPT_FLAGS), name, "flag")

@@ -17,12 +17,12 @@ OTHER = {"matmul_precision": "float32", "vendor_kernels": True, "winograd": Fals
 
 
 def obeyed(function):
-    session = function._runner._state
+    state = function._runner._state
     return {
-        "matmul_precision": session.precision,
-        "vendor_kernels": session.vendor_kernels,
-        "winograd": "winograd" not in session.excluding,
-        "optimizer_excluding": "fusion" * ("fusion" in session.excluding),
+        "matmul_precision": state.precision,
+        "vendor_kernels": state.vendor_kernels,
+        "winograd": "winograd" not in state.excluding,
+        "optimizer_excluding": "fusion" * ("fusion" in state.excluding),
     }
 
 

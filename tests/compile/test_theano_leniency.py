@@ -18,7 +18,7 @@ VALUES = {x: X, y: Y, s: 7.0, one: np.ones((1, 2)), m: M, n: 4}
 
 MENTIONED = {
     "gradient of dot": ([x, y], lambda: grad(T.dot(x, y), x), Y),
-    "gradient of a product": ([m, x], lambda: grad(T.dot(m, x).sum(), x), M.sum(0)),
+    "gradient of a matmul": ([m, x], lambda: grad(T.dot(m, x).sum(), x), M.sum(0)),
     "a term with no part in the gradient": ([x, s], lambda: grad(x.sum() + s, x), [1, 1]),
     "gradient of itself": ([s], lambda: grad(s, s), 1),
     "gradient of a multiple": ([s], lambda: 2 * grad(3 * s, s), 6),

@@ -14,8 +14,7 @@ from symcl.ifelse import ifelse
 
 x, data = T.fmatrix("x"), np.ones((2, 2), "float32")
 w, b = symcl.shared(data, "w"), symcl.shared(data[0], "b")
-parameters = [w, b]
-cost: Variable = (x @ w + b).sum()
+parameters, cost = [w, b], (x @ w + b).sum()
 updates = {w: w + 1}
 
 assert_type(symcl.function([x], cost)(data), Array)

@@ -1,5 +1,6 @@
 """Without a launcher, and the compiler's side of collectives, for which a stand-in plays the other ranks."""
 
+import pickle
 import sys
 import time
 
@@ -56,6 +57,14 @@ def test_without_drop_last_each_row_goes_to_one_rank(rows, monkeypatch):
         monkeypatch.setattr(_job, "JOB", _job.Job(number, 3))
         taken += shard(range(rows), drop_last=False)
     assert sorted(taken) == list(range(rows))
+
+
+def test_a_pickle_keeps_an_all_reduce_without_naming_its_class():
+    x = T.fvector()
+    stored = pickle.dumps([x, all_reduce(x, "sum")])
+    x2, total = pickle.loads(stored)
+    assert b"distributed" not in stored and "AllReduce" in symcl.debugprint(total, file="str")
+    assert symcl.function([x2], total, device="numpy")([1, 2]).tolist() == [1, 2]
 
 
 def test_buckets_are_few_and_of_one_dtype():

@@ -22,7 +22,7 @@ from symcl.tensor.signal.pool import pool_2d
 FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("model-*.pkl"))
 REFERENCES = FIXTURES[0].with_stem("references-1")  # what pickles store by name, outside `restore`
 
-# Users' files hold these paths. The two under `linker` are private, so nothing else keeps them in place.
+# Users' files hold these paths. The two under `linker`, which the first release wrote, are private.
 STORED_MODULES = {
     "symcl.gradient",
     "symcl.linker.array",
@@ -189,7 +189,8 @@ def test_stored_pickles_name_only_modules_that_never_move():
     stored = [path.read_bytes() for path in (*FIXTURES, REFERENCES)]
     assert set().union(*map(modules_named_by, stored)) == STORED_MODULES
     rewritten = pickle.dumps([pickle.loads(data) for data in stored])
-    assert modules_named_by(rewritten) == STORED_MODULES, "new pickles would tie down another module"
+    public = {"symcl", *(module for module in STORED_MODULES if not module.startswith("symcl.linker"))}
+    assert modules_named_by(rewritten) == public, "new pickles would tie down another module"
 
 
 def test_every_operation_has_a_stored_name():
