@@ -11,7 +11,7 @@ from symcl.linker.opencl.driver import DeviceInfo
 _KINDS_BY_SPEED = ("gpu", "accelerator", "cpu")  # a simulator is used only when named
 _working: set[str] = set()
 _warned: set[str] = set()
-turn = 0  # which of several equally good devices comes first; under MPI, the process's rank on its host
+turn = 0  # under MPI, the rank on this host, which chooses among equally good devices
 
 
 def _valid_strings() -> str:

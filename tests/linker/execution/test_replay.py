@@ -49,7 +49,7 @@ def test_a_repeated_call_builds_plans_and_allocates_nothing(device, monkeypatch)
     assert device.pool.held_bytes == held
 
 
-def test_temporaries_take_turns_in_a_few_buffers(device):
+def test_temporaries_share_a_few_buffers(device):
     y = x = T.fmatrix()
     w, value = T.fmatrix(), numbers(1024, 16)
     for _ in range(20):
@@ -90,10 +90,10 @@ def test_two_devices_in_one_process(device):
     x, count = T.fvector(), symcl.shared(np.float32(0))
     first = symcl.function([x], symcl.Out(x * 2, on_device=True), updates={count: count + 1}, device=device)
     second = symcl.function([x], x + count, updates={count: count + 10}, device=device_for("gpu"))
-    for turn in range(3):
+    for call in range(3):
         doubled = first([1, 2])
         assert doubled.device is device
-        assert second(doubled).tolist() == [3 + 11 * turn, 5 + 11 * turn]
+        assert second(doubled).tolist() == [3 + 11 * call, 5 + 11 * call]
 
 
 @pytest.mark.parametrize("target", ["real", "gpu"])

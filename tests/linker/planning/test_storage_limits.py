@@ -88,12 +88,12 @@ def test_arrays_past_two_to_the_31_elements(fixed):
 
 
 @pytest.mark.large_memory
-def test_a_product_past_two_to_the_31_elements():
+def test_a_matmul_past_two_to_the_31_elements():
     a, b = numbers(2**16 + 3, 8, dtype="float16"), numbers(8, 2**15, dtype="float16")
     x, y = T.matrix(dtype="float16"), T.matrix(dtype="float16")
-    product = symcl.function([x, y], symcl.Out(x @ y, on_device=True))(a, b)
+    result = symcl.function([x, y], symcl.Out(x @ y, on_device=True))(a, b)
     wanted = a[[0, 2**15, 2**16]].astype("float32") @ b
-    assert_close([symcl.function([x], x[:: 2**15])(product)], [wanted], 2e-3)
+    assert_close([symcl.function([x], x[:: 2**15])(result)], [wanted], 2e-3)
 
 
 def test_a_long_float32_sum_does_not_drift():

@@ -33,16 +33,16 @@ static ReleaseKernel clReleaseKernel;
 static SetKernelArg clSetKernelArg;
 static EnqueueNDRangeKernel clEnqueueNDRangeKernel;
 
-static PyObject *error_type;  /* called with the name of a routine and its status */
+static PyObject *error_type;  /* called with the name of a function and its status */
 static PyObject *adopt_event; /* pyopencl.Event.from_int_ptr */
 static PyObject *int_ptr_name;
 static PyObject *kernel_type;
 
 /* Functions that return an int give 0, or -1 with an exception set. */
 
-static int check(const char *routine, cl_int status) {
+static int check(const char *function, cl_int status) {
     if (status == 0) return 0;
-    PyObject *error = PyObject_CallFunction(error_type, "si", routine, (int)status);
+    PyObject *error = PyObject_CallFunction(error_type, "si", function, (int)status);
     if (error) {
         PyErr_SetObject(error_type, error);
         Py_DECREF(error);

@@ -12,10 +12,10 @@ _ENTRY_POINTS = ("clCreateKernel", "clReleaseKernel", "clSetKernelArg", "clEnque
 
 
 class StatusError(Exception):
-    """The failure of an OpenCL routine that the extension called."""
+    """The failure of an OpenCL function that the extension called."""
 
-    def __init__(self, routine: str, status: int) -> None:
-        super().__init__(f"{routine} failed: {library.pyopencl().status_code.to_string(status, 'status %d')}")
+    def __init__(self, function: str, status: int) -> None:
+        super().__init__(f"{function} failed: {library.pyopencl().status_code.to_string(status, 'status %d')}")
 
 
 def extension_is_built() -> bool:
