@@ -82,6 +82,8 @@ symcl.map(lambda row: row * 2, x)[0].sum()
 symcl.map(lambda row: [row * 2, row], x)[0][1].sum()
 symcl.function([x], T.grad(x.sum(), x))
 
+x.summ()  # type: ignore[attr-defined]
+x.get_value()  # type: ignore[attr-defined]
 T.matrx("x")  # type: ignore[attr-defined]
 T.matrix(np.ones((2, 2)))  # type: ignore[arg-type]
 T.exp("x")  # type: ignore[arg-type]
@@ -90,6 +92,7 @@ T.zeros((2.5, 3))  # type: ignore[arg-type]
 x.sum(dim=0)  # type: ignore[call-arg]
 x.mean(axis="rows")  # type: ignore[arg-type]
 x + "1"  # type: ignore[operator]
+x[0] = 1  # type: ignore[index]
 """
 
 
@@ -119,7 +122,6 @@ def parameters(function):
 )
 def test_each_method_is_declared_as_it_is_implemented(interface, implementation, undeclared):
     declared, implemented = members(interface), members(implementation)
-    declared.pop("__getattr__", None)
     assert declared.keys() == implemented.keys() - undeclared
     for name, member in declared.items():
         assert isinstance(member, property) or parameters(member) == parameters(implemented[name]), name
