@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from symcl.codegen.emit.kernel import Kernel
 from symcl.configuration import CompileFlags
@@ -34,7 +34,7 @@ class _HostOpRunner:
         return [*evaluate_node(self.node, list(map(self._state.read, values, self.node.inputs)))]
 
 
-class _ConditionalRunner:
+class ConditionalRunner:
     """The runner of a lazy conditional, which reads the condition and runs one branch."""
 
     def __init__(self, node: Apply, op: Conditional, state: CompileState) -> None:
@@ -43,6 +43,9 @@ class _ConditionalRunner:
 
     def __call__(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
         return self.inner[0 if self._state.read(values[0], self.node.inputs[0]) else 1](values[1:])
+
+
+ControlRunner: TypeAlias = LoopRunner | ConditionalRunner  # each has a `node`, and the runners `inner` to it
 
 
 class GraphRunner:
@@ -77,7 +80,7 @@ class GraphRunner:
         if isinstance(part.op, Collective):
             return Exchange(part, part.op, state, self.steps)
         return (
-            _ConditionalRunner(part, part.op, state) if isinstance(part.op, Conditional) else _HostOpRunner(part, state)
+            ConditionalRunner(part, part.op, state) if isinstance(part.op, Conditional) else _HostOpRunner(part, state)
         )
 
     def wrap_steps(self, wrap: Callable[[Runner, Runner], Runner]) -> Callable[[], None]:
@@ -103,7 +106,7 @@ def _all_runners(root: Runner) -> Iterator[Runner]:
         yield runner
         if isinstance(runner, GraphRunner):
             pending += reversed(runner.steps)
-        elif isinstance(runner, LoopRunner | _ConditionalRunner):
+        elif isinstance(runner, ControlRunner):
             pending += reversed(runner.inner)
 
 
