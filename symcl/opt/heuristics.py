@@ -16,7 +16,7 @@ class Heuristics:
     explicit_vectors: bool  # arithmetic is on vector types; otherwise only loads and stores are, and they are aligned
     branchless_masks: bool  # tests are joined by &, since && would branch and hold up the loads
     own_transcendentals: bool  # ours serve for exp, log and their kin, being faster than the driver's
-    guards_16_bit_integers: bool  # against two faults of NVIDIA's assembler; see `codegen/emit/block.py`
+    avoids_ptxas_faults: bool  # see `codegen/emit/ptxas.py`
     has_prefetcher: bool  # a transposing map follows a few lines at once; otherwise work-items cover patches
     has_fast_float64: bool  # fast enough to accumulate float32 sums in; most GPUs are 32 or 64 times slower in it
 
@@ -44,7 +44,7 @@ CPU = Heuristics(
     explicit_vectors=True,
     branchless_masks=False,
     own_transcendentals=True,
-    guards_16_bit_integers=False,
+    avoids_ptxas_faults=False,
     has_prefetcher=True,
     has_fast_float64=True,
     least_elements_to_split=2**16,
@@ -65,7 +65,7 @@ GPU = Heuristics(
     explicit_vectors=False,
     branchless_masks=True,
     own_transcendentals=False,
-    guards_16_bit_integers=True,
+    avoids_ptxas_faults=True,
     has_prefetcher=False,
     has_fast_float64=False,
     least_elements_to_split=2**17,

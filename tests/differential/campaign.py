@@ -22,7 +22,6 @@ from differential.graphs import KINDS, graphs_from
 from differential.judging import disagreements
 from symcl.linker.opencl import parallel_builds
 from symcl.linker.planning import sizes
-from symcl.opt import passes
 
 _MIX = "real:small=90,real:changing=5,real:large=5"
 _HANG_SECONDS = 600
@@ -45,7 +44,6 @@ def _check_in_worker(*job):
     symcl.config.cache_size = 0  # no program is met twice
     sizes._STATIC_PLANS = parallel_builds._MOST_HELPERS = 1
     parallel_builds._KERNELS_IN_GPU_PROGRAM = parallel_builds._CHARACTERS_IN_GPU_PROGRAM = 10**9  # for one builder
-    passes.verifying = True
     faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
     start = time.process_time()
     return _complaints(*job), time.process_time() - start

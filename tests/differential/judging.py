@@ -31,6 +31,14 @@ def _epsilon(dtype, float64):
     return float(np.finfo("float32" if dtype == "float64" and not float64 else dtype).eps)
 
 
+def _with_partial_sums_rounded(total, terms, axes, numbers, float64):
+    """Sums of long or huge terms round on the way, even where they end at a short number or cancel."""
+    sizes = np.nan_to_num(np.abs(terms.astype("float64")), posinf=0)
+    rounds = (~is_short(terms) | (sizes > 2**24)).any(axes) & np.isfinite(total)
+    noise = _epsilon(total.dtype, float64) * np.maximum(np.abs(total), sizes.max(axes, initial=0))
+    return np.where(rounds, total + noise * numbers.choice([-1, 1], total.shape), total).astype(total.dtype)
+
+
 def _noisy_step(numbers, float64):
     """Runs a node, then disturbs each number that it may have rounded by a few units in the last place."""
 
@@ -43,6 +51,8 @@ def _noisy_step(numbers, float64):
         if isinstance(node.op, Softmax) and node.op.logarithm:  # the sum rounds near 1, however small its logarithm is
             noise = _epsilon(results[0].dtype, float64) * numbers.choice([-1, 1], results[0].shape)
             results[0] = (results[0] + noise).astype(results[0].dtype)
+        if isinstance(node.op, Reduce) and node.op.kind == "sum" and results[0].dtype.kind == "f":
+            results[0] = _with_partial_sums_rounded(results[0], values[0], node.op.axes, numbers, float64)
         # A costly function may round to a short number, as tanh does to 1. A short variance has rounded on the way.
         is_inexact = isinstance(node.op, Moments) or (isinstance(node.op, Elemwise) and node.op.scalar_op.costly)
         for position, value in enumerate(results):

@@ -74,6 +74,28 @@ def test_operands_that_share_a_register(target, dtype):
         np.testing.assert_array_equal(got, wanted, f"output {number}")
 
 
+@pytest.mark.parametrize(("target", "dtype"), [*cases(), ("gpu", "int32")])
+def test_extremes_of_negated_values(target, dtype):
+    """Two maxima in a row may become one instruction, which must still negate each operand."""
+    values = np.random.default_rng(0).integers(-9, 10, (3, 37, 16)).astype(dtype)
+
+    def outputs(xp, x):
+        zero = np.zeros((), dtype)
+        for y in (-x, abs(x), zero - x, x * ~zero):
+            first = xp.where(y[0] > y[1], y[0], y[1])
+            yield from (
+                y.max(2),
+                y.min(2),
+                xp.maximum(xp.maximum(y[0], y[1]), y[2]),
+                xp.where(first > y[2], first, y[2]),
+            )
+
+    x = T.tensor3(dtype=dtype)
+    results = symcl.function([x], list(outputs(T, x)), device=device_for(target))(values)
+    for number, (got, wanted) in enumerate(zip(results, outputs(np, values), strict=True)):
+        np.testing.assert_array_equal(got, wanted, f"output {number}")
+
+
 @pytest.mark.parametrize(("target", "dtype"), list(cases()))
 def test_sums_scans_scatters_and_sorts(target, dtype):
     values, places = extremes(dtype, (3, 50_001)), np.random.default_rng(0).integers(3, size=300)

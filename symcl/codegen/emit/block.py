@@ -6,7 +6,7 @@ On a CPU, neighbours are computed as explicit vectors. On a GPU only loads and s
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from symcl.codegen.emit import narrow_types
+from symcl.codegen.emit import narrow_floats, ptxas
 from symcl.codegen.emit.c_types import literal_text, register_bytes, register_type
 from symcl.codegen.emit.cpu_maths import in_safe_pieces, own_function
 from symcl.codegen.emit.indices import Indices
@@ -160,9 +160,9 @@ class Block:
 
     def _computed(self, dtype: str, uniform: bool, expression: Callable[[int], str]) -> Lanes:
         """The result of arithmetic, lane by lane."""
-        if dtype != "int16" or not self.writer.heuristics.guards_16_bit_integers:
+        if dtype != "int16" or not self.writer.heuristics.avoids_ptxas_faults:
             return self._lanes(dtype, uniform, expression)
-        self.writer.require(narrow_types.WRAP_SHORT)
+        self.writer.require(ptxas.WRAP_SHORT)
         return self._lanes(dtype, uniform, lambda lane: f"wrap_short({expression(lane)})")
 
     def _vector(self, dtype: str, expression: str) -> Lanes:
@@ -185,7 +185,14 @@ class Block:
     def _test(self, members: frozenset[Integer], lane: int) -> str:
         return self.indices.test(conditions(self.at(member, lane) for member in members))
 
+    def _opaque(self, operand: Lanes) -> Lanes:
+        self.writer.require(ptxas.OPAQUE)
+        return self._lanes(operand.dtype, operand.uniform, lambda lane: f"opaque({operand.lane(lane)})")
+
     def _call(self, value: Call, operands: list[Lanes]) -> Lanes:
+        if self.writer.heuristics.avoids_ptxas_faults:
+            pairs = zip(value.operands, operands, strict=True)
+            operands = [self._opaque(lanes) if ptxas.may_lose_negation(value, x) else lanes for x, lanes in pairs]
         function, dtype = value.function, operands[-1].dtype
         uniform = all(operand.uniform for operand in operands)
         vector = function.expression(dtype, vector=True) if self._is_vectorised and not uniform else None
@@ -217,7 +224,7 @@ class Block:
             return self._vector(dtype, f"convert_{register_type(dtype, self.width)}({vector})")
         form = "{} != 0" if dtype == "bool" else f"({register_type(dtype)}){'(long)' * wraps}{{}}"
         if is_narrow_float(dtype):
-            self.writer.require(narrow_types.rounding(dtype))
+            self.writer.require(narrow_floats.rounding(dtype))
             form = f"round_to_{dtype}({form})"
         return self._computed(dtype, operand.uniform, lambda lane: form.format(operand.lane(lane)))
 
@@ -276,7 +283,7 @@ class Block:
         return self._is_vectorised or all(exact_quotient(part, self.width) is not None for part in parts)
 
     def _require_vector_access(self, dtype: str) -> None:
-        for helper in narrow_types.vector_access(dtype, self.width, not self._is_vectorised):
+        for helper in narrow_floats.vector_access(dtype, self.width, not self._is_vectorised):
             self.writer.require(helper)
 
     def _load(self, read: Read, lookups: list[Lanes]) -> Lanes:
@@ -315,8 +322,7 @@ class Block:
             return f"{self._test(mask, lane)} ? {load} : ({register_type(dtype, lanes)})0" if branches else load
 
         together = not any(map(self._varies, mask)) and all(code.uniform for code in lookups)
-        # NVIDIA's assembler can lose the odd lanes of a vector of shorts that all of a warp's work-items load.
-        is_safe = dtype not in ("int16", "uint16") or not self.writer.heuristics.guards_16_bit_integers
+        is_safe = not (self.writer.heuristics.avoids_ptxas_faults and ptxas.may_lose_lanes(dtype))
         if together and is_safe and self._is_vector_access(tensor, address, strides):
             if is_narrow_float(dtype):
                 self._require_vector_access(dtype)
@@ -326,7 +332,7 @@ class Block:
             else:
                 load = f"*(global const {DTYPES[dtype].c_type}{width} *){pointer(0)}"
             return self._vector(dtype, guarded(f"convert_int{width}({load})" if dtype == "bool" else load, 0, width))
-        form = narrow_types.load(dtype, "{}") if is_narrow_float(dtype) else "*{}"
+        form = narrow_floats.load(dtype, "{}") if is_narrow_float(dtype) else "*{}"
         return self._lanes(
             dtype, together and not self._varies(address), lambda n: guarded(form.format(pointer(n)), n, 1)
         )
@@ -356,7 +362,7 @@ class Block:
         for lane in range(self.width if self._varies(address) else 1):
             place, value = self.indices.text(self.at(address, lane)), code.lane(lane)
             if is_narrow_float(dtype):
-                self.body.append(Evaluate(narrow_types.store(dtype, value, place, buffer)))
+                self.body.append(Evaluate(narrow_floats.store(dtype, value, place, buffer)))
             else:
                 self.body.append(Assign(f"{buffer}[{place}]", value))
 

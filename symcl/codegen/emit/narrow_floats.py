@@ -1,20 +1,9 @@
-"""Helper functions for the 16-bit types: the floats' conversions, built from the dtype table, and a workaround."""
+"""Loads, stores and rounding of narrow floats, built from their rows of the dtype table."""
 
 from functools import cache
 
 from symcl.graph.dtypes import DTYPES, Conversion
 from symcl.graph.scalar.c_source import Helper
-
-# NVIDIA's assembler widens a negated short as if it could not wrap. Extending its sign by hand mends that.
-WRAP_SHORT = Helper("""short wrap_short(short x) {
-#ifdef __NV_CL_C_VERSION
-    int wide = x;
-    asm("prmt.b32 %0, %0, 0, 0x9910;" : "+r"(wide));
-    return wide;
-#else
-    return x;
-#endif
-}""")
 
 
 def _conversion(dtype: str) -> Conversion:
