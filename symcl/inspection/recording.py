@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from symcl.codegen.emit.kernel import Kernel
-from symcl.compile.function import function
-from symcl.compile.io import Out
-from symcl.configuration import change_flags
+from symcl.configuration import change_flags, compile_flags
 from symcl.graph.core import Apply, Array
 from symcl.graph.interpreter.evaluation import evaluate_node
 from symcl.graph.types import TensorType
@@ -24,6 +22,7 @@ from symcl.linker.execution.program import CompiledProgram, Step
 from symcl.linker.interpreter import Interpreter
 from symcl.linker.launch.plan import Plan
 from symcl.linker.launch.watching import TimedPlan, graph_runners
+from symcl.linker.link import link
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.planning.plan_spec import Draft
 from symcl.opt.partition import Stage
@@ -35,16 +34,16 @@ def _product_rate(device: OpenCLDevice, dtype: str, precision: str) -> float:
     size = 256
     while size < 4096 and 2 * size**3 < 2e-3 * limits.flops_per_second(device, "float32"):
         size *= 2
-    plain = {"vendor_kernels": True, "tune": False, "optimizer_excluding": "", "warn_float64": "ignore"}
-    with change_flags(plain, matmul_precision=precision, compute_test_value="off"):
+    plain = {"vendor_kernels": True, "tune": False, "compute_test_value": "off"}
+    with change_flags(plain, matmul_precision=precision):
         x = TensorType(dtype, [False, False])()
-        square = function([x], Out(x @ x.T, on_device=True), mode="FAST_RUN", profile=True, device=device)
-    array = device.upload(np.random.default_rng(0).standard_normal((size, size), "float32").astype(dtype))
-    for _ in range(5):
-        square(array)
-    assert square.profile is not None
-    square.profile._mark_read()
-    return max(flops / seconds for _, _, seconds, _, flops in square.profile._spans if flops and seconds)
+        runner = link([x], [x @ x.T], device, frozenset(), compile_flags())
+        profile, square = profiled("a square matmul", runner, runner)
+        array = device.upload(np.random.default_rng(0).standard_normal((size, size), "float32").astype(dtype))
+        profile._mark_read()
+        for _ in range(5):
+            square([array])
+    return max(flops / seconds for _, _, seconds, _, flops in profile._spans if flops and seconds)
 
 
 def _limits(device: OpenCLDevice, dtype: str, product: tuple[str, str] | None) -> tuple[float, float]:
