@@ -6,40 +6,41 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 import symcl
 from benchmarks import networks
-from benchmarks.harness import Bench, Case, Row, relative_error
+from benchmarks.harness import Bench, Case, Row, Usage, relative_error
 from benchmarks.models import LEARNING_RATE, MOMENTUM, compile_step, make_problem
 
 
-def _breakdown(record: Callable[[], Any], repeats: int) -> str:
+def _breakdown(record: Callable[[], object], repeats: int) -> str:
     """Where a step's time goes when nothing overlaps."""
-    from symcl.torch._queues import queue_for
+    from symcl.torch._lazy.device_state import queue_for
 
-    queue, samples = queue_for(None), []
+    state, samples = queue_for(None), []
     for _ in range(repeats):
-        queue.synchronize()
+        state.synchronize()
         times = [time.perf_counter()]
-        for part in (record, queue.flush, queue.device.synchronize):
+        for part in (record, state.flush, state.device.synchronize):
             part()
             times.append(time.perf_counter())
         samples.append(np.diff(times) * 1e3)
     recording, launching, waiting = np.median(samples, axis=0)
     return (
         f"one step alone: {recording:.1f} ms to record, {launching:.1f} ms to launch, {waiting:.1f} ms more on the "
-        f"device; {len(queue.programs)} programs"
+        f"device; {len(state.compiled_traces)} compiled traces"
     )
 
 
-def _on_ocl(model: str, compiled: bool, small: bool, seconds: float, flags: dict[str, Any]) -> tuple[Any, ...]:
+def _on_ocl(
+    model: str, compiled: bool, small: bool, seconds: float, flags: dict[str, object]
+) -> tuple[float, str, list[np.ndarray], Usage]:
     """The time of a step, its parts, the first step's gradients, and what that step took."""
     import torch
 
-    from symcl.torch._queues import queue_for
+    from symcl.torch._lazy.device_state import queue_for
 
     with symcl.change_flags(**flags):
         bench, problem, count = Bench(small, seconds), make_problem(model, small), 2 if small else 30
@@ -61,7 +62,7 @@ def _on_ocl(model: str, compiled: bool, small: bool, seconds: float, flags: dict
         gc.collect()  # what compiling left, which Python would otherwise walk during the timed steps
         ours = bench.time(steps, torch.ocl.synchronize) / count
         note = _breakdown(partial(steps, 1), min(count, 7))
-        queue_for(None).programs.clear()  # with their working memory
+        queue_for(None).compiled_traces.clear()  # with their working memory
         return ours, note, gradients, usage
 
 

@@ -7,12 +7,14 @@ except ModuleNotFoundError as error:
         raise
     raise ModuleNotFoundError("symcl.torch needs PyTorch. Run: pip install torch", name="torch") from None
 
-from symcl.torch import _backward, _compile, _failures, _kernels
-from symcl.torch._missing import host_fallback
+from symcl.torch import _compile
+from symcl.torch._device import backward, kernels, optimizers, serialization, storage_methods
+from symcl.torch._device.fallback import host_fallback
+from symcl.torch._lazy.device_state import on_first_use
 
 __all__ = ["host_fallback"]
 
-_kernels.register()
-_backward.register()
+kernels.register()
+serialization.register()
 _compile.register()
-_failures.register()
+on_first_use.extend([backward.register, optimizers.register, storage_methods.register])

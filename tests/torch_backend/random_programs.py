@@ -1,4 +1,4 @@
-"""Seeded PyTorch programs, as source text, that take tensors through views, in-place writes and memory formats.
+"""Seeded PyTorch compiled_traces, as source text, that take tensors through views, in-place writes and memory formats.
 
 Every value is a small multiple of 1/4, which even float16 holds exactly. So no result depends on rounding.
 """

@@ -1,0 +1,202 @@
+"""The lazy trace: the operations that are recorded and have not run yet, and the slots that they read and write."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from symcl.configuration import compile_flags
+from symcl.graph.core import Apply, Array
+from symcl.linker.array import DeviceArray
+from symcl.tensor import TensorVariable
+from symcl.torch._aten.arguments import Scalar
+from symcl.torch._aten.layouts import Layout
+from symcl.torch._lowerings.registry import ValueCheck, converted
+from symcl.torch._values.shadows import ShadowValue
+
+if TYPE_CHECKING:
+    from symcl.torch._lazy.device_state import DeviceState
+    from symcl.torch._lazy.inline_cache import InlineCache
+    from symcl.torch._lazy.value_checks import CheckAnalysis
+
+Leaf: TypeAlias = DeviceArray | Array  # what a trace starts from: a buffer's array, or a number on the host
+SlotValues: TypeAlias = Sequence[TensorVariable | None]  # None stands for a slot that has never been written
+OpLowering: TypeAlias = Callable[[SlotValues, list[ValueCheck]], SlotValues]
+PredictedTrace: TypeAlias = dict[int, "InlineCache"]  # for each position in a trace, the call that came there last time
+
+
+class AllValueChecks(list[ValueCheck]):
+    """A list that asks an operation for every check of a call, even those of parts whose results are not needed."""
+
+    def __init__(self) -> None:
+        self.visited: set[Apply] = set()  # the nodes whose own checks are listed
+
+
+@lru_cache(4096)
+def key_of(serial: int, layout: Layout) -> str:
+    """Stands for a layout on a numbered device in a call's signature, because a string keeps its hash."""
+    return repr((serial, tuple(layout.shape), *layout[1:]))
+
+
+class TraceSlot:
+    """A variable that operations read and write. `array` is its value before the trace, or None if it has had none."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Leaf | None) -> None:
+        self.array = array
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether a tensor still shows it."""
+        return False
+
+
+class LazyBuffer(TraceSlot):
+    """The contents of one storage, in the shape of the dense `layout`. `owner()` is None once the storage has gone."""
+
+    __slots__ = ("key", "layout", "owner", "state")
+
+    array: DeviceArray | None
+    key: str | None  # stands for the device and the layout in a signature, and is None while the buffer is lost
+    owner: Callable[[], object]
+
+    def __init__(self, state: "DeviceState", layout: Layout) -> None:
+        self.array, self.state = None, state
+        self.lay_out(layout)
+
+    def lay_out(self, layout: Layout) -> None:
+        """Set the layout."""
+        self.layout, self.key = layout, key_of(self.state.serial, layout)
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether a tensor still shows it."""
+        return self.owner() is not None
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the run that was to give it its first value failed."""
+        return self.key is None
+
+
+@dataclass(eq=False)
+class TracedOp:
+    """An operation on arguments of fixed layouts.
+
+    It reads `reads` slots. Its results go to those of them that `written` lists, and then to `creates` new ones.
+    """
+
+    lower: OpLowering
+    written: Sequence[int]
+    creates: int
+    reads: int = 0
+    analysis: "CheckAnalysis | None" = None  # made at its first call
+    is_plain: bool = False  # it is known to have no checks and no integer results
+    has_run: bool = False  # in some compiled trace, so there was memory for it
+
+
+class TraceNode(NamedTuple):
+    """An operation, with the numbers of its slots."""
+
+    op: TracedOp
+    reads: Sequence[int]
+    writes: Sequence[int]
+
+
+class LazyTrace:
+    """Operations in the order of their calls.
+
+    A call only lists its slots. They are numbered later, all at once, which takes a fraction of the time.
+    """
+
+    def __init__(self, predicted: PredictedTrace) -> None:
+        self.predicted = predicted
+        self.flags = compile_flags()  # those under which the operations were recorded
+        self.ops: list[TracedOp] = []
+        self.unnumbered: list[TraceSlot] = []  # for each operation, those that it reads and then those that it creates
+        self.written: set[TraceSlot] = set()  # their current values are still to be computed
+        self.shadows: dict[TraceSlot, ShadowValue] = {}  # for those of them that hold integers
+        self.undo: list[Callable[[set[TraceSlot]], None]] = []  # each gets `written` if the operations fail to run
+        self.has_backward = False
+        self._numbers: dict[TraceSlot, int] = {}
+        self._uses: list[int] = []
+        self._counter = itertools.count()
+        self._scalars: dict[tuple[Scalar, str], TraceSlot] = {}
+
+    def add(self, op: TracedOp, reads: Sequence[TraceSlot], created: Sequence[TraceSlot]) -> None:
+        """Record an operation."""
+        # Ctrl-C takes effect at a call, so with none here an operation is never half recorded.
+        self.ops += (op,)
+        self.unnumbered += reads
+        self.unnumbered += created
+        self.written.update(created, map(reads.__getitem__, op.written))
+
+    def scalar(self, value: Scalar, dtype: str) -> TraceSlot:
+        """The slot of a number. Equal ones share it, so that an optimiser's kernels take few arguments."""
+        slot = self._scalars.get((value, dtype))
+        if slot is None:
+            slot = self._scalars[value, dtype] = TraceSlot(converted(value, dtype))
+        return slot
+
+    def numbers(self, slots: Iterable[TraceSlot]) -> list[int]:
+        """The number of each slot. Traces of the same operations on the same pattern of slots give the same numbers."""
+        self._number_the_rest()
+        return list(map(self._numbers.setdefault, slots, self._counter))
+
+    def _number_the_rest(self) -> None:
+        self._uses += map(self._numbers.setdefault, self.unnumbered, self._counter)
+        self.unnumbered = []
+
+    def detach_from(self, buffer: LazyBuffer) -> None:
+        """Let the operations so far keep a buffer's old value, because it is about to be given another from outside."""
+        self._number_the_rest()
+        self.written.discard(buffer)
+        self.shadows.pop(buffer, None)
+        if buffer in self._numbers:
+            self._numbers[TraceSlot(buffer.array)] = self._numbers.pop(buffer)
+
+    def slots(self) -> Iterable[TraceSlot]:
+        """All that have a number."""
+        self._number_the_rest()
+        return self._numbers.keys()
+
+    def leaves(self) -> dict[int, Leaf]:
+        """The arrays that the operations start from, by the numbers of their slots."""
+        self._number_the_rest()
+        return {number: slot.array for slot, number in self._numbers.items() if slot.array is not None}
+
+    def signature(self) -> Hashable:
+        """Equal for two traces only if their nodes are."""
+        self._number_the_rest()
+        return tuple(self.ops), tuple(self._uses)
+
+    def nodes(self) -> list[TraceNode]:
+        """The operations in order."""
+        self._number_the_rest()
+        nodes, uses = [], iter(self._uses)
+        for op in self.ops:
+            reads = list(itertools.islice(uses, op.reads))
+            nodes.append(
+                TraceNode(op, reads, [*(reads[n] for n in op.written), *(next(uses) for _ in range(op.creates))])
+            )
+        return nodes
+
+
+def replay(
+    nodes: Sequence[TraceNode],
+    leaves: Mapping[int, TensorVariable | None],
+    wanted: Sequence[int],
+    checks: list[ValueCheck],
+) -> SlotValues:
+    """The expressions of the wanted slots. Operations that they do not need are left out."""
+    needed, chosen = set(wanted), []
+    for node in reversed(nodes):
+        if isinstance(checks, AllValueChecks) or not needed.isdisjoint(node.writes):
+            needed.update(node.reads)
+            chosen.append(node)
+    values = dict(leaves)
+    for op, reads, writes in reversed(chosen):
+        values.update(zip(writes, op.lower(list(map(values.get, reads)), checks), strict=True))
+    return list(map(values.get, wanted))

@@ -1,0 +1,260 @@
+"""Value checks, made before a call is recorded, so that an error is raised at its own line and changes nothing.
+
+A check is settled in the cheapest way that works: by the bounds of the operands, by the host's copies of them, by
+reading them from the device, or by running it there. Only the last two wait.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import numpy as np
+
+import symcl.tensor as T
+from symcl.graph.analysis.needs import value_ancestors
+from symcl.graph.core import Apply, Array
+from symcl.graph.dtypes import is_float
+from symcl.graph.ops.assertions import Assert
+from symcl.graph.ops.indexing import Gather, Scatter
+from symcl.graph.ops.views import Extent
+from symcl.graph.rewriting.divisions import check_divisions
+from symcl.graph.source_info import CALL_ERRORS
+from symcl.graph.traversal import replace, toposort
+from symcl.linker.array import DeviceArray
+from symcl.tensor import TensorVariable
+from symcl.torch._aten.dtypes import SYMCL_DTYPES
+from symcl.torch._lazy.device_state import DeviceState
+from symcl.torch._lazy.lazy_trace import (
+    AllValueChecks,
+    LazyBuffer,
+    LazyTrace,
+    OpLowering,
+    SlotValues,
+    TracedOp,
+    TraceSlot,
+)
+from symcl.torch._lowerings.registry import ValueCheck
+from symcl.torch._lowerings.views import expanded, placeholder
+from symcl.torch._values.bounds import TRUE
+from symcl.torch._values.shadows import IntegerFormula, ShadowValue, ShapedGraph
+
+
+class IndexOutOfRangeError(IndexError, RuntimeError):
+    """The error of operators whose CPU kernels raise either error, depending on the axis, the dtype and the strides."""
+
+
+# What the operators whose names begin so raise for an index out of range. The others raise IndexError.
+_INDEX_ERRORS: dict[str, type[Exception]] = {
+    **dict.fromkeys(("aten.gather", "aten.scatter", "aten._embedding_bag"), RuntimeError),
+    **dict.fromkeys(("aten.index_add", "aten.index_select"), IndexOutOfRangeError),
+}
+
+
+def _checks_of(node: Apply, name: str) -> list[ValueCheck]:
+    """What symcl itself requires of a node's operands."""
+    op = node.op
+    if isinstance(op, Assert):
+        return [ValueCheck(node.inputs[1], type(op.failure()), op.message)]
+    if not isinstance(op, Gather | Scatter):
+        return []
+    message = f"An index given to {name} is out of range: " + "the axis has {} elements, but indices run from {} to {}."
+    extents = [Extent(axis)(node.inputs[0]) for axis in op.axes]
+    indices = [T.cast(index, "int64") for index in op.indices(node)]
+    return [
+        ValueCheck(
+            T.ge(index, -extent) & T.lt(index, extent), IndexError, message, (extent, T.min(index), T.max(index))
+        )
+        for extent, index in zip(extents, indices)
+    ]
+
+
+class _IndexCheck(ValueCheck):
+    """A check of an index, whatever error it raises."""
+
+
+def _of_operator(
+    name: str, floats: set[TensorVariable], inputs: set[TensorVariable], checks: list[ValueCheck]
+) -> Iterator[ValueCheck]:
+    """The checks that an operator needs, with the errors that the CPU raises."""
+    for check in checks:
+        if check.error is not IndexError and not isinstance(check, _IndexCheck):
+            yield check
+        # No operator takes floats as indices. So it has made such an index itself, and keeps it in range.
+        elif floats.isdisjoint(value_ancestors([check.holds], inputs)):
+            errors = (error for start, error in _INDEX_ERRORS.items() if name.startswith(start))
+            yield _IndexCheck(*check._replace(error=next(errors, check.error)))
+
+
+def lower_with_checks(
+    lower: OpLowering, name: str, is_operator: bool, inputs: SlotValues, checks: list[ValueCheck]
+) -> SlotValues:
+    """An operation's results. Where all checks are wanted, those that its symcl operations would make are added."""
+    first, results = len(checks), lower(inputs, checks)
+    if isinstance(checks, AllValueChecks):
+        given = {x for x in inputs if x is not None}
+        for node in toposort([x for x in results if x is not None], given):
+            if node not in checks.visited:
+                checks.visited.add(node)
+                checks += _checks_of(node, name)
+        if is_operator:
+            checks[first:] = _of_operator(name, {x for x in given if is_float(x.dtype)}, given, checks[first:])
+    return results
+
+
+def _division_checks(results: list[TensorVariable], visited: set[Apply]) -> list[ValueCheck]:
+    added = [node for node in toposort(check_divisions(results)) if node not in visited]
+    by_zero = [node for node in added if isinstance(node.op, Assert) and node.op.error == "ZeroDivisionError"]
+    return [ValueCheck(node.inputs[1], RuntimeError, "ZeroDivisionError") for node in by_zero]
+
+
+def _type_of(slot: TraceSlot) -> tuple[str, tuple[int, ...]]:
+    if isinstance(slot, LazyBuffer):
+        return SYMCL_DTYPES[slot.layout.dtype], slot.layout.shape
+    assert slot.array is not None
+    return slot.array.dtype.name, slot.array.shape
+
+
+def _shadow(state: DeviceState, slot: TraceSlot) -> ShadowValue | None:
+    if slot in state.trace.written:
+        return state.trace.shadows.get(slot)
+    if slot.array is None:
+        dtype, shape = _type_of(slot)
+        return ShadowValue(dtype, np.broadcast_to(np.zeros((), dtype), shape))
+    if not isinstance(slot.array, DeviceArray):
+        return ShadowValue(slot.array.dtype.name, slot.array)
+    if (shadow := state.shadows.get(slot.array)) is None:
+        shadow = state.shadows[slot.array] = ShadowValue(slot.array.dtype.name).held_in(slot.array)
+    return shadow
+
+
+def _operands(state: DeviceState, formula: IntegerFormula, reads: Sequence[TraceSlot]) -> list[ShadowValue | None]:
+    return [_shadow(state, reads[n]) for n in formula.positions]
+
+
+def _on_host(state: DeviceState, formula: IntegerFormula, reads: Sequence[TraceSlot]) -> Array | None:
+    """A formula's value, unless that is work for the device."""
+    if not formula.runs_on_host:
+        return None
+    shadow = ShadowValue(formula.output.dtype, None, formula, _operands(state, formula, reads))
+    for may_wait in (False, True):
+        if (values := shadow.values(may_wait)) is not None:
+            return values
+    if state.trace.written.isdisjoint(reads[n] for n in formula.positions):
+        return None
+    state.flush()
+    return _on_host(state, formula, reads)
+
+
+class CheckAnalysis:
+    """The checks that an operation needs at each call, and the formulas of its integer results."""
+
+    def __init__(self, op: TracedOp, reads: Sequence[TraceSlot]) -> None:
+        self._types = list(map(_type_of, reads))
+        self._inputs, checks = [placeholder(*pair) for pair in self._types], AllValueChecks()
+        results = op.lower(list(self._inputs), checks)
+        checks += _division_checks([x for x in results if x is not None], checks.visited)
+        integers = {n: x for n, x in enumerate(results) if x is not None and not is_float(x.dtype)}
+        checks[:] = [check._replace(holds=T.cast(T.as_tensor_variable(check.holds), "bool")) for check in checks]
+        graph = self._graph([*integers.values(), *(check.holds for check in checks)])
+        formulas = {n: IntegerFormula(graph, x) for n, x in integers.items()}
+        # Following a counter, such as each batch norm has, would cost every training step time and settle no check.
+        counters = [
+            n
+            for n, read in enumerate(op.written)
+            if n in formulas and not integers[n].ndim and read in formulas[n].positions
+        ]
+        self._results = [(n, f.output.dtype, f) for n, f in formulas.items() if n not in counters]
+        self.changed = [read for n, read in enumerate(op.written) if n in formulas]  # the integers among its reads
+        pairs = [(check, IntegerFormula(graph, check.holds)) for check in checks]
+        self._checks = [(check, formula) for check, formula in pairs if not _always_holds(formula)]
+        self._device_op = cache(self._new_device_op)
+
+    def __bool__(self) -> bool:
+        return bool(self._checks or self._results or self.changed)
+
+    def _graph(self, outputs: list[TensorVariable]) -> ShapedGraph:
+        return ShapedGraph(self._inputs, [shape for _, shape in self._types], outputs)
+
+    def check(self, state: DeviceState, reads: Sequence[TraceSlot]) -> None:
+        """Raise the error of a check that fails for these operands."""
+        unsettled = []
+        for check, formula in self._checks:
+            if formula.bounds(_operands(state, formula, reads)) != TRUE:
+                if (holds := _on_host(state, formula, reads)) is None:
+                    unsettled.append(check)
+                elif not holds.all():
+                    raise self._error(state, check, reads)
+        if unsettled:
+            self._check_on_device(state, unsettled, reads)
+
+    def _check_on_device(self, state: DeviceState, checks: list[ValueCheck], reads: Sequence[TraceSlot]) -> None:
+        try:
+            verdicts = self._on_device(state, tuple(check.holds for check in checks), reads)
+        except CALL_ERRORS:  # a later condition may use the very index that an earlier one refuses
+            for check in checks[:-1]:
+                self._check_on_device(state, [check], reads)
+            raise
+        for check, holds in zip(checks, verdicts):
+            if not holds:
+                raise self._error(state, check, reads)
+
+    def _error(self, state: DeviceState, check: ValueCheck, reads: Sequence[TraceSlot]) -> Exception:
+        if not check.details:
+            return check.error(check.message)
+        graph = self._graph(list(check.details))
+        values = [_on_host(state, IntegerFormula(graph, x), reads) for x in check.details]
+        if any(value is None for value in values):
+            values[:] = self._on_device(state, tuple(check.details), reads)
+        return check.error(check.message.format(*values))
+
+    def _new_device_op(self, outputs: tuple[TensorVariable, ...]) -> tuple[TracedOp, set[int]]:
+        """An operation for some conditions or scalars, and which of its inputs' values it needs."""
+        scalars = [T.all(x) if x.ndim else x for x in outputs]
+
+        def lower(inputs: SlotValues, checks: list[ValueCheck]) -> SlotValues:
+            zeros = (expanded(T.constant(np.zeros((), dtype)), shape) for dtype, shape in self._types)
+            return replace(scalars, {x: zero if y is None else y for x, y, zero in zip(self._inputs, inputs, zeros)})
+
+        used = set(value_ancestors(scalars))
+        op = TracedOp(lower, [], len(outputs), len(self._inputs))
+        return op, {n for n, x in enumerate(self._inputs) if x in used}
+
+    def _on_device(
+        self, state: DeviceState, outputs: tuple[TensorVariable, ...], reads: Sequence[TraceSlot]
+    ) -> list[Array]:
+        op, positions = self._device_op(outputs)
+        if not state.trace.written.isdisjoint(reads[n] for n in positions):
+            state.flush()
+        trace, results = LazyTrace({}), [TraceSlot(None) for _ in outputs]
+        trace.add(op, [TraceSlot(slot.array if n in positions else None) for n, slot in enumerate(reads)], results)
+        return [array.get() for array in state.run(trace, tuple(trace.numbers(results)))[0] if array is not None]
+
+    def results(self, state: DeviceState, reads: Sequence[TraceSlot]) -> list[tuple[int, ShadowValue]]:
+        """What will be known of each integer result, with its position."""
+        return [(n, ShadowValue(dtype, None, f, _operands(state, f, reads))) for n, dtype, f in self._results]
+
+
+def _always_holds(formula: IntegerFormula) -> bool:
+    if formula.bounds([None] * len(formula.positions)) == TRUE:
+        return True
+    return not formula.positions and formula.runs_on_host and bool(formula.values([]).all())
+
+
+def check_call(state: DeviceState, op: TracedOp, reads: Sequence[TraceSlot]) -> None:
+    """Raise the error, if any, that an operation would meet. This may run the trace."""
+    if op.analysis is None:
+        op.analysis = CheckAnalysis(op, reads)
+        op.is_plain = not op.analysis
+    op.analysis.check(state, reads)
+
+
+def add_checked(state: DeviceState, op: TracedOp, reads: Sequence[TraceSlot], created: Sequence[LazyBuffer]) -> None:
+    """Record an operation that `check_call` has passed, with what the host knows of its results."""
+    assert op.analysis is not None
+    results, trace = op.analysis.results(state, reads), state.trace
+    for position in op.analysis.changed:
+        trace.shadows.pop(reads[position], None)  # first, so that Ctrl-C cannot leave what was known of the old value
+    trace.add(op, reads, created)
+    if results:
+        targets = [*map(reads.__getitem__, op.written), *created]
+        for n, shadow in results:
+            trace.shadows[targets[n]] = shadow

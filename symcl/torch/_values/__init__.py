@@ -1,0 +1,1 @@
+"""Value analysis on the host: integer bounds and shadow copies, which settle most checks without the device."""
