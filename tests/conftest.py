@@ -81,7 +81,7 @@ def _no_idle_cores():
     from symcl.linker.opencl import parallel_builds
 
     if "PYTEST_XDIST_WORKER" in os.environ:
-        parallel_builds._MOST_HELPERS = 1
+        parallel_builds._MAX_WORKERS = 1
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -89,7 +89,7 @@ def _plan_afresh():
     """A cached plan would hide what a test changes in the compiler. test_plan_cache.py turns that cache on."""
     from symcl.linker.execution import compile_state
 
-    compile_state._LEAST_NODES_TO_CACHE = math.inf
+    compile_state._MIN_NODES_TO_CACHE = math.inf
 
 
 @pytest.fixture(scope="session", autouse=True)

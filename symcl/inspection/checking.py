@@ -115,7 +115,9 @@ class CheckedPlan(WatchedPlan):
         data = np.empty(size, DTYPES[tensor.dtype].numpy)
         if size:
             buffer, start = self._slot_buffers[self.draft.slots[tensor]], self.draft.offsets.get(tensor, 0)
-            self._cl.enqueue_copy(self.device.queue, data, buffer, src_offset=start + offset * data.itemsize)
+            self.device.wait(
+                self.device.enqueue_read(self.device.queue, buffer, data, offset=start + offset * data.itemsize)
+            )
         grids = np.indices(shape, sparse=True)
         values |= {symbol_of(axis).name: grid for axis, grid in zip(view.axes, grids, strict=True) if axis != 0}
         return np.asarray(data[np.broadcast_to(calculator([address])(values)[0], shape)])

@@ -16,11 +16,10 @@ from symcl.graph.traversal import toposort
 from symcl.inspection.formulas import Names, call_text
 from symcl.inspection.kernels import KernelFacts, kernel_facts, names_for
 from symcl.inspection.layout import html_lines, html_report, origin_text, printable
-from symcl.linker.array import DeviceArray
-from symcl.linker.execution.program import CompiledProgram, Step
+from symcl.linker.array import DeviceArray, Runner
+from symcl.linker.execution.program import CompiledProgram, graph_runners
 from symcl.linker.execution.stage import StageRunner
 from symcl.linker.launch.plan import Plan
-from symcl.linker.launch.watching import graph_runners
 from symcl.linker.opencl.pool import format_bytes
 from symcl.linker.planning.sizes import calculator
 from symcl.linker.reporting import counted
@@ -80,7 +79,7 @@ class _CallTrace:
     """A record of one call: how often each part of the program ran, and the peak size of the live arrays."""
 
     def __init__(self) -> None:
-        self.counts: Counter[Step] = Counter()
+        self.counts: Counter[Runner] = Counter()
         self.peak_array_bytes = 0
         self._arrays: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
 
@@ -89,7 +88,7 @@ class _CallTrace:
         by_buffer = {id(x._data): x.nbytes for x in self._arrays.values()}
         self.peak_array_bytes = max(self.peak_array_bytes, sum(by_buffer.values()))
 
-    def take(self, step: Step, call: Step, values: list[Array | DeviceArray]) -> list[Array | DeviceArray]:
+    def take(self, step: Runner, call: Runner, values: list[Array | DeviceArray]) -> list[Array | DeviceArray]:
         self.counts[step] += 1
         results = call(values)
         self.note(values + results)

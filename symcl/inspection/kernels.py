@@ -14,8 +14,7 @@ from symcl.graph.shapes.integers import Integer, product, symbols_of, total
 from symcl.graph.source_info import Origin
 from symcl.graph.traversal import postorder
 from symcl.inspection.formulas import Names, operation_name, statements
-from symcl.linker.execution.program import CompiledProgram
-from symcl.linker.launch.watching import graph_runners
+from symcl.linker.execution.program import CompiledProgram, ControlRunner, graph_runners
 from symcl.linker.planning.plan_spec import Draft
 from symcl.linker.planning.sizes import calculator
 from symcl.opt.ir.anchors import Anchor
@@ -136,6 +135,6 @@ def names_for(program: CompiledProgram) -> Names:
     names = Names()
     for graph in graph_runners(program.graph):
         for step in graph.steps:
-            if hasattr(step, "inner"):
+            if isinstance(step, ControlRunner):
                 names.enter(step.node)
     return names

@@ -1,12 +1,11 @@
 """Measures the most that a device does in a second: bytes moved, and multiply-adds."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from symcl.linker.launch.watching import timing_queue
-from symcl.linker.opencl import driver
+from symcl.linker.opencl.bindings.handles import DeviceKernel
 from symcl.linker.opencl.device import OpenCLDevice
 
 _COPY = """
@@ -19,15 +18,15 @@ _CHAINS = 12  # enough independent sums to cover an instruction's latency, few e
 _ENOUGH_SECONDS = 5e-4  # short runs, so that some escape a busy machine's interruptions
 
 
-def _seconds(device: OpenCLDevice, kernel: Any, items: int, runs: int) -> float:
+def _seconds(device: OpenCLDevice, kernel: DeviceKernel, items: int, runs: int) -> float:
     group = 1 if device.info.kind == "cpu" else min(256, device.info.target.max_group_size)
-    cl, queue = driver.pyopencl(), timing_queue(device)
+    queue = timing_queue(device)
     device.synchronize()
     try:
-        events = [cl.enqueue_nd_range_kernel(queue, kernel, (items // group * group,), (group,)) for _ in range(runs)]
+        events = [kernel.enqueue(queue, items // group * group, group) for _ in range(runs)]
         queue.finish()
         return max(min(event.profile.end - event.profile.start for event in events), 1) * 1e-9
-    except cl.Error as error:
+    except device.errors as error:
         raise device.failure(error) from None
 
 
@@ -37,11 +36,11 @@ def bytes_per_second(device: OpenCLDevice) -> float:
     is_cpu = device.info.kind == "cpu"
     size = min(2**26 if is_cpu else 2**28, device.info.memory // 16, device.target.max_allocation // 2) // 2**16 * 2**16
     span, piece, width = (1024, "float16", 64) if is_cpu else (1, "float4", 16)
-    kernel = device.build(_COPY.replace("SPAN", str(span)).replace("PIECE", piece), ("-w",)).kernel("copy")
+    kernel = device.build(_COPY.replace("SPAN", str(span)).replace("PIECE", piece), ("-w",)).new_kernel("copy")
     buffers = [device.pool.allocate_unpooled(size) for _ in range(2)]
     for position, buffer in enumerate(buffers):
-        driver.pyopencl().enqueue_fill_buffer(device.queue, buffer, np.float32(1), 0, size)
-        kernel.set_arg(position, buffer)
+        device.enqueue_fill(buffer, np.float32(1), size)
+        kernel.set_buffer(position, buffer)
     return 2 * size / _seconds(device, kernel, size // (span * width), 5)
 
 
@@ -61,13 +60,13 @@ def flops_per_second(device: OpenCLDevice, dtype: str) -> float:
         *(f"s{i} = s{i} * a + a;" for _ in range(16) for i in chains),
         f"}} out[get_global_id(0)] = {' + '.join(f's{i}' for i in chains)}; }}",
     ]
-    kernel = device.build("\n".join(source), ("-w",)).kernel("peak")
+    kernel = device.build("\n".join(source), ("-w",)).new_kernel("peak")
     items, steps = target.compute_units * (8 if is_cpu else 8192), 1
     out = device.allocate(items * lanes * itemsize)
-    kernel.set_arg(0, out)
-    kernel.set_arg(1, np.dtype(dtype).type(0.5))
+    kernel.set_buffer(0, out)
+    kernel.set_bytes(1, np.dtype(dtype).type(0.5).tobytes())
     while True:
-        kernel.set_arg(2, np.int32(steps))
+        kernel.set_bytes(2, np.int32(steps).tobytes())
         if _seconds(device, kernel, items, 3) > _ENOUGH_SECONDS or steps >= 2**20:
             return 2 * 16 * _CHAINS * lanes * items * steps / _seconds(device, kernel, items, 30)
         steps *= 2

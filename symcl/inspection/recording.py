@@ -18,10 +18,11 @@ from symcl.inspection.formulas import Names, call_text, operation_name
 from symcl.inspection.kernels import KernelFacts, kernel_facts, names_for
 from symcl.inspection.layout import origin_text
 from symcl.inspection.profile import CALL, COMPILE, Profile, Subject
-from symcl.linker.execution.program import CompiledProgram, Step
+from symcl.linker.array import Runner
+from symcl.linker.execution.program import CompiledProgram, graph_runners
 from symcl.linker.interpreter import Interpreter
 from symcl.linker.launch.plan import Plan
-from symcl.linker.launch.watching import TimedPlan, graph_runners
+from symcl.linker.launch.watching import TimedPlan
 from symcl.linker.link import link
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.planning.plan_spec import Draft
@@ -77,7 +78,7 @@ class _Recorder:
             session, self._names = runner._state, names_for(runner)
             self._device = session.device
             session.make_plan = session.make_plan or self._make_plan
-            session.compiled = partial(self._add_since, COMPILE)
+            session.on_compiled = partial(self._add_since, COMPILE)
             for graph in graph_runners(runner.graph):
                 graph.wrap_steps(lambda step, call: partial(self._take, step, call) if hasattr(step, "node") else call)
 
@@ -106,7 +107,7 @@ class _Recorder:
         self._add_since(subject, start)
         return results
 
-    def _take(self, step: Any, call: Step, values: list[Any]) -> list[Any]:
+    def _take(self, step: Any, call: Runner, values: list[Any]) -> list[Any]:
         subject = self._subject(step.node, listed=not hasattr(step, "inner"))
         if subject.listed and self._device:
             self._device.synchronize()  # or the step would be charged for the kernels that it waits for

@@ -42,7 +42,7 @@ def _complaints(first, count, target, kind):
 def _check_in_worker(*job):
     assert symcl.get_device().name != "numpy", "No OpenCL device works"
     symcl.config.cache_size = 0  # no program is met twice
-    sizes._STATIC_PLANS = parallel_builds._MOST_HELPERS = 1
+    sizes._STATIC_PLANS = parallel_builds._MAX_WORKERS = 1
     parallel_builds._KERNELS_IN_GPU_PROGRAM = parallel_builds._CHARACTERS_IN_GPU_PROGRAM = 10**9  # for one builder
     faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
     start = time.process_time()

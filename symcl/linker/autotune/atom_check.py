@@ -40,7 +40,7 @@ def _multiplies_exactly(device: OpenCLDevice, atom: Atom, kind: type, precision:
     specialisation = specialise(Stage([node], inputs, node.outputs, set()), request, target, frozenset())
     plan = Plan.of(Draft(specialisation, device, partial(_hungriest, kind)), device)
     plan.bind({}, {})
-    return np.array_equal(plan.run([a, b])[0].get(), a @ (b if kind is TurnedTiling else b.T))
+    return np.array_equal(plan.run([a, b])[0], a @ (b if kind is TurnedTiling else b.T))
 
 
 @cache

@@ -24,7 +24,7 @@ from symcl.opt.partition import Stage
 from symcl.opt.specialise import Request, Rows, specialise
 from symcl.opt.target import Target
 
-_LEAST_NODES_TO_CACHE = 100  # a smaller stage is planned in a moment
+_MIN_NODES_TO_CACHE = 100  # a smaller stage is planned in a moment
 
 
 @dataclass
@@ -38,7 +38,7 @@ class CompileState:
     tuner: Tuner
     choose: Chooser | None = None  # overrules the tuner
     make_plan: Callable[[Stage, Draft, OpenCLDevice], Plan] | None = None  # for instrumented plans
-    compiled: Callable[[float], None] | None = None  # called with the start time of each finished compilation
+    on_compiled: Callable[[float], None] | None = None  # called with the start time of each finished compilation
     unchecked: dict[Plan, None] = field(default_factory=dict)  # plans whose index checks have run and not been read
     warned: bool = False
 
@@ -63,7 +63,7 @@ class CompileState:
 
         if self.make_plan:
             plan = self.make_plan(stage, compile_stage(), device)
-        elif self.choose or self.tuner.has_budget or len(stage.nodes) < _LEAST_NODES_TO_CACHE:
+        elif self.choose or self.tuner.has_budget or len(stage.nodes) < _MIN_NODES_TO_CACHE:
             plan = Plan.of(compile_stage(), device)
         else:
             schedules = {key: result.schedule for key, result in tuned.items()}

@@ -21,8 +21,6 @@ from symcl.linker.execution.stage import StageRunner
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.opt.partition import Stage, split_into_stages
 
-Step = Runner
-
 
 class _HostOpRunner:
     """The runner of a user's operation, which gets and gives NumPy arrays."""

@@ -103,8 +103,8 @@ class StageRunner:
                 )
             seconds = time.perf_counter() - start
             _logger.info("Made a plan of %s in %.2f s", counted(len(entry.plan.spec.launches), "kernel"), seconds)
-            if self._state.compiled:
-                self._state.compiled(start)
+            if self._state.on_compiled:
+                self._state.on_compiled(start)
             symbols = match(pattern, sizes + free)
             accepted = symbols is not None and entry.plan.accepts(symbols, host_values)
             assert accepted and symbols is not None, "a plan must accept the call that it was made for"

@@ -15,7 +15,6 @@ from symcl.graph.shapes.integers import Integer, symbols_of, value_of
 from symcl.graph.source_info import CALL_ERRORS, blame
 from symcl.linker.array import DeviceArray, RuntimeValue, integer_range
 from symcl.linker.launch import command_list
-from symcl.linker.opencl import driver
 from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceEvent
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.opencl.parallel_builds import build_all
@@ -48,7 +47,7 @@ class Plan:
     needs_events = False  # for each launch, which a command list does not give
 
     def __init__(self, spec: PlanSpec, device: OpenCLDevice, compile_stage: Callable[[], Draft]) -> None:
-        self.spec, self.device, self._compile_stage, self._cl = spec, device, compile_stage, driver.pyopencl()
+        self.spec, self.device, self._compile_stage = spec, device, compile_stage
         self.checks, self._guards_hold = spec.checks, tester(spec.guards)
         self._unlaunched = dict(enumerate(build_all(device, spec.programs)))  # the programs that have not run yet
         self._kernels = [self._unlaunched[launch.program].new_kernel(launch.name) for launch in spec.launches]
@@ -229,7 +228,7 @@ class Plan:
             self._unlaunched[number].launched([event for launch, event in launches if launch.program == number])
             del self._unlaunched[number]
 
-    def run(self, values: list[RuntimeValue]) -> list[Any]:
+    def run(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
         """The stage's outputs, without waiting for them."""
         device, commands = self.device, self._ready_command_list()
         results = device.pool.allocate_each(self._result_bytes)

@@ -1,8 +1,7 @@
 """Instrumented plans, for profiling and debugging. A plan that is not instrumented pays nothing for them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import Any
 
 from symcl.codegen.emit.kernel import Kernel
 from symcl.graph.core import Array, Variable
@@ -59,13 +58,3 @@ class TimedPlan(WatchedPlan):
             timing_queue(self.device).flush()
             if self._last is not None:
                 self.device.enqueue_barrier(self._last)
-
-
-def graph_runners(root: Any) -> Iterator[Any]:
-    """A `GraphRunner`, and those inside its loops and branches."""
-    pending = [root]
-    while pending:
-        step = pending.pop()
-        if hasattr(step, "steps"):
-            yield step
-        pending += getattr(step, "steps", None) or getattr(step, "inner", [])

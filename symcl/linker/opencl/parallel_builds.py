@@ -24,7 +24,7 @@ _KERNELS_IN_CPU_PROGRAM, _KERNELS_IN_GPU_PROGRAM = 400, 4
 _CHARACTERS_IN_GPU_PROGRAM = 80_000  # or the last long programs would keep all other builders waiting
 _CHARACTERS_PER_WORKER = 40_000  # of source: about what compiles in the time that one takes to start
 _MEMORY_PER_WORKER = 4 * 2**30  # each opens a context, which takes a small share of this
-_MOST_HELPERS = 16
+_MAX_WORKERS = 16
 _SLOW_LOAD_SECONDS = 0.25
 _POLL_SECONDS, _TIMEOUT_SECONDS = 0.01, 600
 
@@ -37,7 +37,7 @@ def _max_builders(device: OpenCLDevice) -> int:
     """How many processes may build for the device at once, this one included."""
     if not driver.can_start_python():
         return 1
-    return max(min(device.info.memory // _MEMORY_PER_WORKER, _usable_cores(), _MOST_HELPERS), 1)
+    return max(min(device.info.memory // _MEMORY_PER_WORKER, _usable_cores(), _MAX_WORKERS), 1)
 
 
 def _program_count(device: OpenCLDevice, kernels: int, characters: int) -> int:

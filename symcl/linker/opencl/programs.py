@@ -9,7 +9,6 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from symcl.configuration import config
 from symcl.errors import BuildError, DeviceError
@@ -19,9 +18,6 @@ from symcl.linker.opencl.bindings import kernels, library
 from symcl.linker.opencl.bindings.handles import DeviceEvent, DeviceKernel, Handle, ProgramHandle
 from symcl.linker.opencl.driver import DeviceInfo
 from symcl.linker.opencl.workarounds import nvidia_sm90a, pocl_programs
-
-if TYPE_CHECKING:
-    import pyopencl
 
 _logger = logging.getLogger("symcl.build")
 MAX_PROGRAMS_IN_MEMORY = 128
@@ -63,10 +59,6 @@ class Program:
             raise BuildError(
                 f"{self._builder.info} cannot load the kernel {name}: {error}\n{save_source(self.source)}"
             ) from None
-
-    def kernel(self, name: str) -> "pyopencl.Kernel":
-        """A new `pyopencl.Kernel`."""
-        return driver.pyopencl().Kernel(self.handle, name)
 
     def launched(self, events: Iterable[DeviceEvent]) -> None:
         """Wait for the first launches of this program's kernels, and raise DeviceError if one failed.

@@ -31,7 +31,7 @@ def workers(empty_cache, monkeypatch):
     monkeypatch.setattr(parallel_builds, "Popen", start)
     monkeypatch.setattr(parallel_builds, "_CHARACTERS_PER_WORKER", 10)
     monkeypatch.setattr(parallel_builds, "_MEMORY_PER_WORKER", 1)
-    monkeypatch.setattr(parallel_builds, "_MOST_HELPERS", 2)
+    monkeypatch.setattr(parallel_builds, "_MAX_WORKERS", 2)
     monkeypatch.setattr(parallel_builds, "_usable_cores", lambda: 2)
     yield started
     for process in started.processes:

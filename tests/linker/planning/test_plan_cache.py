@@ -25,7 +25,7 @@ from symcl.printing import to_networkx
 def planned(monkeypatch, empty_cache):
     """The stages that have been planned rather than loaded. Every stage is cached, however small."""
     stages, specialise = [], compile_state.specialise
-    monkeypatch.setattr(compile_state, "_LEAST_NODES_TO_CACHE", 0)
+    monkeypatch.setattr(compile_state, "_MIN_NODES_TO_CACHE", 0)
     monkeypatch.setattr(
         compile_state, "specialise", lambda stage, *rest: stages.append(stage) or specialise(stage, *rest)
     )
