@@ -18,13 +18,14 @@ import symcl.tensor as T
 from symcl.codegen.generate import generate
 from symcl.gradient import grad
 from symcl.graph.core import Constant, Variable
-from symcl.graph.rewriting.engine import collector_paused
+from symcl.graph.garbage_collection import deferred_gc
 from symcl.graph.shapes.integers import Shape
 from symcl.graph.traversal import leaves, toposort
 from symcl.linker.planning.memory import assign_buffers
 from symcl.opt.partition import Stage, split_into_stages
-from symcl.opt.passes import simplify
-from symcl.opt.specialise import Request, specialise
+from symcl.opt.request import Request
+from symcl.opt.simplify import simplify
+from symcl.opt.specialise import specialise
 from symcl.opt.target import Target
 
 LIMIT = 15
@@ -73,7 +74,7 @@ def _usage() -> tuple[float, float]:
     return time.process_time(), peak / 2 ** (20 if sys.platform == "darwin" else 10)
 
 
-@collector_paused()  # as it is while a function makes a plan
+@deferred_gc()  # as it is while a function makes a plan
 def plan(inputs: list[Variable], outputs: list[Variable], steps: int) -> None:
     """All that a first call does before the driver compiles: stages, lowering, layout, fusion, OpenCL C and memory."""
     (stage,) = split_into_stages(inputs, outputs)

@@ -30,12 +30,13 @@ from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.ops.control import Loop
 from symcl.graph.shapes.integers import Shape, symbol_of
 from symcl.graph.traversal import leaves, toposort
-from symcl.linker.planning.plan_spec import Draft, Output
+from symcl.linker.planning.plan_spec import GeneratedCode, Output
 from symcl.opt import passes
-from symcl.opt.host_values import banded
+from symcl.opt.host_values import bucketed
 from symcl.opt.partition import Stage, split_into_stages
-from symcl.opt.passes import simplify
-from symcl.opt.specialise import Request, Rows, specialise
+from symcl.opt.request import Request, Rows
+from symcl.opt.simplify import simplify
+from symcl.opt.specialise import specialise
 from symcl.opt.target import Target
 from symcl.tensor.nnet.bn import batch_normalization_train
 from symcl.tensor.shared_randomstreams import RandomStreams
@@ -51,7 +52,7 @@ TARGETS = {
     "small": Target(compute_units=2, max_group_size=64, local_memory=16384, float64=False),
     "stand_in": Target(compute_units=4, max_group_size=512, local_memory=2**18, matrix_atom="stand_in"),
 }
-# A draft asks its device only how to divide the kernels among programs, which the dump leaves out.
+# Code generation asks its device only how to divide the kernels among programs, which the dump leaves out.
 _NO_DEVICE: Any = SimpleNamespace(info=SimpleNamespace(kind="gpu"))
 
 
@@ -63,7 +64,7 @@ class Inputs:
 
     def __call__(self, *shape: int | str, dtype: str = "float32") -> Variable:
         variable = T.TensorType(dtype, (False,) * len(shape))()
-        self.shapes[variable] = tuple(banded(n, CHANGING[n]) if isinstance(n, str) else n for n in shape)
+        self.shapes[variable] = tuple(bucketed(n, CHANGING[n]) if isinstance(n, str) else n for n in shape)
         return variable
 
 
@@ -322,7 +323,7 @@ def requests(model: Model) -> list[tuple[Stage, Request, Rows | None]]:
             values |= {x: x.data for x in node.inputs if isinstance(x, Constant)}
             values.update(zip(node.outputs, evaluate_node(node, [values[x] for x in node.inputs])))
     shapes = {x: value.shape for x, value in values.items()} | new.shapes
-    symbols = {symbol_of(banded(name, value)): value for name, value in CHANGING.items()}
+    symbols = {symbol_of(bucketed(name, value)): value for name, value in CHANGING.items()}
     found = []
     for part in parts:
         is_stage = isinstance(part, Stage)
@@ -334,17 +335,17 @@ def requests(model: Model) -> list[tuple[Stage, Request, Rows | None]]:
     return found
 
 
-def drafts(model: Model, target: Target) -> Iterator[Draft]:
-    """The draft of each stage's plan, as `Session.new_plan` makes it when nothing has been tuned."""
+def generated_stages(model: Model, target: Target) -> Iterator[GeneratedCode]:
+    """The code of each stage's plan, as `CompileState.new_plan` makes it when nothing has been tuned."""
     for stage, request, rows in requests(model):
         has_products = any(isinstance(node.op, Contraction | Convolution) for node in stage.nodes)
         own = replace(target, matmul_precision=model.precision) if has_products else replace(target, matrix_atom="")
-        yield Draft(specialise(stage, request, own, model.excluding, rows), _NO_DEVICE)
+        yield GeneratedCode(specialise(stage, request, own, model.excluding, rows), _NO_DEVICE)
 
 
-def launch_list(draft: Draft) -> Iterator[str]:
+def launch_list(generated: GeneratedCode) -> Iterator[str]:
     """The lines that describe a plan: its launches, then its outputs, buffers, checks and guards."""
-    plan = draft.spec
+    plan = generated.spec
     slots = {slot: f"temporary{slot}" for buffer in plan.scratch for slot in buffer}
     slots |= {n: f"{'value' if x.by_value else 'input'}{n}" for n, x in enumerate(plan.inputs)}
     slots |= {len(plan.inputs) + n: f"result{n}" for n in range(len(plan.results))}
@@ -359,7 +360,7 @@ def launch_list(draft: Draft) -> Iterator[str]:
         place = f"{slots[output.slot]} {output.dtype}" if isinstance(output, Output) else "on the host"
         yield f"output {place} [{', '.join(map(str, shape))}]"
     yield from (f"result{n} bytes={size}" for n, size in enumerate(plan.results))
-    tensors = {slot: x for x, slot in draft.slots.items()}
+    tensors = {slot: x for x, slot in generated.slots.items()}
     for buffer in plan.scratch:
         yield "buffer " + ", ".join(f"{slots[n]} bytes={tensors[n].nbytes} end={end}" for n, end in buffer.items())
     yield from (f"{slots[slot]} {x.dtype} {x.tolist()}" for slot, x in plan.constants.items())
@@ -372,11 +373,13 @@ def dump(folder: Path, only: str = "") -> int:
     folder.mkdir(parents=True, exist_ok=True)
     pairs = [(name, t) for name, model in MODELS.items() for t in model.targets if re.search(only, f"{name}/{t}")]
     for name, target in pairs:
-        stages = list(drafts(MODELS[name], TARGETS[target]))
-        lines = [line for number, draft in enumerate(stages) for line in (f"stage {number}", *launch_list(draft))]
+        stages = list(generated_stages(MODELS[name], TARGETS[target]))
+        lines = [
+            line for number, generated in enumerate(stages) for line in (f"stage {number}", *launch_list(generated))
+        ]
         (folder / f"{name}.{target}.launches").write_text("\n".join(lines) + "\n", encoding="utf-8")
         # One program in launch order: the real division depends on the machine's cores and the kernels' lengths.
-        source = program_source([kernel for draft in stages for kernel in draft.kernels], stages[0].setting)
+        source = program_source([kernel for generated in stages for kernel in generated.kernels], stages[0].setting)
         (folder / f"{name}.{target}.cl").write_text(source, encoding="utf-8")
     return len(pairs)
 

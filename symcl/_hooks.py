@@ -6,8 +6,8 @@ Theano's API reaches upward in a few places: `x.eval()` compiles a function, and
 from symcl import gradient, tensor
 from symcl.compile.function import function
 from symcl.graph.core import hooks
-from symcl.graph.interpreter.eager import compute_test_values
-from symcl.graph.signatures import typed_node
+from symcl.graph.interpreter.test_values import compute_test_values
+from symcl.graph.ops.user_defined import typed_node
 
 hooks.compute_test_values = compute_test_values
 hooks.typed_node = typed_node

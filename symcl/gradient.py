@@ -12,12 +12,13 @@ import symcl.tensor as T
 from symcl.compile import Mode, function
 from symcl.errors import DisconnectedInputError, GradientError, NullTypeGradError, SymclWarning
 from symcl.gradient_check import assert_agreement, central_differences, checked_points, default_step_and_tolerance
-from symcl.graph.analysis.sources import derived_from, mentioned
-from symcl.graph.autodiff.reverse import backpropagate, gradient_type, zero_gradient
+from symcl.graph.analysis.provenance import derived_from, referenced_variables
+from symcl.graph.autodiff.reverse import backpropagate
+from symcl.graph.autodiff.zeros import gradient_type, zero_gradient
 from symcl.graph.constants import constant
 from symcl.graph.core import Array, Constant, Op, Variable
-from symcl.graph.interpreter.eager import without_test_values
-from symcl.graph.ops.modifiers import DisconnectedType, GradientRule, NullType
+from symcl.graph.interpreter.test_values import without_test_values
+from symcl.graph.ops.modifiers import DisconnectedType, GradientModifier, NullType
 from symcl.graph.source_info import located
 from symcl.graph.traversal import replace
 from symcl.graph.types import TensorType
@@ -281,7 +282,7 @@ def Rop(
     outputs, variables = _variables(_listed(f), "f"), _variables(_listed(wrt), "wrt")
     directions = [direction for _, direction in _paired(variables, _listed(eval_points), "eval_points")]
     # Lop is linear in its vector, so its gradient with respect to that vector, taken anywhere, is its transpose.
-    probes = [GradientRule("zero")(zero_gradient(output)) for output in outputs]
+    probes = [GradientModifier("zero")(zero_gradient(output)) for output in outputs]
     backward = backpropagate(zip(outputs, probes), variables)
     for gradient, variable in zip(backward, variables):
         _refuse_null(gradient, variable)
@@ -290,7 +291,7 @@ def Rop(
         _refuse_null(result, output)
         if result is not None:
             continue
-        if not mentioned([output]).isdisjoint(variables):
+        if not referenced_variables([output]).isdisjoint(variables):
             results[position] = zero_gradient(output)  # it comes from wrt, but through a shape or a step function
         else:
             message = f"{output} does not depend on wrt. For zeros, pass disconnected_outputs='ignore'."
@@ -400,7 +401,7 @@ def subgraph_grad(
 
 def zero_grad(x: TensorLike) -> Variable:
     """`x`, with a gradient of zero."""
-    return GradientRule("zero")(T.as_tensor_variable(x))
+    return GradientModifier("zero")(T.as_tensor_variable(x))
 
 
 def consider_constant(x: TensorLike) -> Variable:
@@ -410,12 +411,12 @@ def consider_constant(x: TensorLike) -> Variable:
 
 def disconnected_grad(x: TensorLike) -> Variable:
     """`x`, treated by `grad` as if it depended on nothing."""
-    return GradientRule("disconnected")(T.as_tensor_variable(x))
+    return GradientModifier("disconnected")(T.as_tensor_variable(x))
 
 
 def undefined_grad(x: TensorLike) -> Variable:
     """`x`, through which asking for a gradient raises `NullTypeGradError`."""
-    return GradientRule("undefined", ("It passes through undefined_grad.",))(T.as_tensor_variable(x))
+    return GradientModifier("undefined", ("It passes through undefined_grad.",))(T.as_tensor_variable(x))
 
 
 def _number(value: object, what: str) -> float:
@@ -430,12 +431,12 @@ def grad_clip(x: TensorLike, lower_bound: float, upper_bound: float) -> Variable
     bounds = _number(lower_bound, "lower_bound"), _number(upper_bound, "upper_bound")
     if not bounds[0] <= bounds[1]:
         raise ValueError(f"grad_clip needs lower_bound <= upper_bound, but got {lower_bound} and {upper_bound}.")
-    return GradientRule("clip", bounds)(T.as_tensor_variable(x))
+    return GradientModifier("clip", bounds)(T.as_tensor_variable(x))
 
 
 def grad_scale(x: TensorLike, multiplier: float) -> Variable:
     """`x`, with its gradient multiplied by a number."""
-    return GradientRule("scale", (_number(multiplier, "multiplier"),))(T.as_tensor_variable(x))
+    return GradientModifier("scale", (_number(multiplier, "multiplier"),))(T.as_tensor_variable(x))
 
 
 def grad_undefined(op: Op, x_pos: int, x: Variable, comment: str = "") -> Variable:

@@ -4,7 +4,7 @@ import argparse
 
 from symcl.configuration import config, parse_device
 from symcl.errors import DeviceError, SymclError
-from symcl.inspection.layout import aligned
+from symcl.inspection.formatting import aligned
 from symcl.linker.cache import disk_cache
 from symcl.linker.opencl import driver
 from symcl.linker.opencl.pool import format_bytes

@@ -2,7 +2,7 @@
 
 import argparse
 
-from symcl.inspection.layout import aligned
+from symcl.inspection.formatting import aligned
 from symcl.linker.opencl import driver
 from symcl.linker.opencl.pool import format_bytes
 

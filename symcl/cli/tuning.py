@@ -5,7 +5,7 @@ import argparse
 from symcl.cli.running import check_script, run_as_main
 from symcl.configuration import change_flags, config
 from symcl.errors import SymclError
-from symcl.inspection.layout import aligned, duration
+from symcl.inspection.formatting import aligned, duration
 from symcl.linker.autotune.database import database_path, load_results, problem_text, schedule_text
 from symcl.linker.opencl import driver
 

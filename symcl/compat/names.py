@@ -10,7 +10,7 @@ from symcl import gradient, printing, tensor
 from symcl.compat import adapters, flags
 from symcl.compile.maker import FunctionGraph
 from symcl.errors import MissingInputError, UnusedInputError
-from symcl.graph.interpreter.eager import get_test_value
+from symcl.graph.interpreter.test_values import get_test_value
 from symcl.tensor import nnet, shared_randomstreams, signal
 from symcl.tensor.sharedvar import TensorSharedVariable
 

@@ -12,7 +12,7 @@ from symcl.compile.io import In, Out
 from symcl.compile.substitution import Pairs, as_pairs, checked_replacements, resolve_givens, substitute, with_type_of
 from symcl.configuration import config
 from symcl.errors import MissingInputError, SymclWarning, UnusedInputError
-from symcl.graph.analysis.sources import mentioned
+from symcl.graph.analysis.provenance import referenced_variables
 from symcl.graph.core import Constant, SharedVariable, Variable
 from symcl.graph.source_info import located
 from symcl.graph.traversal import ancestors, leaves
@@ -99,7 +99,7 @@ def define(
         spec.variable = cut.get(spec.variable, spec.variable)
     used = set(roots)
     if any(spec.variable not in used for spec in specs):
-        used |= mentioned(written, replacements)
+        used |= referenced_variables(written, replacements)
     _check_inputs(specs, roots, used, config.on_unused_input if on_unused_input is None else on_unused_input)
     _check_float64(closed)
     pairs = zip(new_values, closed[len(results) :], strict=True)

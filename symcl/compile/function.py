@@ -23,9 +23,10 @@ from symcl.compile.substitution import Pairs, substitute
 from symcl.configuration import CompileFlags, compile_flags, config, suggestion
 from symcl.graph.core import Array, SharedVariable, Variable
 from symcl.graph.dtypes import DTYPES
-from symcl.graph.interpreter.eager import without_test_values
+from symcl.graph.interpreter.test_values import without_test_values
 from symcl.linker.array import DeviceArray
-from symcl.linker.devices import Device, get_device
+from symcl.linker.base_device import Device
+from symcl.linker.devices import get_device
 from symcl.opt.passes import excluded_passes
 from symcl.tensor.values import filter_value
 

@@ -7,7 +7,7 @@ from symcl.compile.io import In
 from symcl.compile.mode import Mode
 from symcl.graph.core import Apply, Variable
 from symcl.graph.traversal import ancestors, toposort
-from symcl.linker.devices import Device
+from symcl.linker.base_device import Device
 from symcl.linker.link import optimised
 
 

@@ -5,8 +5,9 @@ from typing import Self
 
 from symcl.configuration import CompileFlags, config
 from symcl.graph.core import Variable
-from symcl.linker.devices import Device
-from symcl.linker.link import Runner, link
+from symcl.linker.array import Runner
+from symcl.linker.base_device import Device
+from symcl.linker.link import link
 from symcl.opt.passes import ALL, excluded_passes
 
 # The passes that each optimiser excludes.

@@ -14,10 +14,11 @@ from symcl.graph.dtypes import is_float
 from symcl.graph.interpreter.evaluation import evaluate_node
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.source_info import located
-from symcl.linker.array import DeviceArray
-from symcl.linker.devices import Device, get_device
+from symcl.linker.array import DeviceArray, Runner
+from symcl.linker.base_device import Device
+from symcl.linker.devices import get_device
 from symcl.linker.interpreter import Interpreter
-from symcl.linker.link import Runner, link, optimised
+from symcl.linker.link import link, optimised
 
 
 @dataclass

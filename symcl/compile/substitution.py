@@ -7,7 +7,7 @@ import numpy as np
 
 from symcl.compile.aliases import SharedAlias
 from symcl.graph.core import SharedVariable, Variable
-from symcl.graph.interpreter.eager import complete_test_values
+from symcl.graph.interpreter.test_values import complete_test_values
 from symcl.graph.ops.elementwise import Elemwise, elementwise
 from symcl.graph.ops.views import rebroadcast
 from symcl.graph.source_info import made_by

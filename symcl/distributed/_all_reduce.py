@@ -11,7 +11,7 @@ from symcl.configuration import config
 from symcl.distributed import _job
 from symcl.graph.core import Apply, Array, Variable
 from symcl.graph.dtypes import DTYPES, is_float, widened_dtype
-from symcl.graph.ops.collectives import Collective, Combine, Layout
+from symcl.graph.ops.collectives import ArraySpecs, BucketReducer, Collective
 from symcl.graph.source_info import current_origin
 from symcl.graph.traversal import toposort
 from symcl.graph.typing import TensorLike
@@ -40,7 +40,7 @@ class AllReduce(Collective):
     def without_peers(self, node: Apply) -> list[Variable] | None:
         return [*node.inputs, constant(np.int32(1))] if _job.JOB.size == 1 else None
 
-    def start(self, node: Apply, layout: Layout) -> tuple[Combine, int]:
+    def start(self, node: Apply, layout: ArraySpecs) -> tuple[BucketReducer, int]:
         job, description = _job.JOB, [self.label, *(f"{dtype} of shape {shape}" for shape, dtype in layout)]
 
         def combine(bucket: Array, has_failed: bool) -> None:

@@ -125,7 +125,7 @@ def _import_mpi(remedy: str) -> ModuleType:
 def _share_host(mpi: ModuleType, communicator: Any) -> None:
     """Take a device, and on PoCL a share of the cores, by this rank's number on its host."""
     local_ranks = communicator.Split_type(mpi.COMM_TYPE_SHARED)
-    selection.turn = local_ranks.rank
+    selection.local_rank = local_ranks.rank
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
     sharers = sum(not allowed.isdisjoint(theirs) for theirs in local_ranks.allgather(allowed))
     local_ranks.Free()

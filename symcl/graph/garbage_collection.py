@@ -9,7 +9,7 @@ _THRESHOLD = 1_000_003
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def deferred_gc() -> Iterator[None]:
     """Collect rarely within the block, where up to 40% of the time would go to scanning live nodes.
 
     The collector is never turned on or off. Only the block that raised the threshold puts it back, and only if nobody

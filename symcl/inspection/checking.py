@@ -15,14 +15,14 @@ from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.shapes.integers import Integer, symbol_of
 from symcl.graph.source_info import CALL_ERRORS, located
 from symcl.linker.array import DeviceArray
-from symcl.linker.launch.watching import WatchedPlan
+from symcl.linker.launch.instrumentation import InstrumentedPlan
 from symcl.linker.opencl.device import OpenCLDevice
-from symcl.linker.planning.plan_spec import Draft
+from symcl.linker.planning.plan_spec import GeneratedCode
 from symcl.linker.planning.sizes import calculator
 from symcl.opt.ir.tensors import Map, Source, Tensor, address_of
 from symcl.opt.ir.values import Read
 from symcl.opt.partition import Stage
-from symcl.opt.specialise import ROW
+from symcl.opt.request import ROW
 
 # The relative error that one operation may add, by dtype or matmul precision. It covers the few ulps of a device's
 # functions and the order of its sums. Any other float is computed in a wider one, so only its final rounding counts.
@@ -41,19 +41,24 @@ def _distance(left: Array, right: Array) -> Array:
     return np.where(_same(left, right), 0, gap)
 
 
-class CheckedPlan(WatchedPlan):
+class CheckedPlan(InstrumentedPlan):
     """A plan that runs its kernels one by one, and checks each against the interpreter.
 
     The interpreter continues from the device's values, so that errors do not build up from kernel to kernel.
     """
 
-    def __init__(self, stage: Stage, draft: Draft, device: OpenCLDevice):
-        super().__init__(draft.spec, device, lambda: draft)
-        self._stage, self._row, self._target, specialisation = stage, 0, draft.setting.target, draft.specialisation
+    def __init__(self, stage: Stage, generated: GeneratedCode, device: OpenCLDevice):
+        super().__init__(generated.spec, device, lambda: generated)
+        self._stage, self._row, self._target, specialisation = (
+            stage,
+            0,
+            generated.setting.target,
+            generated.specialisation,
+        )
         self._slot_buffers: dict[int, Any] = {}  # each slot's buffer
         self._replaced: set[int] = set()  # the states of a loop, which move on from the values given
         self._given: dict[Variable, Array] = {}
-        for tensor, slot in draft.slots.items():
+        for tensor, slot in generated.slots.items():
             if isinstance(tensor, Tensor) and not isinstance(tensor, Source):
                 self._setters[slot].append(partial(self._slot_buffers.__setitem__, slot))
         # For each tensor, a variable whose values it holds, with the shape and the address of its elements.
@@ -90,8 +95,8 @@ class CheckedPlan(WatchedPlan):
     def launch(self, again: bool = False) -> None:
         """Run the kernels one by one. Raises AssertionError after the first that disagrees."""
         self._known: dict[Variable, Array] = {}
-        for (variable, value), source in zip(self._given.items(), self.draft.sources, strict=True):
-            if self.draft.slots[source] in self._replaced:
+        for (variable, value), source in zip(self._given.items(), self.generated.sources, strict=True):
+            if self.generated.slots[source] in self._replaced:
                 value = self._fetch(source, source, source.address(source.axes))
             elif source.offset != 0:
                 value = value[self._row, ...]
@@ -114,7 +119,7 @@ class CheckedPlan(WatchedPlan):
         size, offset, *shape = calculator([tensor.size, tensor.offset, *view.shape])(values)
         data = np.empty(size, DTYPES[tensor.dtype].numpy)
         if size:
-            buffer, start = self._slot_buffers[self.draft.slots[tensor]], self.draft.offsets.get(tensor, 0)
+            buffer, start = self._slot_buffers[self.generated.slots[tensor]], self.generated.offsets.get(tensor, 0)
             self.device.wait(
                 self.device.enqueue_read(self.device.queue, buffer, data, offset=start + offset * data.itemsize)
             )

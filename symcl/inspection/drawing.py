@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import networkx as nx
 
-from symcl.inspection.layout import printable
+from symcl.inspection.formatting import printable
 from symcl.inspection.sugiyama import GAP, barycentres, layers, ports
 
 _KERNEL_COLOURS = ("#cfe3f7", "#fde0c2", "#d3edcf", "#f8d2d8", "#e0d7f3", "#f6efb8", "#c9ece9", "#e8dacd")

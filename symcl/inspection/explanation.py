@@ -13,9 +13,9 @@ from symcl.codegen.emit.kernel import Kernel, program_source
 from symcl.graph.core import Apply, Array, Variable
 from symcl.graph.ops.control import Loop
 from symcl.graph.traversal import toposort
-from symcl.inspection.formulas import Names, call_text
-from symcl.inspection.kernels import KernelFacts, kernel_facts, names_for
-from symcl.inspection.layout import html_lines, html_report, origin_text, printable
+from symcl.inspection.formatting import html_lines, html_report, origin_text, printable
+from symcl.inspection.formulas import ValueNames, call_text
+from symcl.inspection.kernels import KernelSummary, names_for, summarise_kernels
 from symcl.linker.array import DeviceArray, Runner
 from symcl.linker.execution.program import CompiledProgram, graph_runners
 from symcl.linker.execution.stage import StageRunner
@@ -113,10 +113,10 @@ class _Explainer:
         self.host_steps = 0
         self._names, self._run, self._kernels = names_for(program), run, 0
         self._producers: dict[Tensor, int] = {}  # the number of the kernel that computes each
-        self._add_steps(program.graph.steps, 0)
+        self._add_steps(program.graph.runners, 0)
 
-    def _add_steps(self, steps: Sequence[Any], level: int) -> None:
-        for step in steps:
+    def _add_steps(self, runners: Sequence[Any], level: int) -> None:
+        for step in runners:
             if isinstance(step, StageRunner):
                 self._add_stage(step, level)
             elif not hasattr(step, "inner"):
@@ -127,13 +127,13 @@ class _Explainer:
                 self._add_node(
                     step.node, level, f"loop, {'queued without waiting' if replays else 'driven by the host'}"
                 )
-                self._add_steps(step.inner if replays else step.inner[0].steps, level + 1)
+                self._add_steps(step.inner if replays else step.inner[0].runners, level + 1)
             else:
                 self._add_node(step.node, level, "conditional, for which the host reads the condition")
                 for word, branch in zip(("true", "false"), step.inner, strict=True):
-                    skipped = bool(branch.steps) and not self._run.counts[branch.steps[0]]
+                    skipped = bool(branch.runners) and not self._run.counts[branch.runners[0]]
                     self.items.append(_ReportEntry(level + 1, f"if {word}{': not taken in this call' * skipped}"))
-                    self._add_steps([] if skipped else branch.steps, level + 1)
+                    self._add_steps([] if skipped else branch.runners, level + 1)
 
     def _add_node(self, node: Apply, level: int, title: str) -> None:
         origins = [origin_text(node.origin)] if node.origin else []
@@ -147,10 +147,10 @@ class _Explainer:
             self.items.append(
                 _ReportEntry(level, f"the host reads {', '.join(needed)}, to compute shapes or positions")
             )
-        for described in kernel_facts(runner.stage, runner.plan.draft, self._names):
+        for described in summarise_kernels(runner.stage, runner.plan.generated, self._names):
             self._add_kernel(described, runner.plan, level)
 
-    def _add_kernel(self, described: KernelFacts, plan: Plan, level: int) -> None:
+    def _add_kernel(self, described: KernelSummary, plan: Plan, level: int) -> None:
         kernel, (moved, flops) = described.kernel, described.work(plan.symbols)
         self._kernels += 1
         spaces = "; ".join(_iteration_space(group, plan) for group in kernel.groups[:3]) + "; ..." * (
@@ -182,20 +182,20 @@ def explain_program(title: str, program: CompiledProgram, values: list[Array | D
     run = _CallTrace()
     with program._lock, ExitStack() as stack:
         for graph in graph_runners(program.graph):
-            stack.callback(graph.wrap_steps(lambda step, call: partial(run.take, step, call)))
+            stack.callback(graph.wrap_runners(lambda step, call: partial(run.take, step, call)))
         run.note(values)
         program(values)
         found = _Explainer(program, run)
         peak = run.peak_array_bytes + sum(plan.held_bytes for plan in found.plans)
-    kernels = [kernel for plan in found.plans for kernel in plan.draft.kernels]
+    kernels = [kernel for plan in found.plans for kernel in plan.generated.kernels]
     counts = f"{counted(len(kernels), 'kernel')}, {counted(found.host_steps, 'host step')}"
-    source = program_source(kernels, found.plans[0].draft.setting) if kernels else ""
+    source = program_source(kernels, found.plans[0].generated.setting) if kernels else ""
     return Explanation(f"{title}: {counts}, {format_bytes(peak)} of device memory at most", found.items, source, peak)
 
 
 def explain_interpreted(title: str, inputs: list[Variable], outputs: list[Variable]) -> Explanation:
     """The report on a graph that the NumPy interpreter runs: one entry for each node."""
-    names, nodes = Names(), toposort(outputs, inputs)
+    names, nodes = ValueNames(), toposort(outputs, inputs)
     items = [
         _ReportEntry(0, "on the host", [call_text(n, names)], [origin_text(n.origin)] if n.origin else [])
         for n in nodes

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from symcl.graph.analysis.needs import value_inputs
+from symcl.graph.analysis.dependencies import value_inputs
 from symcl.graph.core import Apply, Constant, Op, Primitive, SharedVariable, Variable
 from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.ops.control import Conditional, Loop
@@ -36,7 +36,7 @@ def constant_text(x: Constant) -> str:
     return str(x.name or (x.data.flat[0] if x.data.size == 1 else f"constant{list(x.data.shape)}"))
 
 
-class Names:
+class ValueNames:
     """The names of one function's values: the user's own, or else numbered in the order of first use."""
 
     def __init__(self) -> None:
@@ -84,7 +84,7 @@ def only_broadcasts(op: Op) -> bool:
     return isinstance(op, Broadcast | Rebroadcast) or (kept is not None and kept == sorted(kept))
 
 
-def statements(targets: Sequence[Variable], materialised: Collection[Variable], names: Names) -> list[str]:
+def statements(targets: Sequence[Variable], materialised: Collection[Variable], names: ValueNames) -> list[str]:
     """Assignments that compute the targets from the other materialised values."""
     wanted = set(targets)
 
@@ -113,7 +113,7 @@ def statements(targets: Sequence[Variable], materialised: Collection[Variable], 
     return lines
 
 
-def call_text(node: Apply, names: Names) -> str:
+def call_text(node: Apply, names: ValueNames) -> str:
     """A host step, as an assignment."""
     arguments = ", ".join(map(names, node.inputs[isinstance(node.op, Loop) :]))
     return f"{', '.join(map(names, node.outputs))} = {operation_name(node.op)}({arguments})"

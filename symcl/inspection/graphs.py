@@ -4,21 +4,21 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import networkx as nx
 
-from symcl.graph.analysis.needs import value_inputs
+from symcl.graph.analysis.dependencies import value_inputs
 from symcl.graph.core import Apply, Constant, SharedVariable, Variable
 from symcl.graph.ops.control import Control, Loop
 from symcl.graph.traversal import ancestors, postorder
-from symcl.inspection.formulas import Names, constant_text, only_broadcasts, operands, operation_name
-from symcl.inspection.kernels import kernel_facts
-from symcl.inspection.layout import origin_text
+from symcl.inspection.formatting import origin_text
+from symcl.inspection.formulas import ValueNames, constant_text, only_broadcasts, operands, operation_name
+from symcl.inspection.kernels import summarise_kernels
 from symcl.linker.execution.program import CompiledProgram
 
 
 def _kernel_numbers(program: CompiledProgram) -> dict[Apply, list[int]]:
     """For each node, the kernels that compute it in the latest plans, counted from 1."""
     numbers: dict[Apply, list[int]] = {}
-    drafts = [(run.stage, run.plan.draft) for run in program.stages() if run.plan]
-    kernels = (kernel for stage, draft in drafts for kernel in kernel_facts(stage, draft, Names()))
+    stages = [(run.stage, run.plan.generated) for run in program.stages() if run.plan]
+    kernels = (kernel for stage, generated in stages for kernel in summarise_kernels(stage, generated, ValueNames()))
     for number, kernel in enumerate(kernels, start=1):
         for node in kernel.nodes:
             numbers.setdefault(node, []).append(number)

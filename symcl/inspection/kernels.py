@@ -13,9 +13,9 @@ from symcl.graph.ops.sorting import ArgSort, SearchSorted
 from symcl.graph.shapes.integers import Integer, product, symbols_of, total
 from symcl.graph.source_info import Origin
 from symcl.graph.traversal import postorder
-from symcl.inspection.formulas import Names, operation_name, statements
+from symcl.inspection.formulas import ValueNames, operation_name, statements
 from symcl.linker.execution.program import CompiledProgram, ControlRunner, graph_runners
-from symcl.linker.planning.plan_spec import Draft
+from symcl.linker.planning.plan_spec import GeneratedCode
 from symcl.linker.planning.sizes import calculator
 from symcl.opt.ir.anchors import Anchor
 from symcl.opt.ir.tensors import Map, Source, Tensor, address_of
@@ -25,7 +25,7 @@ from symcl.opt.scheduling.groups import Group
 
 
 @dataclass(eq=False)
-class KernelFacts:
+class KernelSummary:
     """One launch, in the terms of the graph."""
 
     kernel: Kernel
@@ -98,20 +98,20 @@ def _results(tensor: Tensor, materialised: Collection[Tensor]) -> list[Variable]
     return _results(others[-1], materialised) if others else []
 
 
-def kernel_facts(stage: Stage, draft: Draft, names: Names) -> list[KernelFacts]:
+def summarise_kernels(stage: Stage, generated: GeneratedCode, names: ValueNames) -> list[KernelSummary]:
     """The summary of each of a plan's kernels."""
-    groups = [group for kernel in draft.kernels for group in kernel.groups]
+    groups = [group for kernel in generated.kernels for group in kernel.groups]
     materialised = {tensor for group in groups for tensor in group.tensors}
     results = {t: _results(t, materialised) for group in groups for t in group.tensors if t in group.stored}
     stored = {*stage.inputs, *(x for variables in results.values() for x in variables)}
-    results |= {source: [x] for source, x in zip(draft.sources, stage.inputs, strict=True)}
-    summaries: list[KernelFacts] = []
-    for kernel in draft.kernels:
+    results |= {source: [x] for source, x in zip(generated.sources, stage.inputs, strict=True)}
+    summaries: list[KernelSummary] = []
+    for kernel in generated.kernels:
         tensors = [tensor for group in kernel.groups for tensor in group.tensors]
         targets = [x for tensor in tensors for x in results.get(tensor, ()) if x not in stage.inputs]
         if summaries and kernel.groups[-1] is summaries[-1].kernel.groups[-1]:
-            text = f"adds up the parts of {', '.join(dict.fromkeys(map(names, targets))) or 'a sum'}"
-            summaries.append(KernelFacts(kernel, [], summaries[-1].origins, [text], False))
+            text = f"combines the splits of {', '.join(dict.fromkeys(map(names, targets))) or 'a sum'}"
+            summaries.append(KernelSummary(kernel, [], summaries[-1].origins, [text], False))
             continue
         inlined = _inlined(tensors, materialised)
         nodes = dict.fromkeys(tensor.node for tensor in inlined if tensor.node and not _rearranges(tensor))
@@ -123,18 +123,18 @@ def kernel_facts(stage: Stage, draft: Draft, names: Names) -> list[KernelFacts]:
                 what = names(held[0]) if held and held[0].owner is not tensor.node else "data"
                 lines.append(f"lays out {what} for {operation_name(tensor.node.op)}")
         summaries.append(
-            KernelFacts(
+            KernelSummary(
                 kernel, list(nodes), origins, list(dict.fromkeys(lines)) or ["copies a value, or checks indices"], True
             )
         )
     return summaries
 
 
-def names_for(program: CompiledProgram) -> Names:
+def names_for(program: CompiledProgram) -> ValueNames:
     """Names for the values of a program, in which inner graphs follow the outer one."""
-    names = Names()
+    names = ValueNames()
     for graph in graph_runners(program.graph):
-        for step in graph.steps:
+        for step in graph.runners:
             if isinstance(step, ControlRunner):
                 names.enter(step.node)
     return names

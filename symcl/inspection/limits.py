@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from symcl.linker.launch.watching import timing_queue
+from symcl.linker.launch.instrumentation import timing_queue
 from symcl.linker.opencl.bindings.handles import DeviceKernel
 from symcl.linker.opencl.device import OpenCLDevice
 

@@ -12,7 +12,7 @@ from html import escape
 from typing import NamedTuple, TextIO, TypeAlias
 
 from symcl.errors import SymclError
-from symcl.inspection.layout import aligned, duration, html_lines, html_report, printable
+from symcl.inspection.formatting import aligned, duration, html_lines, html_report, printable
 from symcl.linker.reporting import counted
 
 _MAX_SPANS = 200_000
@@ -36,7 +36,7 @@ class ProfileRow(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class Activity:
     """A timed activity: a kernel, which has `limits`, a host step, or a container of those, which is not `listed`."""
 
     name: str
@@ -53,7 +53,7 @@ class _Totals(NamedTuple):
     flops: int = 0
 
 
-CALL, COMPILE = Subject("call", listed=False), Subject("compile", listed=False)
+CALL, COMPILE = Activity("call", listed=False), Activity("compile", listed=False)
 _unread: dict["Profile", None] = {}
 
 
@@ -62,15 +62,15 @@ class Profile:
 
     def __init__(self, title: str) -> None:
         self._title, self._lock = title, threading.RLock()
-        self._totals: dict[Subject, _Totals] = {}
-        self._spans: deque[tuple[Subject, float, float, int, int]] = deque(maxlen=_MAX_SPANS)
+        self._totals: dict[Activity, _Totals] = {}
+        self._spans: deque[tuple[Activity, float, float, int, int]] = deque(maxlen=_MAX_SPANS)
         self._was_read = False
 
-    def _add(self, subject: Subject, start: float, seconds: float, moved: int = 0, flops: int = 0) -> None:
+    def _add(self, activity: Activity, start: float, seconds: float, moved: int = 0, flops: int = 0) -> None:
         with self._lock:
-            old = self._totals.get(subject, _Totals())
-            self._totals[subject] = _Totals(old.runs + 1, old.seconds + seconds, old.bytes + moved, old.flops + flops)
-            self._spans.append((subject, start, seconds, moved, flops))
+            old = self._totals.get(activity, _Totals())
+            self._totals[activity] = _Totals(old.runs + 1, old.seconds + seconds, old.bytes + moved, old.flops + flops)
+            self._spans.append((activity, start, seconds, moved, flops))
             if not self._was_read:
                 _unread[self] = None
 
@@ -89,26 +89,28 @@ class Profile:
         """Each kernel and host step, the most costly first."""
         self._mark_read()
         with self._lock:
-            totals = [(subject, numbers) for subject, numbers in self._totals.items() if subject.listed]
+            totals = [(activity, numbers) for activity, numbers in self._totals.items() if activity.listed]
         rows = []
-        for subject, (runs, seconds, moved, flops) in totals:
+        for activity, (runs, seconds, moved, flops) in totals:
             share = None
-            if subject.limits and seconds:
-                bandwidth, rate = subject.limits()
+            if activity.limits and seconds:
+                bandwidth, rate = activity.limits()
                 share = max(moved / bandwidth, flops / rate) / seconds
-            described = subject.name, subject.limits is not None, subject.expressions, subject.lines
+            described = activity.name, activity.limits is not None, activity.expressions, activity.lines
             rows.append(ProfileRow(*described, runs, seconds, moved, flops, share))
         return sorted(rows, key=lambda row: -row.seconds)
 
     def _heading(self, rows: list[ProfileRow]) -> list[str]:
-        (calls, seconds, *_), (_, compiling, *_) = (self._totals.get(subject, _Totals()) for subject in (CALL, COMPILE))
+        (calls, seconds, *_), (_, compiling, *_) = (
+            self._totals.get(activity, _Totals()) for activity in (CALL, COMPILE)
+        )
         lines = [f"Profile of {self._title}: {counted(calls, 'call')} in {duration(seconds)}"]
         kernels, host = (sum(row.seconds for row in rows if row.on_device == side) for side in (True, False))
         parts = {"kernels": kernels, "host steps": host, "compiling": compiling}
         parts["copies, launching and waiting"] = max(seconds - sum(parts.values()), 0)
         if calls:
             lines.append("; ".join(f"{name} {duration(part)}" for name, part in parts.items() if part).capitalize())
-        if limits := {subject.limits() for subject in list(self._totals) if subject.limits}:
+        if limits := {activity.limits() for activity in list(self._totals) if activity.limits}:
             rates = " or ".join(f"{rate / 1e9:,.0f}" for rate in sorted({rate for _, rate in limits}))
             lines.append(f"Measured limits: {max(limits)[0] / 1e9:,.0f} GB/s, {rates} GFLOP/s")
         return lines
@@ -156,12 +158,12 @@ class Profile:
             spans = sorted(self._spans, key=lambda span: (span[1], -span[2]))
         labels = [("process_name", 1, self._title), ("thread_name", 1, "host"), ("thread_name", 2, "device")]
         events = [{"ph": "M", "name": kind, "pid": 1, "tid": tid, "args": {"name": name}} for kind, tid, name in labels]
-        for subject, start, seconds, moved, flops in spans:
-            details: dict[str, object] = {"expressions": subject.expressions, "lines": subject.lines}
-            details |= {"bytes": moved, "flops": flops} if subject.limits else {}
+        for activity, start, seconds, moved, flops in spans:
+            details: dict[str, object] = {"expressions": activity.expressions, "lines": activity.lines}
+            details |= {"bytes": moved, "flops": flops} if activity.limits else {}
             times = {"ts": round((start - spans[0][1]) * 1e6, 3), "dur": round(seconds * 1e6, 3)}
-            place = {"pid": 1, "tid": 2 if subject.limits else 1}
-            events.append({"ph": "X", "name": subject.name, **place, **times, "args": details})
+            place = {"pid": 1, "tid": 2 if activity.limits else 1}
+            events.append({"ph": "X", "name": activity.name, **place, **times, "args": details})
         with open(path, "w", encoding="utf-8") as file:
             json.dump({"traceEvents": events, "displayTimeUnit": "ms"}, file)
 

@@ -14,18 +14,18 @@ from symcl.graph.core import Apply, Array
 from symcl.graph.interpreter.evaluation import evaluate_node
 from symcl.graph.types import TensorType
 from symcl.inspection import limits
-from symcl.inspection.formulas import Names, call_text, operation_name
-from symcl.inspection.kernels import KernelFacts, kernel_facts, names_for
-from symcl.inspection.layout import origin_text
-from symcl.inspection.profile import CALL, COMPILE, Profile, Subject
+from symcl.inspection.formatting import origin_text
+from symcl.inspection.formulas import ValueNames, call_text, operation_name
+from symcl.inspection.kernels import KernelSummary, names_for, summarise_kernels
+from symcl.inspection.profile import CALL, COMPILE, Activity, Profile
 from symcl.linker.array import Runner
 from symcl.linker.execution.program import CompiledProgram, graph_runners
 from symcl.linker.interpreter import Interpreter
+from symcl.linker.launch.instrumentation import TimedPlan
 from symcl.linker.launch.plan import Plan
-from symcl.linker.launch.watching import TimedPlan
 from symcl.linker.link import link
 from symcl.linker.opencl.device import OpenCLDevice
-from symcl.linker.planning.plan_spec import Draft
+from symcl.linker.planning.plan_spec import GeneratedCode
 from symcl.opt.partition import Stage
 
 
@@ -52,15 +52,15 @@ def _limits(device: OpenCLDevice, dtype: str, product: tuple[str, str] | None) -
     return limits.bytes_per_second(device), rate
 
 
-def _kernel_subject(facts: KernelFacts, plan: Plan) -> Subject:
-    kernel, target = facts.kernel, plan.draft.setting.target
+def _kernel_subject(summary: KernelSummary, plan: Plan) -> Activity:
+    kernel, target = summary.kernel, plan.generated.setting.target
     is_double = any(tensor.dtype == "float64" for group in kernel.groups for tensor in group.stored)
     product, anchor = None, kernel.groups[0].anchor
     if target.matrix_atom and anchor and anchor.uses_matrix_instructions and not is_double:
         is_half = all(tensor.dtype == "float16" for tensor in anchor.sources)
         product = "float16" if is_half else "float32", target.matmul_precision
     measure = partial(_limits, plan.device, "float64" if is_double else "float32", product)
-    return Subject(kernel.name, tuple(facts.expressions), tuple(map(origin_text, facts.origins)), measure)
+    return Activity(kernel.name, tuple(summary.expressions), tuple(map(origin_text, summary.origins)), measure)
 
 
 class _Recorder:
@@ -68,10 +68,10 @@ class _Recorder:
 
     def __init__(self, profile: Profile, runner: Any) -> None:
         self._profile, self._lock = profile, threading.RLock()
-        self._pending: list[tuple[Subject, KernelFacts, dict[str, int], Any, float]] = []
-        self._spans: list[tuple[Subject, float, float]] = []  # the host's; a call that fails adds none to the profile
-        self._nodes: dict[Apply, Subject] = {}
-        self._names, self._device = Names(), None
+        self._pending: list[tuple[Activity, KernelSummary, dict[str, int], Any, float]] = []
+        self._spans: list[tuple[Activity, float, float]] = []  # the host's; a call that fails adds none to the profile
+        self._nodes: dict[Apply, Activity] = {}
+        self._names, self._device = ValueNames(), None
         if isinstance(runner, Interpreter):
             runner.step = self._evaluate
         elif isinstance(runner, CompiledProgram):
@@ -80,14 +80,16 @@ class _Recorder:
             session.make_plan = session.make_plan or self._make_plan
             session.on_compiled = partial(self._add_since, COMPILE)
             for graph in graph_runners(runner.graph):
-                graph.wrap_steps(lambda step, call: partial(self._take, step, call) if hasattr(step, "node") else call)
+                graph.wrap_runners(
+                    lambda step, call: partial(self._take, step, call) if hasattr(step, "node") else call
+                )
 
-    def _add_since(self, subject: Subject, start: float) -> None:
-        self._spans.append((subject, start, time.perf_counter() - start))
+    def _add_since(self, activity: Activity, start: float) -> None:
+        self._spans.append((activity, start, time.perf_counter() - start))
 
-    def _make_plan(self, stage: Stage, draft: Draft, device: OpenCLDevice) -> Plan:
-        plan = TimedPlan.of(draft, device)
-        described = {f.kernel: (_kernel_subject(f, plan), f) for f in kernel_facts(stage, draft, self._names)}
+    def _make_plan(self, stage: Stage, generated: GeneratedCode, device: OpenCLDevice) -> Plan:
+        plan = TimedPlan.of(generated, device)
+        described = {f.kernel: (_kernel_subject(f, plan), f) for f in summarise_kernels(stage, generated, self._names)}
 
         def record(plan: Plan, kernel: Kernel, event: Any) -> None:
             self._pending.append((*described[kernel], plan.symbols, event, time.perf_counter()))
@@ -95,34 +97,34 @@ class _Recorder:
         plan.record = record
         return plan
 
-    def _subject(self, node: Apply, listed: bool) -> Subject:
+    def _subject(self, node: Apply, listed: bool) -> Activity:
         if node not in self._nodes:
             lines = (origin_text(node.origin),) if node.origin else ()
-            self._nodes[node] = Subject(operation_name(node.op), (call_text(node, self._names),), lines, None, listed)
+            self._nodes[node] = Activity(operation_name(node.op), (call_text(node, self._names),), lines, None, listed)
         return self._nodes[node]
 
     def _evaluate(self, node: Apply, values: list[Array]) -> list[Array]:
-        subject, start = self._subject(node, True), time.perf_counter()
+        activity, start = self._subject(node, True), time.perf_counter()
         results = evaluate_node(node, values)
-        self._add_since(subject, start)
+        self._add_since(activity, start)
         return results
 
     def _take(self, step: Any, call: Runner, values: list[Any]) -> list[Any]:
-        subject = self._subject(step.node, listed=not hasattr(step, "inner"))
-        if subject.listed and self._device:
+        activity = self._subject(step.node, listed=not hasattr(step, "inner"))
+        if activity.listed and self._device:
             self._device.synchronize()  # or the step would be charged for the kernels that it waits for
         start = time.perf_counter()
         results = call(values)
-        self._add_since(subject, start)
+        self._add_since(activity, start)
         return results
 
     def _read_events(self) -> None:
         # The device has its own clock. Each event was queued just before the host noted the time, and is over now.
         offsets = [noted - event.profile.queued * 1e-9 for *_, event, noted in self._pending]
         offset = min(*offsets, time.perf_counter() - self._pending[-1][3].profile.end * 1e-9) if offsets else 0
-        for subject, facts, symbols, event, _ in self._pending:
+        for activity, summary, symbols, event, _ in self._pending:
             start, end = event.profile.start, event.profile.end
-            self._profile._add(subject, start * 1e-9 + offset, (end - start) * 1e-9, *facts.work(symbols))
+            self._profile._add(activity, start * 1e-9 + offset, (end - start) * 1e-9, *summary.work(symbols))
 
     def call(self, run: Callable[..., list[Any]], *arguments: Any) -> list[Any]:
         """Run one call, and wait for the device."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from symcl.graph.core import Variable
-from symcl.graph.interpreter.evaluation import Evaluator, evaluate, evaluate_node
+from symcl.graph.interpreter.evaluation import NodeEvaluator, evaluate, evaluate_node
 from symcl.linker.array import DeviceArray, RuntimeValue
 from symcl.linker.base_device import Device
 
@@ -12,7 +12,11 @@ class Interpreter:
     """A runner that computes the outputs of a closed graph on the host, and stores them on `device`."""
 
     def __init__(
-        self, inputs: Sequence[Variable], outputs: Sequence[Variable], device: Device, step: Evaluator = evaluate_node
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        device: Device,
+        step: NodeEvaluator = evaluate_node,
     ) -> None:
         self.inputs, self.outputs, self.device, self.step = list(inputs), list(outputs), device, step
 

@@ -5,7 +5,8 @@ from symcl.graph.core import Variable
 from symcl.linker.array import Runner
 from symcl.linker.base_device import Device, NumpyDevice
 from symcl.linker.interpreter import Interpreter
-from symcl.opt.passes import ALL, simplify
+from symcl.opt.passes import ALL
+from symcl.opt.simplify import simplify
 
 
 def optimised(

@@ -49,7 +49,7 @@ def runs_on_host(node: Apply) -> bool:
     return isinstance(node.op, (*_SMALL_OPS, Assert, Slice, SetSlice))
 
 
-def banded(name: str, value: int) -> Expression:
+def bucketed(name: str, value: int) -> Expression:
     """An unknown size, bounded by the bucket that `value` lies in."""
     if value < 0:
         return unknown(name, -(2**63), -1)
@@ -162,7 +162,7 @@ class HostValues:
             return exact
         expression = self.expression(variable)
         value = int(expression.run(self.shape_env.value, self._inputs))
-        size = banded(f"derived{len(self.derived)}", value)
+        size = bucketed(f"derived{len(self.derived)}", value)
         self.shape_env.values[symbol_of(size)] = value
         self.derived.append((symbol_of(size), expression))
         self.integers[variable] = size

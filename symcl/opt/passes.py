@@ -1,24 +1,21 @@
 """The pass pipeline: every pass of the optimiser in order, and the names by which users turn them off."""
 
-import logging
 import re
-import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from types import UnionType
 from typing import NamedTuple
 
 from symcl.configuration import suggestion
 from symcl.errors import ConfigError
-from symcl.graph.analysis.verifier import verify_branches_closed, verify_graph, verify_rewrite
-from symcl.graph.core import Apply, Constant, Variable
+from symcl.graph.analysis.verifier import verify_branches_closed
+from symcl.graph.core import Variable
 from symcl.graph.ops.collectives import Collective
-from symcl.graph.ops.control import Control, IfElse, Loop, Subgraph
+from symcl.graph.ops.control import Control, IfElse, Loop
 from symcl.graph.rewriting.branches import close_branches
 from symcl.graph.rewriting.divisions import check_divisions
-from symcl.graph.rewriting.engine import Rewriter, Rule, collector_paused
+from symcl.graph.rewriting.engine import Rule
 from symcl.graph.rewriting.stabilise import stabilise
-from symcl.graph.traversal import replace, toposort
 from symcl.opt.lowering.stage import LoweredStage, lower_stage
 from symcl.opt.partition import Stage
 from symcl.opt.request import Request, Rows
@@ -41,9 +38,6 @@ from symcl.opt.scheduling.rematerialisation import rematerialise
 from symcl.opt.scheduling.state import StageIR
 from symcl.opt.scheduling.verifier import verify_fused, verify_inlined, verify_launches, verify_layouts, verify_tensors
 from symcl.opt.target import Target
-
-_logger = logging.getLogger("symcl.passes")
-
 
 verifying = False  # whether the verifier runs after every pass, as it does throughout the tests
 
@@ -103,7 +97,7 @@ ALGEBRA = Pass(
         shapes.compose_dimshuffles,
         shapes.compose_rebroadcasts,
         shapes.lift_extent,
-        shapes.drop_idle_resize,
+        shapes.drop_noop_resize,
         shapes.drop_passed_check,
         shapes.drop_whole_slice,
     ],
@@ -151,8 +145,8 @@ PIPELINE: list[GraphPhase | LoweringPass | SchedulingPass] = [
     GraphPhase(
         [
             *CLEAN_UP,
-            Pass("algebra", [updates.scale_before_scattering, updates.add_in_place_of_zeros]),
-            Pass("gemm", [gemm.sum_of_product, gemm.absorb_operand_transposes, gemm.absorb_result_transpose]),
+            Pass("algebra", [updates.scale_before_scattering, updates.fold_add_into_update]),
+            Pass("gemm", [gemm.recognise_matmul, gemm.absorb_operand_transposes, gemm.absorb_result_transpose]),
         ]
     ),
     # The graph is then partitioned into stages. The rest runs once for each plan of a stage, with its shapes bound.
@@ -180,76 +174,3 @@ def excluded_passes(names: str | Iterable[str]) -> frozenset[str]:
             guess = suggestion(str(name), NAMES)
             raise ConfigError(f"There is no pass named {name!r}.{guess} The passes are: {', '.join(NAMES)}.")
     return frozenset(chosen)
-
-
-@collector_paused()
-def simplify(outputs: list[Variable], excluding: frozenset[str], stop: Collection[Variable] = ()) -> list[Variable]:
-    """Equivalent outputs of the same types, from every graph pass that is not excluded.
-
-    The given graph is left as it is, and shares the nodes that need no change. Nothing looks behind `stop` variables.
-    """
-    stand_ins = {x: x.type(x.name) for x in stop if x.owner is not None or isinstance(x, Constant)}
-    if not stand_ins:
-        return _Simplifier(excluding).run(outputs)
-    simplified = _Simplifier(excluding).run(replace(outputs, stand_ins))
-    return replace(simplified, {new: old for old, new in stand_ins.items()})
-
-
-class _Simplifier:
-    """The driver of the graph phases, for a graph and each of its inner graphs."""
-
-    def __init__(self, excluding: frozenset[str]) -> None:
-        self._phases = [
-            phase._replace(passes=[each for each in phase.passes if each.name not in excluding])
-            for phase in PIPELINE
-            if isinstance(phase, GraphPhase)
-        ]
-        self._simplified: dict[Subgraph, Subgraph] = {}
-
-    def run(self, outputs: list[Variable], is_inner: bool = False) -> list[Variable]:
-        """The simplified outputs."""
-        kinds = {type(node.op) for node in toposort(outputs)}  # no phase brings in a kind that a later one waits for
-        for phase in self._phases:
-            is_idle = phase.only_for is not object and not any(issubclass(kind, phase.only_for) for kind in kinds)
-            if is_idle or (is_inner and not phase.is_repeatable):
-                continue
-            before, start = outputs, time.perf_counter()
-            outputs = self._run_phase(phase, outputs)
-            if phase.names and _logger.isEnabledFor(logging.INFO):
-                taken, counts = time.perf_counter() - start, (len(toposort(graph)) for graph in (before, outputs))
-                names = ", ".join(dict.fromkeys(phase.names))
-                _logger.info("%s: from %d to %d nodes in %.1f ms", names, *counts, taken * 1e3)
-        return outputs
-
-    def _run_phase(self, phase: GraphPhase, outputs: list[Variable]) -> list[Variable]:
-        for each in phase.passes:
-            if each.transform:
-                outputs = _verified(outputs, each.transform(outputs))
-        rules = [rule for each in phase.passes for rule in each.rules]
-        if INNER_GRAPHS in phase.passes:
-            rules.insert(0, Rule(self._simplify_inside, (Control,)))
-        if rules:
-            outputs = _verified(outputs, Rewriter(outputs, rules, merge=MERGE in phase.passes).run())
-        if verifying and phase.verify:
-            phase.verify(outputs)
-        return outputs
-
-    def _simplify_inside(self, node: Apply, graph: Rewriter) -> list[Variable] | None:
-        op = node.op
-        assert isinstance(op, Control)
-        for inner in op.subgraphs:
-            if inner not in self._simplified:
-                result = Subgraph(inner.inputs, tuple(self.run(list(inner.outputs), is_inner=True)))
-                result = inner if result.outputs == inner.outputs else result
-                self._simplified[inner] = self._simplified[result] = result
-        subgraphs = tuple(self._simplified[inner] for inner in op.subgraphs)
-        if subgraphs == op.subgraphs:
-            return None
-        return Apply(op.with_subgraphs(subgraphs), node.inputs, [output.type() for output in node.outputs]).outputs
-
-
-def _verified(before: list[Variable], after: list[Variable]) -> list[Variable]:
-    if verifying and any(old is not new for old, new in zip(before, after, strict=True)):
-        verify_graph(after)
-        verify_rewrite(before, after)
-    return after

@@ -21,8 +21,8 @@ from symcl.graph.ops import (
     views,
     windows,
 )
-from symcl.tensor._random_state import RandomState
 from symcl.tensor.shared_randomstreams import MRG_RandomStreams, RandomStreams
+from symcl.tensor.shared_randomstreams._random_state import RandomState
 from symcl.tensor.sharedvar import TensorSharedVariable
 
 FORMAT = 1
@@ -43,14 +43,14 @@ OPERATIONS: dict[str, type[Op]] = {
     "extent": views.Extent,
     "first_maximum": reductions.FirstMaximum,
     "gather": indexing.Gather,
-    "gradient_rule": modifiers.GradientRule,
+    "gradient_rule": modifiers.GradientModifier,
     "if_else": control.IfElse,
     "iota": views.Iota,
     "loop": control.Loop,
     "make_vector": views.MakeVector,
     "moments": reductions.Moments,
     "overlap_add": windows.OverlapAdd,
-    "peak_or_nothing": reductions.PeakOrNothing,
+    "peak_or_nothing": reductions.MaxWithIdentity,
     "rebroadcast": views.Rebroadcast,
     "recurrence": prefix_scans.Recurrence,
     "reduce": reductions.Reduce,

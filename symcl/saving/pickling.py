@@ -25,7 +25,8 @@ from symcl.compile.ops import FromFunctionOp
 from symcl.graph.core import Apply, Constant, Op, SharedVariable, Variable
 from symcl.graph.ops.collectives import Collective
 from symcl.graph.ops.control import Control, Subgraph
-from symcl.graph.scalar.table import FUNCTIONS, ScalarFunction
+from symcl.graph.scalar.function import ScalarFunction
+from symcl.graph.scalar.table import FUNCTIONS
 from symcl.graph.traversal import postorder
 from symcl.graph.types import TensorType
 from symcl.printing import Print

@@ -8,7 +8,7 @@ import numpy as np
 
 from symcl.errors import SymclError
 from symcl.graph import constants
-from symcl.graph.analysis.sources import derived_from
+from symcl.graph.analysis.provenance import derived_from
 from symcl.graph.constants import as_size
 from symcl.graph.core import Apply, Array, Constant, Variable
 from symcl.graph.dtypes import is_float, upcast, widened_dtype

@@ -4,7 +4,7 @@ from typing import overload
 
 import numpy as np
 
-from symcl.graph.analysis.sources import derived_from
+from symcl.graph.analysis.provenance import derived_from
 from symcl.graph.constants import constant
 from symcl.graph.core import Variable
 from symcl.graph.dtypes import dtype_name, is_float, upcast

@@ -9,7 +9,7 @@ from typing import Literal, overload
 
 import numpy as np
 
-from symcl.graph.analysis.sources import derived_from
+from symcl.graph.analysis.provenance import derived_from
 from symcl.graph.constants import as_size, constant, constant_size
 from symcl.graph.core import Constant, Variable
 from symcl.graph.dtypes import is_float

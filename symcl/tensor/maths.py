@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symcl.graph.analysis.sources import derived_from
+from symcl.graph.analysis.provenance import derived_from
 from symcl.graph.core import Variable
 from symcl.graph.dtypes import dtype_name, is_float
 from symcl.graph.ops import elementwise as primitive

@@ -6,7 +6,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from symcl.graph.analysis.sources import derived_from
+from symcl.graph.analysis.provenance import derived_from
 from symcl.graph.constants import as_size, constant_size
 from symcl.graph.core import Constant, Variable
 from symcl.graph.dtypes import INTEGER_DTYPES

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from symcl.configuration import compile_flags, config
-from symcl.graph.analysis.sources import derived_from
+from symcl.graph.analysis.provenance import derived_from
 from symcl.graph.core import Apply, Array, Constant, Variable, hooks
 from symcl.graph.ops.views import element_count, extents
 from symcl.graph.types import TensorType

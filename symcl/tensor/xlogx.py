@@ -1,6 +1,5 @@
 """Products with a logarithm that are zero where the factor is, as entropies need."""
 
-import symcl.graph.scalar.special  # noqa: F401 (adds the rows that are named below)
 from symcl.tensor.maths import ElementwiseFunction
 
 __all__ = ["xlogx", "xlogy0"]

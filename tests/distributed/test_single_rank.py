@@ -12,7 +12,7 @@ import symcl
 import symcl.tensor as T
 from symcl.distributed import _job, all_reduce, broadcast, rank, shard, size
 from symcl.graph.ops.collectives import buckets_of
-from symcl.linker.execution.exchange import Exchange
+from symcl.linker.execution.collectives import CollectiveRunner
 
 
 def test_one_rank_runs_the_very_kernels_of_a_script_without_collectives():
@@ -20,7 +20,7 @@ def test_one_rank_runs_the_very_kernels_of_a_script_without_collectives():
     gradient = symcl.grad((w * w * x).sum(), w)
     plain, reduced = (symcl.function([x], w - g) for g in (gradient, all_reduce([gradient])[0]))
     assert plain([1, 3]).tolist() == reduced([1, 3]).tolist() == [-1, -10]
-    assert len(reduced._runner.graph.steps) == 1
+    assert len(reduced._runner.graph.runners) == 1
     assert [k.text for k in reduced._runner.kernels()] == [k.text for k in plain._runner.kernels()]
     data = np.arange(5)
     broadcast(w)
@@ -99,8 +99,8 @@ def test_the_first_buckets_leave_while_the_device_is_held_up_in_the_backward_pas
     assert_close(function(rows), wanted)
 
     # The last launch may not start until three of the four buckets have been sent.
-    stage, exchange = function._runner.graph.steps[:2]
-    assert isinstance(exchange, Exchange)
+    stage, exchange = function._runner.graph.runners[:2]
+    assert isinstance(exchange, CollectiveRunner)
     gate, sent, last = cl.UserEvent(symcl.get_device().context), [], stage.plan._launches[-1]
     stage.plan._launches[-1] = lambda: last(wait_for=[gate])
 

@@ -7,7 +7,7 @@ import pytest
 
 import symcl
 import symcl.tensor as T
-from symcl.graph.garbage_collection import collector_paused
+from symcl.graph.garbage_collection import deferred_gc
 
 
 @pytest.fixture(autouse=True)
@@ -22,8 +22,8 @@ def known_settings():
 
 def test_nested_blocks_and_errors_restore_the_settings():
     before = gc.get_threshold()
-    with pytest.raises(KeyboardInterrupt), collector_paused():
-        with collector_paused():
+    with pytest.raises(KeyboardInterrupt), deferred_gc():
+        with deferred_gc():
             assert gc.isenabled()
         assert gc.get_threshold()[0] > 500
         raise KeyboardInterrupt
@@ -31,7 +31,7 @@ def test_nested_blocks_and_errors_restore_the_settings():
 
 
 def test_changes_made_meanwhile_stay():
-    with collector_paused():
+    with deferred_gc():
         gc.disable()
         gc.set_threshold(123)
     assert not gc.isenabled() and gc.get_threshold()[0] == 123
@@ -39,7 +39,7 @@ def test_changes_made_meanwhile_stay():
 
 def test_a_threshold_of_zero_is_not_raised():
     gc.set_threshold(0)
-    with collector_paused():
+    with deferred_gc():
         assert gc.get_threshold()[0] == 0
 
 
@@ -47,12 +47,12 @@ def test_blocks_that_overlap_on_two_threads():
     entered, may_leave = threading.Event(), threading.Event()
 
     def outlast():
-        with collector_paused():
+        with deferred_gc():
             entered.set()
             may_leave.wait(60)
 
     thread = threading.Thread(target=outlast)
-    with collector_paused():
+    with deferred_gc():
         thread.start()
         assert entered.wait(60)
     may_leave.set()

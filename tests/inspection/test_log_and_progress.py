@@ -37,14 +37,14 @@ class Terminal(io.StringIO):
 
 
 def test_a_long_compile_shows_progress_only_on_a_terminal(monkeypatch):
-    def slow_draft(*arguments, draft=compile_state.Draft):
+    def slowly_generated(*arguments, generated=compile_state.GeneratedCode):
         deadline = time.monotonic() + 30
         while sys.stderr.isatty() and not sys.stderr.getvalue() and time.monotonic() < deadline:
             time.sleep(0.01)
-        return draft(*arguments)
+        return generated(*arguments)
 
     monkeypatch.setattr(reporting, "QUIET_SECONDS", 0.01)
-    monkeypatch.setattr(compile_state, "Draft", slow_draft)
+    monkeypatch.setattr(compile_state, "GeneratedCode", slowly_generated)
     terminal, pipe = Terminal(), io.StringIO()
     for stream in (terminal, pipe):
         monkeypatch.setattr(sys, "stderr", stream)

@@ -12,7 +12,8 @@ from symcl.graph.interpreter.evaluation import evaluate
 from symcl.graph.ops.views import DimShuffle
 from symcl.graph.rewriting.patterns import function_name
 from symcl.graph.traversal import toposort
-from symcl.opt.passes import ALL, excluded_passes, simplify
+from symcl.opt.passes import ALL, excluded_passes
+from symcl.opt.simplify import simplify
 
 NONE = frozenset()
 x, y, a, b = T.dvector("x"), T.dvector("y"), T.dmatrix("a"), T.dmatrix("b")

@@ -214,7 +214,7 @@ def test_a_pickle_from_a_later_release_says_so():
 def test_a_public_function_or_class_loads_by_the_path_that_a_release_stored():
     """Each line of a fixture is a module, and the names that `pickle` gave in it."""
     for path in (Path(__file__).parent / "fixtures").glob("function-paths-*.txt"):
-        for module, *names in map(str.split, path.read_text("utf-8").splitlines()):
-            for name in names:
+        for module, *functions in map(str.split, path.read_text("utf-8").splitlines()):
+            for name in functions:
                 assert callable(pickle.loads(f"c{module}\n{name}\n.".encode())), (module, name)
     assert pickle.loads(b"csymcl.graph.comparison\nis_same_graph\n.") is symcl.is_same_graph

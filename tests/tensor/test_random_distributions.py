@@ -24,11 +24,11 @@ import symcl
 import symcl.tensor as T
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import elementwise
-from symcl.graph.scalar.discrete_draws import step_width
+from symcl.graph.scalar.discrete_draws import stair_width
 from symcl.graph.traversal import toposort
-from symcl.tensor import _sampling
 from symcl.tensor.shared_randomstreams import MRG_RandomStreams as MRG
 from symcl.tensor.shared_randomstreams import RandomStreams as RS
+from symcl.tensor.shared_randomstreams import _sampling
 
 CHANCES = np.array([0.125, 0, 0.5, 0.375, 0])
 
@@ -146,7 +146,7 @@ def test_huge_counts_have_every_digit(size):
 
 def test_the_envelope_of_counts_lies_above_their_probabilities():
     def assert_halves(log_weight, mode, variance):
-        width = step_width(variance.astype("float32")).astype("int64")
+        width = stair_width(variance.astype("float32")).astype("int64")
         for k in (mode + width, mode - 1 - width):
             assert (log_weight(k) <= log_weight(mode) - math.log(2) + 1e-9).all()
 

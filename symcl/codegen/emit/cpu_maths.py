@@ -9,7 +9,8 @@ from functools import cache
 from symcl.codegen.emit.c_types import register_type
 from symcl.graph.dtypes import DTYPES
 from symcl.graph.scalar.c_source import CExpression, Helper
-from symcl.graph.scalar.table import FUNCTIONS, ScalarFunction
+from symcl.graph.scalar.function import ScalarFunction
+from symcl.graph.scalar.table import FUNCTIONS
 
 _PARTS = {
     # exp(x) = 2^power * (1 + result). Adding 1.5 * 2^23 leaves the nearest integer in the low bits.

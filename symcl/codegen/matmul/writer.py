@@ -24,10 +24,10 @@ from symcl.graph.shapes.integers import (
 from symcl.opt.ir.expansion import bind, moved
 from symcl.opt.ir.matmul import Matmul
 from symcl.opt.ir.reducers import Fold
+from symcl.opt.ir.strides import stride_estimate
 from symcl.opt.ir.tensors import Setting, address_of, reduction_axes
 from symcl.opt.ir.values import Value, choose, convert, reads
 from symcl.opt.scheduling.groups import Group, Member
-from symcl.opt.scheduling.layout import stride_estimate
 from symcl.opt.target import Target
 
 _LEAST_ROWS_FOR_WORD = 8  # of a tile, for its states to be less work than its results

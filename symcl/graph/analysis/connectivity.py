@@ -6,7 +6,7 @@ Gradients flow only along these connections. An operation may state its own in T
 from collections.abc import Iterable, Sequence
 from weakref import WeakKeyDictionary
 
-from symcl.graph.analysis.needs import value_inputs
+from symcl.graph.analysis.dependencies import value_inputs
 from symcl.graph.core import Apply, Primitive, Variable
 from symcl.graph.dtypes import is_float
 from symcl.graph.ops.control import Loop

@@ -16,12 +16,12 @@ from symcl.errors import NullTypeGradError
 from symcl.graph.analysis.connectivity import connected_outputs
 from symcl.graph.autodiff import ifelse, switch
 from symcl.graph.autodiff.scan import loop_gradients
-from symcl.graph.autodiff.switch import Term
+from symcl.graph.autodiff.switch import MaskedGradient
 from symcl.graph.autodiff.zeros import gradient_type, zero_gradient
 from symcl.graph.core import Apply, Primitive, Variable
 from symcl.graph.dtypes import is_float
-from symcl.graph.garbage_collection import collector_paused
-from symcl.graph.interpreter.eager import complete_test_values
+from symcl.graph.garbage_collection import deferred_gc
+from symcl.graph.interpreter.test_values import complete_test_values
 from symcl.graph.ops.control import Loop
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.modifiers import DisconnectedType, NullType, is_disconnected, is_null
@@ -32,7 +32,7 @@ from symcl.graph.traversal import postorder
 from symcl.graph.types import TensorType
 
 
-@collector_paused()
+@deferred_gc()
 def backpropagate(
     seeds: Iterable[tuple[Variable, Variable]],
     wrt: Sequence[Variable],
@@ -70,7 +70,7 @@ class _BackwardPass:
         self._nan_sources: set[Variable] = set()  # those behind which a zero gradient could become NaN
         self._pole_sources: set[Variable] = set()  # those where finite values are enough to cause that
         self._tape: list[tuple[Apply, list[Variable], list[Sequence[Variable]]]] = []
-        self._terms: dict[Variable, list[Term]] = {}  # an empty list means connected, but zero
+        self._terms: dict[Variable, list[MaskedGradient]] = {}  # an empty list means connected, but zero
         self._nulls: dict[Variable, Variable] = {}
         for node in postorder(self._producers(outputs), lambda node: self._producers(node.inputs)):
             self._record(node)
@@ -105,7 +105,7 @@ class _BackwardPass:
         with made_by(output.origin):
             self._accumulate(self._forms.get(output, output), gradient)
 
-    def _accumulate(self, variable: Variable, gradient: Term | Variable | None) -> None:
+    def _accumulate(self, variable: Variable, gradient: MaskedGradient | Variable | None) -> None:
         if isinstance(gradient, Variable) and is_disconnected(gradient):
             return
         terms = self._terms.setdefault(variable, [])
@@ -114,16 +114,16 @@ class _BackwardPass:
         elif gradient is not None:
             terms.append(self._conformed(variable, gradient))
 
-    def _conformed(self, variable: Variable, gradient: Term | Variable) -> Term:
+    def _conformed(self, variable: Variable, gradient: MaskedGradient | Variable) -> MaskedGradient:
         """The gradient in its variable's type, and with a mask only if that could still matter."""
-        term = gradient if isinstance(gradient, Term) else Term(gradient)
+        term = gradient if isinstance(gradient, MaskedGradient) else MaskedGradient(gradient)
         if term.mask is not None and variable not in self._nan_sources:
-            term = Term(term.gradient())
+            term = MaskedGradient(term.gradient())
         if term.value.type != variable.type:
             term = term._replace(value=conform(term.value, gradient_type(variable)))
         return term
 
-    def _total(self, variable: Variable) -> Term | None:
+    def _total(self, variable: Variable) -> MaskedGradient | None:
         terms = self._terms.get(variable)
         if not terms:
             return None
@@ -160,7 +160,7 @@ class _BackwardPass:
         if not any(needs_input_grad):
             return
         totals = [self._total(y) if y in differentiable and y not in self._nulls else None for y in node.outputs]
-        grad_inputs: list[Term | Variable | None] = [None] * len(inputs)
+        grad_inputs: list[MaskedGradient | Variable | None] = [None] * len(inputs)
 
         def rule(values: Sequence[Variable | None]) -> list[Variable | None]:
             grad_outputs = [None if t is None or g is None else t._replace(value=g) for t, g in zip(totals, values)]
@@ -168,19 +168,19 @@ class _BackwardPass:
                 if needs_input_grad[position] and gradient is not None:
                     is_marker = isinstance(gradient, Variable) and not isinstance(gradient.type, TensorType)
                     grad_inputs[position] = gradient if is_marker else self._conformed(inputs[position], gradient)
-            return [term.value if isinstance(term, Term) else None for term in grad_inputs]
+            return [term.value if isinstance(term, MaskedGradient) else None for term in grad_inputs]
 
         # Inside a branch of `ifelse`, the rule must run only if that branch does.
         values = ifelse.apply_rule_lazily(node, [None if total is None else total.value for total in totals], rule)
         for x, gradient, value, needed in zip(inputs, grad_inputs, values, needs_input_grad):
-            if isinstance(gradient, Term) and value is not None:
+            if isinstance(gradient, MaskedGradient) and value is not None:
                 self._terms.setdefault(x, []).append(gradient._replace(value=value))
             elif needed:
                 self._accumulate(x, gradient)
 
     def _input_gradients(
-        self, node: Apply, inputs: list[Variable], totals: list[Term | None], needs_input_grad: list[bool]
-    ) -> Sequence[Term | Variable | None]:
+        self, node: Apply, inputs: list[Variable], totals: list[MaskedGradient | None], needs_input_grad: list[bool]
+    ) -> Sequence[MaskedGradient | Variable | None]:
         op = node.op
         try:
             if isinstance(op, Elemwise):
@@ -207,7 +207,7 @@ class _BackwardPass:
         inputs: list[Variable],
         gradients: Sequence[Variable | None],
         mask: switch.GradientMask | None,
-    ) -> Sequence[Term | Variable | None]:
+    ) -> Sequence[MaskedGradient | Variable | None]:
         """A mask costs work, so it is made only for an input behind which it could matter."""
         if mask is None:
             matters = [x in self._pole_sources and switch.discards_elements(node, i) for i, x in enumerate(inputs)]
@@ -216,7 +216,7 @@ class _BackwardPass:
         if not any(matters):
             return gradients
         triples = zip(gradients, switch.input_masks(node, mask), matters)
-        return [Term(g, where) if needed and g is not None else g for g, where, needed in triples]
+        return [MaskedGradient(g, where) if needed and g is not None else g for g, where, needed in triples]
 
     def _user_op_gradients(self, node: Apply, grad_outputs: list[Variable | None]) -> Sequence[Variable | None]:
         """Call a Theano-style rule and check what it returns."""

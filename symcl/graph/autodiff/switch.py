@@ -83,7 +83,7 @@ def _union(a: GradientMask | None, b: GradientMask | None) -> GradientMask | Non
     return GradientMask(elementwise("or", a.where, b.where))
 
 
-class Term(NamedTuple):
+class MaskedGradient(NamedTuple):
     """A gradient term: `value` inside the mask, and zero outside. Unless `is_applied`, `value` is arbitrary there."""
 
     value: Variable
@@ -114,24 +114,24 @@ def _predicates(value: Variable) -> list[ifelse.Predicated]:
     return layers
 
 
-def add_terms(terms: Sequence[Term]) -> Term:
+def add_terms(terms: Sequence[MaskedGradient]) -> MaskedGradient:
     """The sum of a variable's gradient terms."""
     if len(terms) == 1:
         return terms[0]
     mask = terms[0].mask
     if all(term.mask is mask for term in terms):
         total = reduce(ifelse.add, (term.value for term in terms))
-        return Term(total, mask, all(term.is_applied for term in terms))
+        return MaskedGradient(total, mask, all(term.is_applied for term in terms))
     total = reduce(ifelse.add, (term.gradient() for term in terms))
     masks = [term.mask for term in terms]
     if None in masks:
-        return Term(total)
+        return MaskedGradient(total)
     if len({tuple(layer.predicate for layer in _predicates(term.value)) for term in terms}) > 1:
         masks = [_predicated_mask(term) for term in terms]
-    return Term(total, reduce(_union, masks))
+    return MaskedGradient(total, reduce(_union, masks))
 
 
-def _predicated_mask(term: Term) -> GradientMask | None:
+def _predicated_mask(term: MaskedGradient) -> GradientMask | None:
     """The term's mask in a form that can be evaluated whichever branches of `ifelse` are taken."""
     if term.mask is None or not (layers := _predicates(term.value)):
         return term.mask
@@ -161,17 +161,19 @@ def has_poles(node: Apply) -> bool:
     return name in _WITH_POLES
 
 
-def elementwise_terms(node: Apply, term: Term, needs_input_grad: Sequence[bool]) -> list[Term | Variable | None]:
+def elementwise_terms(
+    node: Apply, term: MaskedGradient, needs_input_grad: Sequence[bool]
+) -> list[MaskedGradient | Variable | None]:
     """The gradient terms of an elementwise node's inputs, or the marker for one that is undefined."""
     assert isinstance(node.op, Elemwise)
-    unsummed: list[Term | None]
+    unsummed: list[MaskedGradient | None]
     if function_name(node) == "switch":
         branches = [_within_branch(term.mask, node.inputs[0], taken) for taken in (True, False)]
-        unsummed = [None, *(Term(term.value, mask, is_applied=False) for mask in branches)]
+        unsummed = [None, *(MaskedGradient(term.value, mask, is_applied=False) for mask in branches)]
     else:
         is_applied = term.mask is None or (term.is_applied and not may_make_zero_nan(node))
         values = node.op.full_gradients(node, term.value)
-        unsummed = [None if value is None else Term(value, term.mask, is_applied) for value in values]
+        unsummed = [None if value is None else MaskedGradient(value, term.mask, is_applied) for value in values]
     return [
         None
         if each is None or not needed
@@ -182,14 +184,14 @@ def elementwise_terms(node: Apply, term: Term, needs_input_grad: Sequence[bool])
     ]
 
 
-def _unbroadcast(term: Term, pattern: tuple[bool, ...]) -> Term:
+def _unbroadcast(term: MaskedGradient, pattern: tuple[bool, ...]) -> MaskedGradient:
     """The term summed over the axes along which its variable was broadcast."""
     if term.value.broadcastable == pattern:
         return term
     total, mask = sum_to_pattern(term.gradient(), pattern), term.mask
     if mask is not None and any(flag and not own for flag, own in zip(pattern, mask.where.broadcastable)):
         mask = GradientMask(elementwise("neq", sum_to_pattern(cast(mask.where, "float32"), pattern), 0))
-    return Term(total, mask)
+    return MaskedGradient(total, mask)
 
 
 def discards_elements(node: Apply, position: int) -> bool:

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from symcl.graph.analysis.needs import value_inputs
+from symcl.graph.analysis.dependencies import value_inputs
 from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
 from symcl.graph.dtypes import DTYPES
 from symcl.graph.ops.control import Conditional, Loop, Subgraph, changed_shape, check_steps
@@ -15,7 +15,7 @@ from symcl.graph.shapes.environment import ShapeEnv
 from symcl.graph.source_info import CALL_ERRORS, blame, located
 from symcl.graph.traversal import toposort
 
-Evaluator: TypeAlias = Callable[[Apply, list[Array]], list[Array]]
+NodeEvaluator: TypeAlias = Callable[[Apply, list[Array]], list[Array]]
 
 
 class _Shaped(Protocol):
@@ -26,7 +26,7 @@ class _Shaped(Protocol):
 ArrayT = TypeVar("ArrayT", bound=_Shaped)
 
 
-def evaluate_node(node: Apply, values: list[Array], inner: Evaluator | None = None) -> list[Array]:
+def evaluate_node(node: Apply, values: list[Array], inner: NodeEvaluator | None = None) -> list[Array]:
     """The values of a node's outputs. The inputs are not written to, but the results may be views of them.
 
     `inner` runs the nodes of a loop's body or of a branch.
@@ -71,7 +71,7 @@ def _perform(node: Apply, values: list[Array]) -> list[Array]:
     return results
 
 
-class _Schedule:
+class GraphEvaluator:
     """A graph prepared for evaluation. Nodes that are needed only for their shapes get placeholders for values."""
 
     def __init__(self, outputs: Sequence[Variable], inputs: Collection[Variable], shapes_only: bool = False) -> None:
@@ -87,7 +87,7 @@ class _Schedule:
             else:
                 needed.update(value_inputs(node))
 
-    def run(self, known: dict[Variable, Array], run_node: Evaluator = evaluate_node) -> list[Array]:
+    def run(self, known: dict[Variable, Array], run_node: NodeEvaluator = evaluate_node) -> list[Array]:
         """The outputs' values. `known` holds those of the inputs, and is consumed."""
 
         def value(variable: Variable) -> Array:
@@ -110,22 +110,22 @@ class _Schedule:
 
 
 def evaluate(
-    outputs: Sequence[Variable], values: dict[Variable, Array], run_node: Evaluator = evaluate_node
+    outputs: Sequence[Variable], values: dict[Variable, Array], run_node: NodeEvaluator = evaluate_node
 ) -> list[Array]:
     """The outputs' values, given those of the inputs and shared variables. `run_node` runs each outer node."""
-    return _Schedule(outputs, values).run(dict(values), run_node)
+    return GraphEvaluator(outputs, values).run(dict(values), run_node)
 
 
-_evaluators: WeakKeyDictionary[Subgraph, _Schedule] = WeakKeyDictionary()
+_evaluators: WeakKeyDictionary[Subgraph, GraphEvaluator] = WeakKeyDictionary()
 
 
-def _run_subgraph(graph: Subgraph, values: Sequence[Array], run_node: Evaluator) -> list[Array]:
+def _run_subgraph(graph: Subgraph, values: Sequence[Array], run_node: NodeEvaluator) -> list[Array]:
     if graph not in _evaluators:
-        _evaluators[graph] = _Schedule(graph.outputs, graph.inputs)
+        _evaluators[graph] = GraphEvaluator(graph.outputs, graph.inputs)
     return _evaluators[graph].run(dict(zip(graph.inputs, values, strict=True)), run_node)
 
 
-def _run_loop(op: Loop, values: list[Array], run_node: Evaluator) -> list[Array]:
+def _run_loop(op: Loop, values: list[Array], run_node: NodeEvaluator) -> list[Array]:
     steps, (sequences, states, fixed) = int(values[0]), op.split_inputs(values[1:])
     check_steps(steps, [len(sequence) for sequence in sequences])
     if not steps:
@@ -135,10 +135,10 @@ def _run_loop(op: Loop, values: list[Array], run_node: Evaluator) -> list[Array]
     def run_body(row: int, states: list[Array]) -> list[Array]:
         return _run_subgraph(op.body, [sequence[row, ...] for sequence in sequences] + states + fixed, run_node)
 
-    return take_steps(op, rows, states, run_body, bool, np.stack)
+    return run_host_loop(op, rows, states, run_body, bool, np.stack)
 
 
-def take_steps(
+def run_host_loop(
     op: Loop,
     rows: Iterable[int],
     states: list[ArrayT],
@@ -168,7 +168,7 @@ def empty_histories(op: Loop, values: list[Array]) -> list[Array]:
     known, histories = dict(zip(op.body.inputs, inputs, strict=True)), []
     for output in op.split_outputs(op.body.outputs)[1]:
         shape = tuple(map(int, output.broadcastable))
-        evaluator = _Schedule([output], known, shapes_only=True)
+        evaluator = GraphEvaluator([output], known, shapes_only=True)
         # A step that never runs can neither print nor fail. Its shape is then not known.
         if not any(node.op.has_effects for node in evaluator.nodes):
             with suppress(*CALL_ERRORS):

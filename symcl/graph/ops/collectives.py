@@ -11,8 +11,8 @@ from symcl.graph.dtypes import DTYPES
 
 # All-reduces a flat bucket in place. The flag says that this process's values are invalid after a failed index check:
 # the function must then make the other processes raise, and return.
-Combine: TypeAlias = Callable[[Array, bool], None]
-Layout: TypeAlias = Sequence[tuple[tuple[int, ...], str]]  # the shape and dtype of each input
+BucketReducer: TypeAlias = Callable[[Array, bool], None]
+ArraySpecs: TypeAlias = Sequence[tuple[tuple[int, ...], str]]  # the shape and dtype of each input
 
 
 class Collective(Op):
@@ -28,7 +28,7 @@ class Collective(Op):
         """Replacements for the outputs if this is the only process, or else None."""
         raise NotImplementedError
 
-    def start(self, node: Apply, specs: Layout) -> tuple[Combine, int]:
+    def start(self, node: Apply, specs: ArraySpecs) -> tuple[BucketReducer, int]:
         """The function to call on each bucket of one run, in order, and the number of processes."""
         raise NotImplementedError
 
@@ -43,14 +43,14 @@ class Collective(Op):
                 output_storage[position][0] = part
 
 
-def parts_of(bucket: Array, specs: Layout, positions: Sequence[int]) -> list[Array]:
+def parts_of(bucket: Array, specs: ArraySpecs, positions: Sequence[int]) -> list[Array]:
     """A view of the bucket for each of its members."""
     shapes = [specs[position][0] for position in positions]
     parts = np.split(bucket, np.cumsum([math.prod(shape) for shape in shapes[:-1]], dtype=int))
     return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def buckets_of(specs: Layout) -> list[list[int]]:
+def buckets_of(specs: ArraySpecs) -> list[list[int]]:
     """The inputs' positions, grouped into a few buckets of one dtype each, in the order in which those fill.
 
     Every process must come to the same answer, so nothing else may decide it.

@@ -50,7 +50,7 @@ def is_disconnected(gradient: Variable | None) -> bool:
 
 
 @dataclass(frozen=True)
-class GradientRule(Primitive):
+class GradientModifier(Primitive):
     """The identity, with a gradient that `kind` modifies.
 
     The kinds are "zero", "disconnected", "undefined" (with a reason), "scale" (with a factor) and "clip" (with bounds).

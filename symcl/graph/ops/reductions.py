@@ -84,7 +84,7 @@ class Reduce(_ReductionOp):
 
 
 @dataclass(frozen=True)
-class PeakOrNothing(Reduce):
+class MaxWithIdentity(Reduce):
     """A "max" `Reduce` of floats with the identity -inf for no elements, as the shift of a log-sum-exp needs."""
 
     def _refuse_empty(self, node: Apply, shape_env: ShapeEnv, what: str) -> None:

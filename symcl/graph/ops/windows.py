@@ -36,7 +36,7 @@ class _WindowOp(Primitive):
     rank: int
     first_shape_operand = 1
 
-    def slidings(self, node: Apply, shape_env: ShapeEnv) -> list[WindowDimension]:
+    def window_dimensions(self, node: Apply, shape_env: ShapeEnv) -> list[WindowDimension]:
         """The geometry of each axis."""
         values = [shape_env.integer(x) for x in node.inputs[1 : 1 + 4 * self.rank]]
         found = []
@@ -76,7 +76,7 @@ class Windows(_WindowOp):
         return [inputs[0].type.clone(broadcastable=inputs[0].broadcastable[: -self.rank] + (False,) * 2 * self.rank)]
 
     def output_shapes(self, node: Apply, shape_env: ShapeEnv) -> list[Shape]:
-        dimensions = self.slidings(node, shape_env)
+        dimensions = self.window_dimensions(node, shape_env)
         leading = shape_env.shape(node.inputs[0])[: -self.rank]
         return [(*leading, *(d.windows for d in dimensions), *(d.size for d in dimensions))]
 

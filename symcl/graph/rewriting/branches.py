@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from symcl.graph.analysis.needs import value_inputs
+from symcl.graph.analysis.dependencies import value_inputs
 from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.ops.control import Conditional, Control, IfElse, Subgraph, check_nesting
 from symcl.graph.source_info import blame, made_by

@@ -7,7 +7,7 @@ of the elements that came from a zero divisor. The mask is asserted clear at the
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from symcl.graph.analysis.needs import value_inputs
+from symcl.graph.analysis.dependencies import value_inputs
 from symcl.graph.core import Apply, Constant, Primitive, Variable
 from symcl.graph.dtypes import is_float
 from symcl.graph.ops.assertions import asserted

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from symcl.graph.core import Apply, Constant, Op, Primitive, Variable
-from symcl.graph.garbage_collection import collector_paused  # noqa: F401
 from symcl.graph.ops.elementwise import Elemwise, cast
 from symcl.graph.ops.views import rebroadcast
 from symcl.graph.source_info import made_by

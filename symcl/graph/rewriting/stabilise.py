@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.elementwise import elementwise
-from symcl.graph.ops.modifiers import GradientRule
+from symcl.graph.ops.modifiers import GradientModifier
 from symcl.graph.rewriting.engine import Rewriter, conform, rule_for
 from symcl.graph.rewriting.matchers import match_unit_offset, negated, strip_views
 from symcl.graph.rewriting.patterns import Producer, broadcast_with, function_name
@@ -68,7 +68,7 @@ _STABLE_FORMS: dict[str, Callable[[Apply, Producer], Variable | None]] = {
 
 
 def _behind_modifiers(variable: Variable) -> Apply | None:
-    while variable.owner is not None and isinstance(variable.owner.op, GradientRule):
+    while variable.owner is not None and isinstance(variable.owner.op, GradientModifier):
         variable = variable.owner.inputs[0]
     return variable.owner
 

@@ -8,8 +8,8 @@ from functools import reduce
 from symcl.graph.constants import constant
 from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.elementwise import cast, elementwise
-from symcl.graph.ops.modifiers import GradientRule
-from symcl.graph.ops.reductions import PeakOrNothing, Reduce
+from symcl.graph.ops.modifiers import GradientModifier
+from symcl.graph.ops.reductions import MaxWithIdentity, Reduce
 from symcl.graph.ops.softmax import Softmax
 from symcl.graph.ops.views import pad_left, restore_axes
 from symcl.graph.rewriting.matchers import (
@@ -21,7 +21,6 @@ from symcl.graph.rewriting.matchers import (
     structurally_equal,
 )
 from symcl.graph.rewriting.patterns import MAX_MATCH_DEPTH, Producer, broadcast_with, function_name, uniform_value
-from symcl.graph.scalar import special  # noqa: F401 (it adds its rows to the scalar table)
 
 _FACTOR_DEPTH = 3  # how many levels of a product are searched
 
@@ -83,7 +82,7 @@ def _is_shifted(exponent: Variable, producer: Producer) -> bool:
 
 def _finite_shift(maximum: Variable) -> Variable:
     """The result does not depend on the shift, so no gradient need pass through it."""
-    maximum = GradientRule("zero")(maximum)
+    maximum = GradientModifier("zero")(maximum)
     return elementwise("switch", elementwise("isinf", maximum), 0, maximum)
 
 
@@ -94,7 +93,7 @@ def _log_of_summed_exp(node: Apply, producer: Producer) -> Variable | None:
     x = exponent_of(node.inputs[0], producer)
     if x is None or _is_shifted(x, producer):
         return None
-    shift = _finite_shift(PeakOrNothing(node.op.axes, "max", x.dtype, x.dtype)(x))
+    shift = _finite_shift(MaxWithIdentity(node.op.axes, "max", x.dtype, x.dtype)(x))
     total = node.op(elementwise("exp", elementwise("sub", x, restore_axes(shift, node.op.axes))))
     return elementwise("add", shift, elementwise("log", total))
 

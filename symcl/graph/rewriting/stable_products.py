@@ -22,7 +22,6 @@ from symcl.graph.rewriting.matchers import (
     structurally_equal,
 )
 from symcl.graph.rewriting.patterns import Producer, broadcast_with, function_name, operand_of, uniform_value
-from symcl.graph.scalar import special  # noqa: F401 (it adds its rows to the scalar table)
 
 _FACTOR_DEPTH = 3  # how many levels of a product are searched
 

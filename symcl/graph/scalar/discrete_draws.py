@@ -23,7 +23,7 @@ _Counts: TypeAlias = NDArray[np.int64]
 _ATTEMPTS = 256  # all of them fail with a chance below 1e-25
 
 
-def step_width(variance: _Floats) -> Words:
+def stair_width(variance: _Floats) -> Words:
     """A distance from the mode over which the probability at least halves."""
     return (np.sqrt(variance) * np.float32(1.2) + np.float32(1.8)).astype("uint64")
 
@@ -45,7 +45,7 @@ def _count(key: Words, whole: Words, fraction: Words, n: Words, chance: Words) -
     key, whole, fraction, n, chance = (x.ravel() for x in arrays)
     part, p = (x.astype("float32") * np.float32(2.0**-64) for x in (fraction, chance))
     mean, failures = whole.astype("float32") + part, (n - whole).astype("float32") - part
-    mode, width = whole + (fraction > ~chance), step_width(mean * (1 - p))
+    mode, width = whole + (fraction > ~chance), stair_width(mean * (1 - p))
 
     def surprisal(k: Words, at: NDArray[np.intp] | slice) -> _Floats:
         excess = (k - whole[at]).view("int64").astype("float32") - part[at]

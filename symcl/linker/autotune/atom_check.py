@@ -12,14 +12,15 @@ from symcl.codegen.matmul.register_staged import FragmentTiling
 from symcl.codegen.matmul.schedules import Schedule
 from symcl.codegen.matmul.writer import MatmulWriter
 from symcl.errors import DeviceError, SymclWarning
-from symcl.graph.interpreter.eager import without_test_values
+from symcl.graph.interpreter.test_values import without_test_values
 from symcl.graph.ops.contractions import Contraction
 from symcl.graph.types import TensorType
 from symcl.linker.launch.plan import Plan
 from symcl.linker.opencl.device import OpenCLDevice
-from symcl.linker.planning.plan_spec import Draft
+from symcl.linker.planning.plan_spec import GeneratedCode
 from symcl.opt.partition import Stage
-from symcl.opt.specialise import Request, specialise
+from symcl.opt.request import Request
+from symcl.opt.specialise import specialise
 
 
 def _hungriest(kind: type, hooks: MatmulWriter, schedules: list[Schedule]) -> Schedule:
@@ -38,7 +39,7 @@ def _multiplies_exactly(device: OpenCLDevice, atom: Atom, kind: type, precision:
     target = replace(device.target, matrix_atom=atom.name, matmul_precision=precision)
     request = Request([a.shape, b.shape], {}, {}, {}, (), ())
     specialisation = specialise(Stage([node], inputs, node.outputs, set()), request, target, frozenset())
-    plan = Plan.of(Draft(specialisation, device, partial(_hungriest, kind)), device)
+    plan = Plan.of(GeneratedCode(specialisation, device, partial(_hungriest, kind)), device)
     plan.bind({}, {})
     return np.array_equal(plan.run([a, b])[0], a @ (b if kind is TurnedTiling else b.T))
 

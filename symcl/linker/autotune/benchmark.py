@@ -9,9 +9,9 @@ import numpy as np
 from symcl.codegen.matmul.schedules import Schedule
 from symcl.graph.core import Array
 from symcl.graph.shapes.integers import Integer, product, value_of
-from symcl.linker.launch.watching import TimedPlan
+from symcl.linker.launch.instrumentation import TimedPlan
 from symcl.linker.opencl.device import OpenCLDevice
-from symcl.linker.planning.plan_spec import Draft
+from symcl.linker.planning.plan_spec import GeneratedCode
 from symcl.opt.ir.matmul import Matmul
 from symcl.opt.scheduling.groups import Group
 from symcl.opt.specialise import Specialisation
@@ -53,13 +53,13 @@ class Benchmark:
 
     def plan(self, schedule: Schedule) -> TimedPlan:
         """The schedule's kernels, built and ready to launch. Raises DeviceError if the driver refuses them."""
-        draft = Draft(self._alone, self._device, lambda hooks, ranked: schedule)
-        plan, events = TimedPlan.of(draft, self._device), self._events
+        generated = GeneratedCode(self._alone, self._device, lambda hooks, ranked: schedule)
+        plan, events = TimedPlan.of(generated, self._device), self._events
         plan.record = lambda plan, kernel, event: events.append(event)
         plan.bind({symbol.name: value for symbol, value in self._symbols.items()}, {})
         plan.set_row(0)
         for tensor, array in self._operands.items():
-            plan.set_buffer(draft.slots[tensor], array._data)
+            plan.set_buffer(generated.slots[tensor], array._data)
         return plan
 
     def _run(self, plan: TimedPlan) -> float:

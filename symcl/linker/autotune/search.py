@@ -18,9 +18,9 @@ from symcl.linker.autotune.database import Description, TuningResult, key_of, pr
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.reporting import progress
 from symcl.opt.ir.matmul import Matmul
+from symcl.opt.ir.strides import stride_estimate
 from symcl.opt.ir.tensors import Source, address_of, reduction_axes
 from symcl.opt.ir.values import Value, reads
-from symcl.opt.scheduling.layout import stride_estimate
 from symcl.opt.specialise import Specialisation
 
 _logger = logging.getLogger("symcl.tune")

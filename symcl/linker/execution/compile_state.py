@@ -9,8 +9,8 @@ import numpy as np
 from symcl.codegen.matmul.kernels import Chooser
 from symcl.errors import SymclWarning
 from symcl.graph.core import Variable
+from symcl.graph.garbage_collection import deferred_gc
 from symcl.graph.ops.contractions import Contraction, Convolution
-from symcl.graph.rewriting.engine import collector_paused
 from symcl.graph.source_info import located
 from symcl.linker.array import DeviceArray, RuntimeValue
 from symcl.linker.autotune.atom_check import working_atom
@@ -19,9 +19,10 @@ from symcl.linker.autotune.search import Tuner
 from symcl.linker.launch.plan import Plan
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.planning.plan_cache import CachedPlan
-from symcl.linker.planning.plan_spec import Draft
+from symcl.linker.planning.plan_spec import GeneratedCode
 from symcl.opt.partition import Stage
-from symcl.opt.specialise import Request, Rows, specialise
+from symcl.opt.request import Request, Rows
+from symcl.opt.specialise import specialise
 from symcl.opt.target import Target
 
 _MIN_NODES_TO_CACHE = 100  # a smaller stage is planned in a moment
@@ -37,7 +38,7 @@ class CompileState:
     vendor_kernels: bool
     tuner: Tuner
     choose: Chooser | None = None  # overrules the tuner
-    make_plan: Callable[[Stage, Draft, OpenCLDevice], Plan] | None = None  # for instrumented plans
+    make_plan: Callable[[Stage, GeneratedCode, OpenCLDevice], Plan] | None = None  # for instrumented plans
     on_compiled: Callable[[float], None] | None = None  # called with the start time of each finished compilation
     unchecked: dict[Plan, None] = field(default_factory=dict)  # plans whose index checks have run and not been read
     warned: bool = False
@@ -54,12 +55,12 @@ class CompileState:
         """A plan that accepts the request. Raises the error of the first node that its shapes do not fit."""
         device, has_matmuls = self.device, any(isinstance(node.op, Contraction | Convolution) for node in stage.nodes)
         target = self._target(has_matmuls)
-        tuned = load_results(device.info) if has_matmuls and not target.is_cpu else {}
+        tuned = load_results(device.info) if has_matmuls and not target.heuristics.packs_matmuls else {}
 
-        def compile_stage() -> Draft:
-            with collector_paused():
+        def compile_stage() -> GeneratedCode:
+            with deferred_gc():
                 specialisation = specialise(stage, request, target, excluding, rows)
-            return Draft(specialisation, device, self.choose or self.tuner.chooser(specialisation, tuned))
+            return GeneratedCode(specialisation, device, self.choose or self.tuner.chooser(specialisation, tuned))
 
         if self.make_plan:
             plan = self.make_plan(stage, compile_stage(), device)

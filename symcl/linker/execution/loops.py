@@ -7,14 +7,14 @@ import numpy as np
 
 from symcl.graph.core import Apply, Variable
 from symcl.graph.dtypes import DTYPES
-from symcl.graph.interpreter.evaluation import empty_histories, take_steps
+from symcl.graph.interpreter.evaluation import empty_histories, run_host_loop
 from symcl.graph.ops.control import Loop, Subgraph, changed_shape, check_steps
 from symcl.graph.source_info import blame
 from symcl.linker.array import DeviceArray, Runner, RuntimeValue
 from symcl.linker.execution.compile_state import CompileState
 from symcl.linker.execution.stage import StageRunner
 from symcl.opt.partition import Stage, split_into_stages
-from symcl.opt.specialise import Rows
+from symcl.opt.request import Rows
 
 
 class LoopRunner:
@@ -143,4 +143,4 @@ class LoopRunner:
         def is_true(condition: RuntimeValue) -> bool:
             return bool(self._state.read(condition, op.body.outputs[-1]))
 
-        return take_steps(op, order, states, run_body, is_true, self._stack)
+        return run_host_loop(op, order, states, run_body, is_true, self._stack)

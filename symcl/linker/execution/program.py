@@ -14,8 +14,8 @@ from symcl.graph.ops.control import Conditional, Loop, Subgraph
 from symcl.linker.array import DeviceArray, Runner, RuntimeValue
 from symcl.linker.autotune.search import Tuner
 from symcl.linker.base_device import Device
+from symcl.linker.execution.collectives import CollectiveRunner
 from symcl.linker.execution.compile_state import CompileState
-from symcl.linker.execution.exchange import Exchange
 from symcl.linker.execution.loops import LoopRunner
 from symcl.linker.execution.stage import StageRunner
 from symcl.linker.opencl.device import OpenCLDevice
@@ -51,9 +51,9 @@ class GraphRunner:
 
     def __init__(self, graph: Subgraph, state: CompileState, arguments: Collection[Variable] = ()) -> None:
         parts = split_into_stages(graph.inputs, graph.outputs)
-        self.steps: list[Runner] = []
+        self.runners: list[Runner] = []
         for part in parts:
-            self.steps.append(self._runner(part, state, arguments))
+            self.runners.append(self._runner(part, state, arguments))
         constants = dict.fromkeys(
             x for part in (*parts, graph) for x in (*part.inputs, *part.outputs) if isinstance(x, Constant)
         )
@@ -64,7 +64,7 @@ class GraphRunner:
         last_use = {places[x]: part for part in parts for x in (*part.outputs, *part.inputs)}
         kept, start = {*self._outputs, *range(len(graph.inputs))}, len(graph.inputs) + len(constants)
         self._schedule = []
-        for part, runner in zip(parts, self.steps, strict=True):
+        for part, runner in zip(parts, self.runners, strict=True):
             used = [places[x] for x in (*part.inputs, *part.outputs)]
             done = [place for place in used if last_use[place] is part and place not in kept]
             self._schedule.append((runner, used[: len(part.inputs)], slice(start, start + len(part.outputs)), done))
@@ -76,15 +76,15 @@ class GraphRunner:
         if isinstance(part.op, Loop):
             return LoopRunner(part, part.op, state, GraphRunner)
         if isinstance(part.op, Collective):
-            return Exchange(part, part.op, state, self.steps)
+            return CollectiveRunner(part, part.op, state, self.runners)
         return (
             ConditionalRunner(part, part.op, state) if isinstance(part.op, Conditional) else _HostOpRunner(part, state)
         )
 
-    def wrap_steps(self, wrap: Callable[[Runner, Runner], Runner]) -> Callable[[], None]:
+    def wrap_runners(self, wrap: Callable[[Runner, Runner], Runner]) -> Callable[[], None]:
         """Call `wrap(runner, call)` in place of each runner's present call. Returns a function that undoes this."""
         plain = self._schedule
-        self._schedule = [(wrap(runner, row[0]), *row[1:]) for runner, row in zip(self.steps, plain, strict=True)]
+        self._schedule = [(wrap(runner, row[0]), *row[1:]) for runner, row in zip(self.runners, plain, strict=True)]
         return lambda: setattr(self, "_schedule", plain)
 
     def __call__(self, inputs: list[RuntimeValue]) -> list[RuntimeValue]:
@@ -103,7 +103,7 @@ def _all_runners(root: Runner) -> Iterator[Runner]:
         runner = pending.pop()
         yield runner
         if isinstance(runner, GraphRunner):
-            pending += reversed(runner.steps)
+            pending += reversed(runner.runners)
         elif isinstance(runner, ControlRunner):
             pending += reversed(runner.inner)
 
@@ -162,4 +162,4 @@ class CompiledProgram:
 
     def kernels(self) -> list[Kernel]:
         """The launches of each stage's latest plan."""
-        return [kernel for stage in self.stages() if stage.plan for kernel in stage.plan.draft.kernels]
+        return [kernel for stage in self.stages() if stage.plan for kernel in stage.plan.generated.kernels]

@@ -17,7 +17,7 @@ from symcl.linker.launch.plan import Plan
 from symcl.linker.planning.sizes import SizeHistory, match
 from symcl.linker.reporting import counted, progress, recompile_reason
 from symcl.opt.partition import Stage
-from symcl.opt.specialise import Request, Rows
+from symcl.opt.request import Request, Rows
 
 _logger = logging.getLogger("symcl.plan")
 _MAX_PLANS = 16

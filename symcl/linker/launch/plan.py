@@ -18,7 +18,7 @@ from symcl.linker.launch import command_list
 from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceEvent
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.opencl.parallel_builds import build_all
-from symcl.linker.planning.plan_spec import Draft, Output, PlanSpec
+from symcl.linker.planning.plan_spec import GeneratedCode, Output, PlanSpec
 from symcl.linker.planning.sizes import calculator, tester
 from symcl.opt.host_values import HostExpression
 
@@ -46,7 +46,7 @@ class Plan:
 
     needs_events = False  # for each launch, which a command list does not give
 
-    def __init__(self, spec: PlanSpec, device: OpenCLDevice, compile_stage: Callable[[], Draft]) -> None:
+    def __init__(self, spec: PlanSpec, device: OpenCLDevice, compile_stage: Callable[[], GeneratedCode]) -> None:
         self.spec, self.device, self._compile_stage = spec, device, compile_stage
         self.checks, self._guards_hold = spec.checks, tester(spec.guards)
         self._unlaunched = dict(enumerate(build_all(device, spec.programs)))  # the programs that have not run yet
@@ -79,12 +79,12 @@ class Plan:
         self._may_record = device.has_native_kernels
 
     @classmethod
-    def of(cls, draft: Draft, device: OpenCLDevice) -> Self:
-        """The plan for a draft's spec."""
-        return cls(draft.spec, device, lambda: draft)
+    def of(cls, generated: GeneratedCode, device: OpenCLDevice) -> Self:
+        """The plan for newly generated code."""
+        return cls(generated.spec, device, lambda: generated)
 
     @cached_property
-    def draft(self) -> Draft:
+    def generated(self) -> GeneratedCode:
         """Its kernels and tensors. For a spec from the cache, they are worked out again now."""
         return self._compile_stage()
 

@@ -11,7 +11,7 @@ from symcl.linker.opencl.driver import DeviceInfo
 _KINDS_BY_SPEED = ("gpu", "accelerator", "cpu")  # a simulator is used only when named
 _working: set[str] = set()
 _warned: set[str] = set()
-turn = 0  # under MPI, the rank on this host, which chooses among equally good devices
+local_rank = 0  # under MPI, the rank on this host, which chooses among equally good devices
 
 
 def _valid_strings() -> str:
@@ -41,7 +41,7 @@ def ranked(kinds: tuple[str, ...] = _KINDS_BY_SPEED) -> list[DeviceInfo]:
     # Two platforms may list the same hardware, so only the devices of one are shared out among ranks.
     classes = [(info.kind, info.shares_host_memory, info.name.partition(":")[0]) for info in ordered]
     if peers := [position for position, each in enumerate(classes) if each == classes[0]]:
-        ordered.insert(0, ordered.pop(peers[turn % len(peers)]))
+        ordered.insert(0, ordered.pop(peers[local_rank % len(peers)]))
     return ordered
 
 

@@ -20,14 +20,15 @@ import numpy as np
 from symcl.configuration import IMPORT_TIME
 from symcl.graph.core import Constant, Op, Variable
 from symcl.graph.dtypes import DTYPES
-from symcl.graph.scalar.table import FUNCTIONS, ScalarFunction
+from symcl.graph.scalar.function import ScalarFunction
+from symcl.graph.scalar.table import FUNCTIONS
 from symcl.graph.shapes.integers import Division, Expression, Symbol
 from symcl.linker.cache import PLAN_PREFIX, disk_cache
 from symcl.linker.opencl.driver import DeviceInfo
 from symcl.linker.planning.plan_spec import Input, Launch, Output, PlanSpec, StatusCheck
 from symcl.opt.host_values import HostExpression
 from symcl.opt.partition import Stage
-from symcl.opt.specialise import Request
+from symcl.opt.request import Request
 
 _logger = logging.getLogger("symcl.cache")
 _PACKAGE = Path(__file__).parents[2]

@@ -8,7 +8,7 @@ from symcl.codegen.emit.kernel import Kernel, Status, program_source
 from symcl.codegen.generate import generate
 from symcl.codegen.matmul.kernels import Chooser
 from symcl.graph.core import Apply, Array
-from symcl.graph.rewriting.engine import collector_paused
+from symcl.graph.garbage_collection import deferred_gc
 from symcl.graph.shapes.integers import Expression, Integer, Shape, Symbol
 from symcl.linker.array import integer_range
 from symcl.linker.opencl.device import OpenCLDevice
@@ -17,7 +17,8 @@ from symcl.linker.planning.memory import assign_buffers, at_offsets
 from symcl.opt.host_values import HostExpression
 from symcl.opt.ir.tensors import Source, Tensor
 from symcl.opt.ir.values import IndexCheck
-from symcl.opt.specialise import ROW, Specialisation
+from symcl.opt.request import ROW
+from symcl.opt.specialise import Specialisation
 
 
 class Launch(NamedTuple):
@@ -79,11 +80,11 @@ def _arguments(kernel: Kernel) -> Iterable[Tensor | Status | tuple[Integer, str]
     return (x if isinstance(x, Tensor | Status) else (x, kernel.index_dtype) for x in kernel.arguments)
 
 
-class Draft:
+class GeneratedCode:
     """A plan spec with the kernels and tensors behind it. Running needs none of those, but explaining does."""
 
     def __init__(self, specialisation: Specialisation, device: OpenCLDevice, choose: Chooser | None = None) -> None:
-        with collector_paused():
+        with deferred_gc():
             kernels = generate(specialisation.launches, specialisation.setting, choose)
         self.specialisation, self.setting, self.sources = specialisation, specialisation.setting, specialisation.sources
         holders = dict.fromkeys(holder for holder, _ in specialisation.outputs if isinstance(holder, Tensor))

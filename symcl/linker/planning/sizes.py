@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from symcl.graph.shapes.integers import Division, Expression, Factor, Integer, Symbol, symbol_of, terms_of
-from symcl.opt.host_values import banded
+from symcl.opt.host_values import bucketed
 
 _STATIC_PLANS = 3  # enough for a full batch, a last short one and a validation set
 _COMPARISONS = {">=": ">= 0", "==": "== 0", "!=": "!= 0"}
@@ -31,7 +31,7 @@ class SizeHistory:
         if self._misses <= _STATIC_PLANS:
             return list(sizes)
         parts = zip(sizes, self._classes, self._changed, strict=True)
-        return [banded(f"size{number}", size) if changed and size else size for size, number, changed in parts]
+        return [bucketed(f"size{number}", size) if changed and size else size for size, number, changed in parts]
 
 
 def match(pattern: Sequence[Integer], sizes: Sequence[int]) -> dict[str, int] | None:

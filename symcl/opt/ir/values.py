@@ -15,7 +15,8 @@ import numpy as np
 
 from symcl.graph.core import Apply
 from symcl.graph.dtypes import INTEGER_DTYPES
-from symcl.graph.scalar.table import FUNCTIONS, ScalarFunction
+from symcl.graph.scalar.function import ScalarFunction
+from symcl.graph.scalar.table import FUNCTIONS
 from symcl.graph.shapes.integers import Integer, bounds, nesting, surely_nonnegative
 from symcl.graph.traversal import postorder
 

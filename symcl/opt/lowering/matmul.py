@@ -8,7 +8,7 @@ import numpy as np
 from symcl.graph.core import Apply
 from symcl.graph.dtypes import is_float, widened_dtype
 from symcl.graph.ops.contractions import Contraction
-from symcl.graph.scalar.table import ScalarFunction
+from symcl.graph.scalar.function import ScalarFunction
 from symcl.graph.shapes.integers import Integer, Shape, product
 from symcl.opt.ir.matmul import Matmul
 from symcl.opt.ir.reducers import Fold

@@ -107,15 +107,15 @@ def _softmax(lowering: Lowering, op: Softmax, node: Apply, shape: Shape) -> Tens
 @lowers(OverlapAdd)
 def _overlap_add(lowering: Lowering, op: OverlapAdd, node: Apply, shape: Shape) -> Tensor:
     """Each position gathers from the windows that show it, so nothing is added to memory concurrently."""
-    (x,), slidings, rank = lowering.operands(node), op.slidings(node, lowering.shape_env), op.rank
+    (x,), window_dimensions, rank = lowering.operands(node), op.window_dimensions(node, lowering.shape_env), op.rank
 
     def body(outer: Sequence[Integer], steps_back: Sequence[Integer]) -> Value:
         windows, places, inside = [], [], []
-        for i, back, (size, stride, before, count) in zip(outer[-rank:], steps_back, slidings, strict=True):
+        for i, back, (size, stride, before, count) in zip(outer[-rank:], steps_back, window_dimensions, strict=True):
             windows.append((i + before) // stride - back)
             places.append((i + before) % stride + back * stride)
             inside += [*within(windows[-1], count), size - 1 - places[-1]]
         return choose(inside, read(x, (*outer[:-rank], *windows, *places)))
 
-    reduction_shape = tuple(ceiling_divide(sliding.size, sliding.stride) for sliding in slidings)
+    reduction_shape = tuple(ceiling_divide(sliding.size, sliding.stride) for sliding in window_dimensions)
     return reduction(shape, reduction_shape, body, Fold(widened_dtype(x.dtype), "add"), is_window=True)

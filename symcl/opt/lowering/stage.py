@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from symcl.graph.analysis.needs import value_ancestors
+from symcl.graph.analysis.dependencies import value_ancestors
 from symcl.graph.core import Constant, Variable
 from symcl.graph.ops.contractions import Contraction
 from symcl.opt.ir.tensors import Map, Source, Tensor

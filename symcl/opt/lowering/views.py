@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from symcl.graph.core import Apply, Primitive
 from symcl.graph.dtypes import widened_dtype
 from symcl.graph.ops.elementwise import Elemwise
-from symcl.graph.ops.modifiers import GradientRule
+from symcl.graph.ops.modifiers import GradientModifier
 from symcl.graph.ops.slicing import SetSlice, Slice
 from symcl.graph.ops.views import (
     Broadcast,
@@ -52,7 +52,7 @@ def _iota(lowering: Lowering, op: Iota, node: Apply, shape: Shape) -> Tensor:
     return define(shape, index_value)
 
 
-@lowers(ShapeCheck, GradientRule)
+@lowers(ShapeCheck, GradientModifier)
 def _identity(lowering: Lowering, op: Primitive, node: Apply, shape: Shape) -> Tensor:
     return lowering.tensors[node.inputs[0]]
 
@@ -154,10 +154,10 @@ def _make_vector(lowering: Lowering, op: MakeVector, node: Apply, shape: Shape) 
 
 @lowers(Windows)
 def _windows(lowering: Lowering, op: Windows, node: Apply, shape: Shape) -> Tensor:
-    (x,), slidings, rank = lowering.operands(node), op.slidings(node, lowering.shape_env), op.rank
+    (x,), window_dimensions, rank = lowering.operands(node), op.window_dimensions(node, lowering.shape_env), op.rank
 
     def body(*i: Integer) -> Value:
-        parts = zip(i[-2 * rank : -rank], i[-rank:], slidings, strict=True)
+        parts = zip(i[-2 * rank : -rank], i[-rank:], window_dimensions, strict=True)
         position = [window * sliding.stride + place - sliding.before for window, place, sliding in parts]
         inside = [c for j, extent in zip(position, x.shape[-rank:], strict=True) for c in within(j, extent)]
         return choose(inside, read(x, (*i[: -2 * rank], *position)), op.fill)

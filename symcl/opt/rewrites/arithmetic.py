@@ -7,7 +7,7 @@ Dropping `+ 0` may leave a zero with the other sign.
 from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.dtypes import DTYPES, can_promote, is_float
 from symcl.graph.ops.elementwise import Elemwise, cast, elementwise
-from symcl.graph.ops.modifiers import GradientRule
+from symcl.graph.ops.modifiers import GradientModifier
 from symcl.graph.ops.views import Broadcast
 from symcl.graph.rewriting.engine import Rewriter, rule_for
 from symcl.graph.rewriting.patterns import broadcast_with, function_name, operand_of, uniform_value
@@ -16,7 +16,7 @@ from symcl.graph.types import TensorType
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "true_div": 1}
 
 
-@rule_for(GradientRule, "identity")
+@rule_for(GradientModifier, "identity")
 def drop_identity(node: Apply, graph: Rewriter) -> Variable:
     """Gradients have been taken by now, so their modifiers do nothing."""
     return node.inputs[0]

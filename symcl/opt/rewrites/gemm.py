@@ -31,7 +31,7 @@ def _unbroadcast(x: Variable, axes: list[int]) -> tuple[Variable, dict[int, Vari
 
 
 @rule_for(Reduce)
-def sum_of_product(node: Apply, graph: Rewriter) -> Variable | None:
+def recognise_matmul(node: Apply, graph: Rewriter) -> Variable | None:
     """sum(a * b) is a matmul if both have every summed axis, and each has an axis that the other lacks."""
     op, mul, dtype = node.op, node.inputs[0].owner, node.outputs[0].dtype
     assert isinstance(op, Reduce)

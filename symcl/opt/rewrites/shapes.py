@@ -119,7 +119,7 @@ def _has_extent(x: Variable, axis: int, extent: Variable) -> bool:
 
 
 @rule_for(Broadcast, Reshape)
-def drop_idle_resize(node: Apply, graph: Rewriter) -> Variable | None:
+def drop_noop_resize(node: Apply, graph: Rewriter) -> Variable | None:
     """Broadcasting or reshaping an array to its own shape."""
     x, *shape = node.inputs
     return x if x.ndim == len(shape) and all(_has_extent(x, *pair) for pair in enumerate(shape)) else None

@@ -25,7 +25,7 @@ def _written_into_zeros(x: Variable, graph: Rewriter) -> Apply | None:
 
 
 @rule_for("add", "sub")
-def add_in_place_of_zeros(node: Apply, graph: Rewriter) -> Variable | None:
+def fold_add_into_update(node: Apply, graph: Rewriter) -> Variable | None:
     """x + write(zeros, values) becomes an adding write into `x`."""
     dtype, subtracts = node.outputs[0].dtype, function_name(node) == "sub"
     for x, sparse in [node.inputs] if subtracts else [node.inputs, node.inputs[::-1]]:

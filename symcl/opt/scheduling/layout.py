@@ -12,8 +12,6 @@ from symcl.opt.ir.tensors import Map, Reduction, Setting, Source, Tensor, addres
 from symcl.opt.ir.values import Read, reads
 from symcl.opt.scheduling.state import StageIR
 
-__all__ = ["choose_layouts", "stride_estimate"]
-
 
 def _followed_order(tensor: Tensor, weights: dict[Tensor, int], setting: Setting) -> tuple[tuple[int, ...], int]:
     """The order of the weightiest read, and that weight: how many elements in memory stand behind it."""

@@ -10,7 +10,7 @@ import numpy as np
 from symcl.configuration import config
 from symcl.errors import MissingInputError
 from symcl.graph.core import Apply, Constant, Op, SharedVariable, Variable
-from symcl.graph.interpreter.eager import get_test_value, without_test_values
+from symcl.graph.interpreter.test_values import get_test_value, without_test_values
 from symcl.graph.ops.control import Loop, Subgraph, check_nesting, row_type
 from symcl.graph.ops.views import rebroadcast
 from symcl.graph.traversal import ancestors, leaves, replace

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from symcl.graph.core import Variable
 from symcl.graph.dtypes import is_narrow_float, widened_dtype
 from symcl.graph.ops.elementwise import cast, elementwise
-from symcl.graph.ops.modifiers import GradientRule
+from symcl.graph.ops.modifiers import GradientModifier
 from symcl.graph.ops.reductions import Moments
 from symcl.graph.ops.views import dimshuffle, element_count, extents, rebroadcast, restore_axes
 from symcl.tensor.conversion import as_axes, as_tensor_variable, widened
@@ -93,7 +93,7 @@ def batch_normalization_train(
     scale = _aligned(gamma, x, axes, "gamma") * inverse
     # The gradient reaches the mean through a zero that is added once per channel, and not through each element.
     # So the backward pass sums just two things over the batch: the gradient, and its product with `x - centre`.
-    centre = GradientRule("zero")(mean)
+    centre = GradientModifier("zero")(mean)
     output = (x - centre) * scale + (_aligned(beta, x, axes, "beta") - (mean - centre) * scale)
 
     def shaped_like(statistic: Variable, model: Variable) -> Variable:

@@ -18,8 +18,9 @@ from symcl.graph.ops.indexing import take_along_axis
 from symcl.graph.ops.sorting import ArgSort
 from symcl.graph.ops.views import element_count, extents, pad_left, rebroadcast, reshape
 from symcl.graph.scalar.philox import philox
-from symcl.tensor import _categories, _sampling
-from symcl.tensor._draw_parameters import (
+from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked, sizes_equal
+from symcl.tensor.shared_randomstreams import _categories, _sampling
+from symcl.tensor.shared_randomstreams._draw_parameters import (
     bounded,
     checked_to_fit,
     float_dtype,
@@ -30,9 +31,8 @@ from symcl.tensor._draw_parameters import (
     within_dtype,
     within_integers,
 )
-from symcl.tensor._random_state import RandomState, Seed, key_from, new_state
-from symcl.tensor._sampling import in_dtype
-from symcl.tensor.conversion import as_integer, as_shape, as_tensor_variable, checked, sizes_equal
+from symcl.tensor.shared_randomstreams._random_state import RandomState, Seed, key_from, new_state
+from symcl.tensor.shared_randomstreams._sampling import in_dtype
 from symcl.tensor.typing import DTypeLike, IntLike, ShapeLike, TensorLike
 
 __all__ = ["MRG_RandomStreams", "RandomStreams"]

@@ -7,7 +7,7 @@ import symcl
 from symcl.graph.ops.control import Control
 from symcl.graph.traversal import toposort
 from symcl.linker.array import DeviceArray
-from symcl.linker.devices import Device
+from symcl.linker.base_device import Device
 from symcl.linker.execution.program import CompiledProgram
 from symcl.linker.launch.plan import Plan
 from symcl.torch._lazy.lazy_trace import LazyTrace, Leaf, PredictedTrace, replay

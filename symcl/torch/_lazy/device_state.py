@@ -18,7 +18,8 @@ import symcl
 from symcl.configuration import compile_flags
 from symcl.errors import DeviceError, DeviceMemoryError
 from symcl.linker.array import DeviceArray
-from symcl.linker.devices import Device, default_device
+from symcl.linker.base_device import Device
+from symcl.linker.devices import default_device
 from symcl.linker.opencl.driver import list_devices
 from symcl.torch._lazy.compiled_trace import CompiledTrace
 from symcl.torch._lazy.lazy_trace import LazyBuffer, LazyTrace, PredictedTrace

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 
 import symcl.tensor as T
-from symcl.graph.analysis.needs import value_ancestors
+from symcl.graph.analysis.dependencies import value_ancestors
 from symcl.graph.core import Apply, Array
 from symcl.graph.dtypes import is_float
 from symcl.graph.ops.assertions import Assert

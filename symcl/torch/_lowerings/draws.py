@@ -8,7 +8,8 @@ import torch
 import symcl.tensor as T
 from symcl.graph.constants import as_size, constant
 from symcl.graph.dtypes import DTYPES, is_float, is_narrow_float, widened_dtype
-from symcl.tensor import TensorVariable, _categories, _sampling
+from symcl.tensor import TensorVariable
+from symcl.tensor.shared_randomstreams import _categories, _sampling
 from symcl.torch._aten.arguments import Scalar
 from symcl.torch._lowerings.registry import LoweringContext, Operand, lowering
 

@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
-from symcl.graph.analysis.needs import value_ancestors, value_inputs
+from symcl.graph.analysis.dependencies import value_ancestors, value_inputs
 from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
 from symcl.graph.dtypes import is_float
-from symcl.graph.interpreter.evaluation import _Schedule
+from symcl.graph.interpreter.evaluation import GraphEvaluator
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.slicing import SetSlice
 from symcl.graph.ops.views import Concatenate, Extent
@@ -50,7 +50,7 @@ class ShapedGraph:
         if not all(isinstance(x.owner.op, Primitive) for x in variables if x.owner):
             return None
         zeros = {x: np.broadcast_to(np.zeros((), x.dtype), shape) for x, shape in zip(self.inputs, self._shapes)}
-        return dict(zip(variables, _Schedule(variables, zeros, shapes_only=True).run(zeros)))
+        return dict(zip(variables, GraphEvaluator(variables, zeros, shapes_only=True).run(zeros)))
 
     @cached_property
     def on_host(self) -> set[Variable]:

@@ -14,7 +14,7 @@ from symcl.graph.ops.modifiers import DisconnectedType
 from symcl.graph.ops.views import Reshape
 from symcl.graph.rewriting.branches import close_branches
 from symcl.ifelse import ifelse
-from symcl.opt.passes import simplify
+from symcl.opt.simplify import simplify
 
 
 def refused(outputs, message):

@@ -27,7 +27,7 @@ from symcl.graph.ops.views import ShapeCheck
 from symcl.graph.ops.windows import Windows
 from symcl.graph.scalar.table import FUNCTIONS
 from symcl.graph.traversal import toposort
-from symcl.opt.passes import simplify
+from symcl.opt.simplify import simplify
 
 
 class Case:

@@ -26,7 +26,8 @@ from symcl.linker.autotune import database, search
 from symcl.linker.autotune.benchmark import Benchmark
 from symcl.opt.ir.matmul import Matmul
 from symcl.opt.partition import Stage
-from symcl.opt.specialise import Request, specialise
+from symcl.opt.request import Request
+from symcl.opt.specialise import specialise
 from symcl.opt.target import Target
 
 FIXTURE = Path(__file__).parent / "fixtures" / "tuning-1.jsonl"
@@ -58,7 +59,7 @@ def trials(monkeypatch):
 
     def staged(trial, plan):
         assert seconds(trial, plan) > 0
-        seen.append(plan.draft.kernels[0].group_size)
+        seen.append(plan.generated.kernels[0].group_size)
         return 1e-3 / seen[-1]
 
     monkeypatch.setattr(Benchmark, "seconds", staged)

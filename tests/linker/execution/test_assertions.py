@@ -12,7 +12,7 @@ from symcl.graph.ops.control import Loop
 from symcl.graph.ops.reductions import Reduce
 from symcl.graph.traversal import toposort
 from symcl.ifelse import ifelse
-from symcl.opt.passes import simplify
+from symcl.opt.simplify import simplify
 
 A, B = np.array([7, -7, 9, 4], "int32"), np.array([2, 0, -4, 3], "int32")
 QUOTIENTS = np.array([3, 0, -3, 1])

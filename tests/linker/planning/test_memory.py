@@ -31,11 +31,13 @@ def plan_of(function):
 
 @pytest.mark.parametrize("target", ["cpu", "gpu"])
 def test_temporaries_that_are_alive_together_never_overlap(target):
-    draft = plan_of(checked_function(*wide_then_deep(), [numbers(130, 8)], device_for(target))).draft
-    buffers = [{x: draft.offsets[x] for x, slot in draft.slots.items() if slot in s} for s in draft.spec.scratch]
+    generated = plan_of(checked_function(*wide_then_deep(), [numbers(130, 8)], device_for(target))).generated
+    buffers = [
+        {x: generated.offsets[x] for x, slot in generated.slots.items() if slot in s} for s in generated.spec.scratch
+    ]
     assert len(buffers) < sum(map(len, buffers))
     assert any(any(offsets.values()) for offsets in buffers) == (target == "gpu")
-    uses = {x: [n for n, kernel in enumerate(draft.kernels) if x in kernel.arguments] for x in draft.slots}
+    uses = {x: [n for n, kernel in enumerate(generated.kernels) if x in kernel.arguments] for x in generated.slots}
     for offsets in buffers:
         for (a, first), (b, second) in combinations(offsets.items(), 2):
             are_apart = first + a.nbytes <= second or second + b.nbytes <= first

@@ -9,13 +9,14 @@ import pytest
 
 import symcl
 import symcl.tensor as T
-from symcl.graph.analysis.needs import value_ancestors
+from symcl.graph.analysis.dependencies import value_ancestors
 from symcl.graph.interpreter.evaluation import evaluate
 from symcl.graph.ops.control import Loop
 from symcl.graph.rewriting.branches import close_branches
 from symcl.graph.traversal import toposort
 from symcl.ifelse import ifelse
-from symcl.opt.passes import ALL, simplify
+from symcl.opt.passes import ALL
+from symcl.opt.simplify import simplify
 from symcl.tensor.loops import scan, until
 from symcl.tensor.shared_randomstreams import RandomStreams
 

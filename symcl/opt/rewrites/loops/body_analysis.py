@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from symcl.graph.analysis.needs import value_ancestors, value_inputs
+from symcl.graph.analysis.dependencies import value_ancestors, value_inputs
 from symcl.graph.constants import as_size, constant
 from symcl.graph.core import Apply, Primitive, Variable
 from symcl.graph.ops.assertions import Assert

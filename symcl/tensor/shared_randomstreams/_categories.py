@@ -9,13 +9,13 @@ from symcl.graph.core import Constant, Variable
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.indexing import Gather
 from symcl.graph.ops.prefix_scans import Cumulative
-from symcl.graph.ops.reductions import PeakOrNothing, Reduce
+from symcl.graph.ops.reductions import MaxWithIdentity, Reduce
 from symcl.graph.ops.sorting import ArgSort, SearchSorted
 from symcl.graph.ops.views import Iota, broadcast, element_count, extents, pad_left, pad_right, reshape, restore_axes
-from symcl.tensor import _sampling
-from symcl.tensor._sampling import Extents, State
 from symcl.tensor.conversion import checked
 from symcl.tensor.loops.scanning import scan
+from symcl.tensor.shared_randomstreams import _sampling
+from symcl.tensor.shared_randomstreams._sampling import Extents, State
 
 _FEW_TRIALS = 64  # up to this many are drawn one by one
 
@@ -23,7 +23,7 @@ _FEW_TRIALS = 64  # up to this many are drawn one by one
 def _along_last(kind: str, x: Variable, dtype: str) -> Variable:
     """A sum or maximum that keeps its axis."""
     axes = (x.ndim - 1,)
-    reduction = PeakOrNothing if kind == "max" else Reduce
+    reduction = MaxWithIdentity if kind == "max" else Reduce
     return restore_axes(reduction(axes, kind, dtype, dtype)(x), axes)
 
 

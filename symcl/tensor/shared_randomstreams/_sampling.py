@@ -15,10 +15,6 @@ from symcl.graph.core import Constant, Variable
 from symcl.graph.dtypes import DTYPES, is_float, is_narrow_float, widened_dtype
 from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.views import Iota, element_count, reshape
-from symcl.graph.scalar import (
-    discrete_draws,  # noqa: F401 (they add their rows to the scalar table)
-    philox,  # noqa: F401 (they add their rows to the scalar table)
-)
 from symcl.tensor.static_values import known_value
 
 State: TypeAlias = Variable | tuple[Variable, Variable]  # the key and the number of calls so far, as uint64

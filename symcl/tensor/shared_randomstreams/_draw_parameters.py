@@ -8,13 +8,13 @@ from symcl.graph.core import Constant, Variable
 from symcl.graph.dtypes import DTYPES, dtype_name, is_float, upcast, widened_dtype
 from symcl.graph.ops.assertions import asserted
 from symcl.graph.ops.elementwise import elementwise
-from symcl.graph.ops.modifiers import GradientRule
-from symcl.tensor import _categories
-from symcl.tensor._sampling import constant_folded
+from symcl.graph.ops.modifiers import GradientModifier
 from symcl.tensor.conversion import as_tensor_variable, checked
+from symcl.tensor.shared_randomstreams import _categories
+from symcl.tensor.shared_randomstreams._sampling import constant_folded
 from symcl.tensor.typing import DTypeLike, TensorLike
 
-_NO_GRADIENT = GradientRule(
+_NO_GRADIENT = GradientModifier(
     "undefined",
     ("A random draw has no gradient for its parameters. Scale and shift a standard draw, or use consider_constant.",),
 )

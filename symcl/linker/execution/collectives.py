@@ -12,7 +12,7 @@ import numpy as np
 
 from symcl.graph.core import Apply, Array
 from symcl.graph.dtypes import DTYPES
-from symcl.graph.ops.collectives import Collective, Combine, Layout, buckets_of, parts_of
+from symcl.graph.ops.collectives import ArraySpecs, BucketReducer, Collective, buckets_of, parts_of
 from symcl.graph.source_info import CALL_ERRORS
 from symcl.linker.array import DeviceArray, Runner, RuntimeValue
 from symcl.linker.execution.compile_state import CompileState
@@ -30,7 +30,7 @@ class _Bucket:
     parts: dict[int, Array]
 
 
-class Exchange:
+class CollectiveRunner:
     """The runner of one collective. `earlier` holds the runners before it."""
 
     def __init__(self, node: Apply, op: Collective, state: CompileState, earlier: Sequence[Runner]) -> None:
@@ -41,7 +41,7 @@ class Exchange:
         for stage, _ in filter(None, self._producers):
             stage.excluding |= {"late_packing"}  # which would hold every result back until the last launch
         self._queue = state.device.new_queue()
-        self._layout: Layout = []
+        self._layout: ArraySpecs = []
         self._buckets: list[_Bucket] = []
         self._uploads: list[DeviceEvent] = []  # the latest call's, which may still be reading the buckets
 
@@ -62,7 +62,7 @@ class Exchange:
             raise device.failure(error) from None
         return [*(results[position] for position in range(len(values))), np.array(processes, "int32")]
 
-    def _new_bucket(self, layout: Layout, positions: list[int]) -> _Bucket:
+    def _new_bucket(self, layout: ArraySpecs, positions: list[int]) -> _Bucket:
         count = sum(math.prod(layout[position][0]) for position in positions)
         buffer, memory = pinned_memory(self._queue, count or 1, DTYPES[layout[positions[0]][1]].numpy)
         memory = memory[:count]
@@ -83,7 +83,7 @@ class Exchange:
         self._queue.flush()
         return events
 
-    def _combine(self, combine: Combine, downloads: list[list[DeviceEvent]]) -> None:
+    def _combine(self, combine: BucketReducer, downloads: list[list[DeviceEvent]]) -> None:
         state = self._state
         for bucket, events in zip(self._buckets, downloads, strict=True):
             for event in reversed(events):

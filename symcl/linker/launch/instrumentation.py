@@ -10,7 +10,7 @@ from symcl.linker.opencl.bindings.handles import DeviceEvent, DeviceQueue
 from symcl.linker.opencl.device import OpenCLDevice
 
 
-class WatchedPlan(Plan):
+class InstrumentedPlan(Plan):
     """A plan whose every launch goes through `launch_one`."""
 
     needs_events = True
@@ -18,7 +18,7 @@ class WatchedPlan(Plan):
     def bind(self, values: dict[str, int], host_values: Mapping[Variable, Array]) -> None:
         """Set the sizes, as any plan does."""
         super().bind(values, host_values)
-        pairs = zip(self.draft.kernels, self._launches, strict=True)
+        pairs = zip(self.generated.kernels, self._launches, strict=True)
         self._launches = [partial(self.launch_one, *pair) for pair in pairs]
 
     def launch_one(self, kernel: Kernel, launch: "partial[DeviceEvent]") -> DeviceEvent:
@@ -32,7 +32,7 @@ def timing_queue(device: OpenCLDevice) -> DeviceQueue:
     return device.new_queue(profiling=True)
 
 
-class TimedPlan(WatchedPlan):
+class TimedPlan(InstrumentedPlan):
     """A plan that runs on the timing queue, in order with the device's own, and hands each event to `record`."""
 
     record: Callable[[Plan, Kernel, DeviceEvent], None]

@@ -17,7 +17,9 @@ def derived_from(result: Variable, *sources: Variable) -> Variable:
     return result
 
 
-def mentioned(outputs: Iterable[Variable], replacements: Mapping[Variable, Variable] | None = None) -> set[Variable]:
+def referenced_variables(
+    outputs: Iterable[Variable], replacements: Mapping[Variable, Variable] | None = None
+) -> set[Variable]:
     """The outputs, and every variable that they read or were derived from, once the replacements are made."""
 
     def predecessors(x: Variable) -> list[Variable]:
