@@ -12,29 +12,29 @@ import symcl.codegen
 
 pytestmark = pytest.mark.oclgrind
 
-ROUTINES = {"sort_runs", "merge_runs", "search", "segment_sum", "prefix_scan"}
+LIBRARY_KERNELS = {"sort_runs", "merge_runs", "search", "segment_sum", "prefix_scan"}
 # The templates that each suite must reach on each target.
 SUITES = {
     **{("maps", target): {"map"} for target in ("gpu", "cpu")},
     **{("reductions", target): {"reduction"} for target in ("gpu", "small", "cpu")},
     **{("long_reductions", target): {"reduction"} for target in ("gpu", "cpu")},
-    **{("routines", target): ROUTINES for target in ("gpu", "cpu")},
+    **{("library_kernels", target): LIBRARY_KERNELS for target in ("gpu", "cpu")},
     **{("wrong_indices", target): set() for target in ("gpu", "cpu")},
-    **{("products", target): {"matmul_cpu", "reduction"} for target in ("cpu", "wide_cpu")},
-    **{("sums_in_blocks", target): {"reduction", "prefix_scan"} for target in ("gpu", "cpu")},
-    ("maps_and_products", "gpu"): {"horizontal_fusion"},
-    ("products", "small"): {"matmul_portable", "reduction"},
+    **{("matmuls", target): {"matmul_cpu", "reduction"} for target in ("cpu", "wide_cpu")},
+    **{("blocked_sums", target): {"reduction", "prefix_scan"} for target in ("gpu", "cpu")},
+    ("horizontal_fusion", "gpu"): {"horizontal_fusion"},
+    ("matmuls", "small"): {"matmul_portable", "reduction"},
     ("convolutions", "cpu"): {"matmul_cpu"},
     ("convolutions", "gpu"): {"matmul_portable"},
     ("winograd_convolutions", "cpu"): {"matmul_cpu"},
     ("winograd_convolutions", "gpu"): {"matmul_portable"},
     ("tilings", "gpu"): {"matmul_portable", "reduction"},
-    ("tilings", "stand_in"): {"matmul_register_staged"},
-    ("folded_columns", "gpu"): {"matmul_portable", "output_transform"},
-    ("folded_columns", "stand_in"): {"matmul_register_staged", "matmul_async_copy"},
-    ("neighbouring_positions", "gpu"): {"reduction", "map"},
-    ("lasting_groups", "stand_in"): {"matmul_register_staged"},
-    ("tf32_tilings", "stand_in"): {"matmul_register_staged", "matmul_async_copy"},
+    ("tilings", "emulation"): {"matmul_register_staged"},
+    ("reduction_epilogues", "gpu"): {"matmul_portable", "output_transform"},
+    ("reduction_epilogues", "emulation"): {"matmul_register_staged", "matmul_async_copy"},
+    ("thread_coarsening", "gpu"): {"reduction", "map"},
+    ("persistent_kernels", "emulation"): {"matmul_register_staged"},
+    ("tf32_tilings", "emulation"): {"matmul_register_staged", "matmul_async_copy"},
     **{("random_graphs", target): set() for target in ("gpu", "small", "cpu")},
 }
 
@@ -63,7 +63,7 @@ def simulate(suite, target, folder):
     ("suite", "target"),
     [
         pytest.param(
-            *case, marks=[pytest.mark.full] * (case[0] in ("random_graphs", "folded_columns", "sums_in_blocks"))
+            *case, marks=[pytest.mark.full] * (case[0] in ("random_graphs", "reduction_epilogues", "blocked_sums"))
         )
         for case in SUITES
     ],

@@ -18,22 +18,22 @@ def three_passes(x, w, g, pad, stride, dilation, groups):
     """The output and both gradients, tap by tap."""
     padded = np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad)])
     padded = padded.reshape(len(x), groups, -1, *padded.shape[2:])
-    filters, errors = w.reshape(groups, -1, *w.shape[1:]), g.reshape(len(g), groups, -1, *g.shape[2:])
-    y, for_x, for_w = np.zeros_like(errors), np.zeros_like(padded), np.zeros_like(filters)
+    filters, grad_output = w.reshape(groups, -1, *w.shape[1:]), g.reshape(len(g), groups, -1, *g.shape[2:])
+    y, grad_x, grad_w = np.zeros_like(grad_output), np.zeros_like(padded), np.zeros_like(filters)
     for tap in itertools.product(*map(range, w.shape[2:])):
-        met = (..., *(slice(t * dilation, t * dilation + n * stride, stride) for t, n in zip(tap, g.shape[2:])))
-        y += np.einsum("ngchw,gfc->ngfhw", padded[met], filters[(..., *tap)])
-        for_x[met] += np.einsum("ngfhw,gfc->ngchw", errors, filters[(..., *tap)])
-        for_w[(..., *tap)] = np.einsum("ngchw,ngfhw->gfc", padded[met], errors)
-    for_x = for_x.reshape(len(x), -1, *padded.shape[3:])[..., pad : pad + x.shape[2], pad : pad + x.shape[3]]
-    return y.reshape(g.shape), for_x, for_w.reshape(w.shape)
+        window = (..., *(slice(t * dilation, t * dilation + n * stride, stride) for t, n in zip(tap, g.shape[2:])))
+        y += np.einsum("ngchw,gfc->ngfhw", padded[window], filters[(..., *tap)])
+        grad_x[window] += np.einsum("ngfhw,gfc->ngchw", grad_output, filters[(..., *tap)])
+        grad_w[(..., *tap)] = np.einsum("ngchw,ngfhw->gfc", padded[window], grad_output)
+    grad_x = grad_x.reshape(len(x), -1, *padded.shape[3:])[..., pad : pad + x.shape[2], pad : pad + x.shape[3]]
+    return y.reshape(g.shape), grad_x, grad_w.reshape(w.shape)
 
 
 def in_channels(chosen, passes, *arrays):
     """The image gradient's windows include the zeros around and between the output's elements. So a weight that is not
     finite may reach all of its own channel, and only the others are compared."""
-    y, for_x, for_w = passes(*arrays)
-    return y, for_x[:, chosen], for_w
+    y, grad_x, grad_w = passes(*arrays)
+    return y, grad_x[:, chosen], grad_w
 
 
 def check(device, image, features, size=3, pad=1, stride=1, dilation=1, groups=1, pairs=PAIRS):

@@ -1,4 +1,4 @@
-"""Runs under Oclgrind. Given a suite and a target, it checks the results and prints the templates that it used."""
+"""The suites for Oclgrind. Given a suite and a target, it checks the results and prints the kinds of kernel used."""
 
 import sys
 from dataclasses import replace
@@ -11,9 +11,12 @@ import symcl
 import symcl.tensor as T
 from support.targets import TARGETS, assert_close, device_for, launches, numbers
 from symcl.codegen.matmul import cpu
-from symcl.codegen.matmul import writer as product_hooks
+from symcl.codegen.matmul import writer as matmul_writer
+from symcl.codegen.matmul.async_copy import AsyncCopyTiling
 from symcl.codegen.matmul.atoms.table import Atom
+from symcl.codegen.matmul.register_staged import RegisterStagedTiling
 from symcl.codegen.matmul.schedules import Schedule
+from symcl.codegen.matmul.tiling import AtomTiling
 from symcl.codegen.reduction import coarsening
 from symcl.codegen.reduction import kernels as reduction_kernels
 from symcl.linker.opencl.device import OpenCLDevice
@@ -36,8 +39,8 @@ def with_gradients(y, *wrt):
     return [y, *symcl.grad((y * y).sum(), list(wrt))]
 
 
-def check(outputs, device, choose=None, tolerance=2e-5, shares=False):
-    mode = symcl.Mode() if shares or device.target.is_cpu else symcl.Mode().excluding("launch_packing")
+def check(outputs, device, choose=None, tolerance=2e-5, fuses_horizontally=False):
+    mode = symcl.Mode() if fuses_horizontally or device.target.is_cpu else symcl.Mode().excluding("launch_packing")
     function = symcl.function([], outputs, mode=mode, device=device)
     function._runner._state.choose = choose
     assert_close(function(), symcl.function([], outputs, device="numpy")(), tolerance)
@@ -62,19 +65,19 @@ def reductions(device):
     check(outputs, device)
 
 
-def maps_and_products(device):
+def horizontal_fusion(device):
     x, w, bias = shared(19, 37), shared(37, 21), shared(21)
-    check(with_gradients(T.nnet.softmax(T.tanh(x @ w + bias)), x, w, bias), device, shares=True)
+    check(with_gradients(T.nnet.softmax(T.tanh(x @ w + bias)), x, w, bias), device, fuses_horizontally=True)
 
 
 def long_reductions(device):
     outputs = [shared(66001).sum(), shared(2, 33001).argmax(1), shared(7301, 9).var(0), shared(5501, 12).max(0)]
-    if not device.target.is_cpu:  # a GPU cuts only longer ones into parts
+    if not device.target.is_cpu:  # a GPU splits only longer ones
         outputs = [shared(131101).sum(), shared(2, 66001).argmax(1), shared(10933, 12).var(0)]
     check(outputs, device)
 
 
-def routines(device):
+def library_kernels(device):
     x, long = shared(10, 7), shared(2, 301)
     i = symcl.shared(np.random.default_rng(0).integers(-10, 10, 75))
     outputs = [*with_gradients(x[i], x), T.set_subtensor(x[i], shared(75, 7)), T.sort(long), T.cumsum(long, 1)]
@@ -104,11 +107,11 @@ def convolutions(device):
     check(outputs, device)
 
 
-def sums_in_blocks(device):
+def blocked_sums(device):
     """Blocks and chunks of a few terms, where real ones have hundreds."""
-    reduction_kernels._BLOCK_TERMS, product_hooks.BLOCK_TERMS = 1, 16
+    reduction_kernels._BLOCK_TERMS, matmul_writer.BLOCK_TERMS = 1, 16
     cpu._MOST_CHUNK_TERMS = cpu.BLOCK_TERMS = 4
-    cpu._LEAST_PART_BYTES = 64
+    cpu._LEAST_SPLIT_BYTES = 64
     x, w, rows = shared(5, 2, 7, 9), shared(3, 2, 3, 3), shared(3, 2077)
     outputs = [*with_gradients(T.nnet.conv2d(x, w, border_mode=1), x, w), shared(9, 300) @ shared(300, 7)]
     check([*outputs, rows.var(1), T.nnet.softmax(rows), rows.T.var(0), T.cumprod(1 + rows / 100, 1)], device)
@@ -122,7 +125,7 @@ def winograd_convolutions(device):
     check(outputs[0] + outputs[1], device, tolerance=1e-4)
 
 
-def products(device):
+def matmuls(device):
     outputs = [T.tanh(shared(37, 19) @ shared(19, 21) + shared(21)), shared(2, 5, 9) @ shared(2, 9, 3)]
     if device.target.is_cpu:  # a weight that is read in place, and one that changes sides
         outputs += [shared(3, 37) @ shared(37, 101), shared(2, 257) @ shared(259, 257).T]
@@ -130,51 +133,51 @@ def products(device):
 
 
 class Ranked(Exception):
-    """Carries a product's schedules out, before any is run."""
+    """Carries a matmul's schedules out, before any is run."""
 
 
 def tilings_for(output, device):
-    """Every portable tiling, or the smallest of each kind for matrix instructions, whose stand-in is slow."""
+    """Every portable tiling, or the smallest of each kind for matrix instructions, whose emulation is slow."""
 
-    def stop(hooks, ranked):
+    def stop(writer, ranked):
         raise Ranked(*(schedule.tiling for schedule in ranked))
 
     try:
         check([output], device, stop)
     except Ranked as ranked:
-        found = sorted(ranked.args, key=lambda tiling: -tiling.rows * tiling.columns)
-    return {type(t): t for t in found if hasattr(t, "atom")}.values() if device.target.matrix_atom else found
+        found = sorted(ranked.args, key=lambda tiling: -tiling.block_m * tiling.block_n)
+    return {type(t): t for t in found if isinstance(t, AtomTiling)}.values() if device.target.matrix_atom else found
 
 
 def tilings(device, tolerance=2e-5):
-    """Aligned operands along the depth, and ragged ones across it with the depth cut."""
+    """Aligned K-major operands, and ragged M- and N-major ones with split-K."""
     problems = [shared(36, 68) @ shared(20, 68).T + shared(20), T.nnet.relu(shared(67, 35).T @ shared(67, 19))]
-    for output, parts in zip(problems, (1, 2)):
+    for output, split_k in zip(problems, (1, 2)):
         for tiling in tilings_for(output, device):
-            check([output], device, lambda *_, schedule=Schedule(tiling, parts): schedule, tolerance)  # noqa: B008
+            check([output], device, lambda *_, schedule=Schedule(tiling, split_k): schedule, tolerance)  # noqa: B008
 
 
 def tf32_tilings(device):
     with symcl.change_flags(matmul_precision="tf32"):
         tilings(device, 2e-3)
         for output in (shared(35, 36) @ shared(36, 20), shared(36, 20).T @ shared(35, 36).T):
-            schedule = Schedule(next(t for t in tilings_for(output, device) if hasattr(t, "dtype")), 1)
+            schedule = Schedule(next(t for t in tilings_for(output, device) if isinstance(t, AsyncCopyTiling)), 1)
             check([output], device, lambda *_, schedule=schedule: schedule, 2e-3)
 
 
-def lasting_groups(device):
+def persistent_kernels(device):
     """Fewer work-groups than tiles."""
-    Atom.resident = lambda *_: 1
+    Atom.occupancy = lambda *_: 1
     output = shared(5, 9, 64) @ shared(5, 64, 7) + shared(5, 9, 7)
     for precision in ("float32", "tf32"):
         with symcl.change_flags(matmul_precision=precision):
-            schedule = Schedule(next(t for t in tilings_for(output, device) if hasattr(t, "splits")), 1)
+            schedule = Schedule(next(t for t in tilings_for(output, device) if isinstance(t, RegisterStagedTiling)), 1)
             check([output], device, lambda *_, schedule=schedule: schedule, 2e-3)
 
 
-def folded_columns(device):
-    """Statistics that start in a product with ragged tiles, and in Winograd's last transform."""
-    fusion._LEAST_TO_FOLLOW, winograd.pays, Atom.resident = 0, lambda *_: True, lambda *_: 1
+def reduction_epilogues(device):
+    """Statistics fused into a matmul with ragged tiles, and into Winograd's output transform."""
+    fusion._LEAST_TO_FOLLOW, winograd.pays, Atom.occupancy = 0, lambda *_: True, lambda *_: 1
     Group.takes_whole_rows = lambda *_: False
     device = OpenCLDevice(device.info, replace(device.target, compute_units=2))
 
@@ -189,8 +192,8 @@ def folded_columns(device):
         check(batch_normalization_train(y, shared(35), shared(35), "spatial"), device, tolerance=1e-4)
 
 
-def neighbouring_positions(device):
-    """Squares of positions in one step, in temporaries that lie side by side, and transposes in patches."""
+def thread_coarsening(device):
+    """Coarsened reductions, temporaries that lie side by side, and transposes in patches."""
     coarsening._LEAST_ELEMENTS = coarsening.CACHED = 0
     memory._ALIGNMENT, memory._LEAST_REST, memory._MOST_LEFT = 64, 64, 2
     Group.takes_whole_rows = lambda *_: False
@@ -222,6 +225,6 @@ if __name__ == "__main__":
     assert symcl.get_device().info.kind == "simulator"
     symcl.config.floatX, sizes._STATIC_PLANS = "float32", 1
     BufferPool.allocate = BufferPool.allocate_unpooled  # the pool rounds sizes up, which would hide a short overrun
-    TARGETS["stand_in"] = replace(TARGETS["gpu"], matrix_atom="stand_in", max_group_size=512, local_memory=2**18)
+    TARGETS["emulation"] = replace(TARGETS["gpu"], matrix_atom="stand_in", max_group_size=512, local_memory=2**18)
     globals()[sys.argv[1]](device_for(sys.argv[2]))
     print(*sorted(used))

@@ -1,14 +1,16 @@
-"""The matrix product for CPUs: a few rows times a panel of columns, in vector registers, with no barriers."""
+"""The matmul for CPUs: a microkernel multiplies a few rows of A by a panel of B in vector registers, with no barriers.
 
-from dataclasses import dataclass
+A work-group takes a block of rows and a set of panels, and goes through K in chunks that stay in the cache.
+"""
 
-import numpy as np
+from typing import NamedTuple
 
 from symcl.codegen.emit.block import Block, Lanes
 from symcl.codegen.emit.c_types import register_type
 from symcl.codegen.emit.kernel import Kernel
 from symcl.codegen.emit.statements import Body, Template
 from symcl.codegen.matmul.writer import BLOCK_TERMS, MatmulWriter
+from symcl.graph.dtypes import DTYPES
 from symcl.graph.shapes.integers import (
     Integer,
     Symbol,
@@ -31,40 +33,103 @@ _CACHE_BYTES = 2**18  # about half of a core's second-level cache
 _CHUNK_BYTES = 2**15  # of a panel: it stays close while every row of a block meets it
 _MOST_CHUNK_TERMS = 512  # longer chunks would round more
 _WIDE_TILES = 24  # with AVX-512, whose cores stream panels from a cache of 1 MiB or more
-_LEAST_PART_BYTES = 2**16  # of a panel, for a part of the sum to be worth a work-group
-_MOST_TILES = 16  # in a block of rows
+_LEAST_SPLIT_BYTES = 2**16  # of a panel, for a split of K to be worth a work-group
+_MOST_TILES = 16  # the microkernel's tiles in a block of rows
 _GROUPS_FOR_EACH_CORE = 8  # so that no core waits long for the last one
-_SUM_BYTES = 2**17  # that a work-group may keep
-# For an operand that is read in place:
-_LINES_AT_ONCE = 32  # about as many as a prefetcher follows
-_LEAST_LINE_BYTES = 512
+_SUM_BYTES = 2**17  # of partial results that a work-group may keep
+# Where B is read in place:
+_STREAMS = 32  # the rows of B in a chunk: about as many as a prefetcher follows
+_LEAST_STREAM_BYTES = 512
 
 
-@dataclass(frozen=True)
-class _Pointer:
-    """An operand's address, as a part that stays the same through the sum and a part that all rows share."""
+class _Pointer(NamedTuple):
+    """An operand's address, as a term that does not vary along K and a term that varies only along K."""
 
     buffer: str
     start: Integer
     step: Integer
 
 
-def _pointer(hooks: MatmulWriter, is_left: bool) -> _Pointer | None:
-    """With whole indices instead of pointers, LLVM spends vector registers on addresses and spills the sums."""
-    anchor = hooks.product
-    read = anchor.left if is_left else anchor.right
-    if not isinstance(read, Read) or read.mask or read.lookups or read.tensor.dtype != anchor.dtype:
-        return None
-    depth, address = {symbol_of(axis) for axis in reduction_axes(anchor.reduction_shape) if axis != 0}, address_of(read)
-    start = substitute(address, dict.fromkeys(depth, 0))
-    if any(symbol.extent is not None and symbol not in depth for symbol in symbols_of(address - start)):
-        return None
-    return _Pointer(hooks.writer.buffer(read.tensor), start, address - start)
+class _PointerText(NamedTuple):
+    """A `_Pointer` in C."""
+
+    buffer: str
+    start: str
+    step: str
 
 
-def _depth_loops(hooks: MatmulWriter, steps: list[Integer] | None) -> tuple[list[Symbol], dict[Symbol, Integer]]:
-    """The loops of the sum from outermost, and the depth indices in them. Neighbours that `steps` allow are merged."""
-    symbols = [symbol_of(axis) for axis in reduction_axes(hooks.product.reduction_shape) if axis != 0]
+class _Grid(NamedTuple):
+    """The division of the matmul among work-groups. The strings are C expressions."""
+
+    m_blocks: str
+    panel_sets: str
+    set_panels: str
+    panels: str
+    batches: str
+    m: str
+    n: str
+    split_steps: str  # of the outermost loop over K, in one split
+    block_m: int
+    is_packed: bool
+    defers_epilogue: bool  # until all the panels of a set are done
+
+
+class _Microkernel(NamedTuple):
+    """The register tile: `rows` x `vectors` accumulators of `lanes` each."""
+
+    type: str
+    rows: int
+    vectors: int
+    lanes: int
+    load_a: Body  # where A has no pointer
+    a_elements: list[str]  # one for each row
+
+
+class _KLoop(NamedTuple):
+    """One loop over K, in C."""
+
+    name: str
+    extent: str
+
+
+class _KLoops(NamedTuple):
+    """The loops over K, from outermost."""
+
+    loops: list[_KLoop]
+    chunked: int  # the loop that is cut into chunks
+    chunk_steps: int
+    is_compensated: bool  # the chunks are added by Kahan's method
+
+
+class _EpilogueCode(NamedTuple):
+    """The epilogue of a vector of results, and of one of those that are left over, if any can be."""
+
+    vector: Body
+    scalar: Body | None
+
+
+def _pointer(writer: MatmulWriter, is_left: bool) -> _Pointer | None:
+    """The operand's pointer, if it is a plain read.
+
+    With whole indices instead of pointers, LLVM spends vector registers on addresses and spills the accumulators.
+    """
+    matmul = writer.matmul
+    read = matmul.left if is_left else matmul.right
+    if not isinstance(read, Read) or read.mask or read.lookups or read.tensor.dtype != matmul.dtype:
+        return None
+    k_axes, address = (
+        {symbol_of(axis) for axis in reduction_axes(matmul.reduction_shape) if axis != 0},
+        address_of(read),
+    )
+    start = substitute(address, dict.fromkeys(k_axes, 0))
+    if any(symbol.extent is not None and symbol not in k_axes for symbol in symbols_of(address - start)):
+        return None
+    return _Pointer(writer.kernel.buffer(read.tensor), start, address - start)
+
+
+def _k_loops(writer: MatmulWriter, steps: list[Integer] | None) -> tuple[list[Symbol], dict[Symbol, Integer]]:
+    """The loops over K from outermost, and K's indices in them. Neighbours that `steps` allow are merged."""
+    symbols = [symbol_of(axis) for axis in reduction_axes(writer.matmul.reduction_shape) if axis != 0]
     extents: dict[Symbol, Integer] = {}
     for outer, symbol in zip([None, *symbols], symbols, strict=False):
         extent = symbol.extent or 1
@@ -75,147 +140,131 @@ def _depth_loops(hooks: MatmulWriter, steps: list[Integer] | None) -> tuple[list
     return [symbol_of(loop) for loop in loops.values()], {symbol: loops.get(symbol, 0) for symbol in symbols}
 
 
-def _tile_height(vectors: int, registers: int, rows: int) -> int:
-    """The sums, the panel's vectors and one row element must fit the registers. Few rows are shared out evenly."""
+def _microkernel_rows(vectors: int, registers: int, rows: int) -> int:
+    """As many as fit the registers beside the panel's vectors and an element of A, with M shared out evenly."""
     most = min((registers - 1) // vectors - 1, 8)
     return -(-rows // -(-rows // most))
 
 
-def _cut_for_cores(hooks: MatmulWriter, wanted: int, groups: int, columns: int, loops: list[Symbol]) -> None:
-    """A long sum with few results can only be shared out by cutting it. Each group takes this many columns."""
-    operand_bytes = hooks.setting.estimate(hooks.depth) * columns * np.dtype(hooks.product.dtype).itemsize
-    most = min(operand_bytes // _LEAST_PART_BYTES, hooks.setting.estimate(loops[0].extent or 1))
-    hooks.cut_depth(min(wanted // groups, most))
+def _split_k_for_cores(writer: MatmulWriter, wanted: int, groups: int, columns: int, loops: list[Symbol]) -> None:
+    """Share out a long K with few results, by split-K. Each of the `groups` takes this many columns."""
+    operand_bytes = writer.setting.estimate(writer.k) * columns * DTYPES[writer.matmul.dtype].itemsize
+    most = min(operand_bytes // _LEAST_SPLIT_BYTES, writer.setting.estimate(loops[0].extent or 1))
+    writer.set_split_k(min(wanted // groups, most))
 
 
-def _share_packed(hooks: MatmulWriter, panels: Integer, block_rows: int, loops: list[Symbol]) -> tuple[Integer, int]:
-    """The panels for each work-group, and about how many terms of the sum make a chunk."""
-    estimate, width, (batches, rows, *_) = hooks.setting.estimate, hooks.product.panel_width, hooks.estimates()
-    wanted, blocks = _GROUPS_FOR_EACH_CORE * hooks.setting.target.compute_units, batches * -(-rows // block_rows)
-    _cut_for_cores(hooks, wanted, blocks * estimate(panels), width, loops)
-    sets = min(-(-wanted // (blocks * hooks.parts)), estimate(panels))
-    line = width * np.dtype(hooks.product.dtype).itemsize
-    terms = _MOST_CHUNK_TERMS if hooks.setting.target.has_wide_vectors else min(_CHUNK_BYTES // line, _MOST_CHUNK_TERMS)
+def _packed_blocking(writer: MatmulWriter, panels: Integer, block_m: int, loops: list[Symbol]) -> tuple[Integer, int]:
+    """The panels for each work-group, and about how many terms of K make a chunk."""
+    estimate, width, (batches, rows, *_) = writer.setting.estimate, writer.matmul.panel_width, writer.estimated_size()
+    wanted, blocks = _GROUPS_FOR_EACH_CORE * writer.setting.target.compute_units, batches * -(-rows // block_m)
+    _split_k_for_cores(writer, wanted, blocks * estimate(panels), width, loops)
+    sets = min(-(-wanted // (blocks * writer.split_k)), estimate(panels))
+    row_bytes = width * DTYPES[writer.matmul.dtype].itemsize
+    terms = (
+        _MOST_CHUNK_TERMS
+        if writer.setting.target.has_wide_vectors
+        else min(_CHUNK_BYTES // row_bytes, _MOST_CHUNK_TERMS)
+    )
     return ceiling_divide(panels, sets), terms
 
 
-def _share_in_place(hooks: MatmulWriter, panels: Integer, block_rows: int, loops: list[Symbol]) -> tuple[Integer, int]:
-    """The same for an operand that is not packed. A work-group keeps the sums of all its panels, to read long lines."""
-    estimate, width, (batches, rows, *_) = hooks.setting.estimate, hooks.product.panel_width, hooks.estimates()
-    cores, count = hooks.setting.target.compute_units, estimate(panels)
-    line = width * np.dtype(hooks.product.dtype).itemsize
-    blocks, shortest = batches * -(-rows // block_rows), -(-_LEAST_LINE_BYTES // line)
-    sets = max(-(-count // max(_SUM_BYTES // (block_rows * line), 1)), min(-(-cores // blocks), count // shortest), 1)
+def _in_place_blocking(writer: MatmulWriter, panels: Integer, block_m: int, loops: list[Symbol]) -> tuple[Integer, int]:
+    """The same where B is not packed. A work-group keeps the sums of all its panels, so that it reads long rows."""
+    estimate, width, (batches, rows, *_) = writer.setting.estimate, writer.matmul.panel_width, writer.estimated_size()
+    cores, count = writer.setting.target.compute_units, estimate(panels)
+    row_bytes = width * DTYPES[writer.matmul.dtype].itemsize
+    blocks, shortest = batches * -(-rows // block_m), -(-_LEAST_STREAM_BYTES // row_bytes)
+    sets = max(-(-count // max(_SUM_BYTES // (block_m * row_bytes), 1)), min(-(-cores // blocks), count // shortest), 1)
     if sets > cores:
         sets += -sets % cores
     set_panels = -(-count // sets)
-    _cut_for_cores(hooks, cores, blocks * sets, set_panels * width, loops)
-    return set_panels, _LINES_AT_ONCE
+    _split_k_for_cores(writer, cores, blocks * sets, set_panels * width, loops)
+    return set_panels, _STREAMS
 
 
-def _chunks(hooks: MatmulWriter, loops: list[Symbol], terms: int) -> tuple[int, int, bool]:
-    """Which loop is cut into chunks of about so many terms, its steps in each, and whether the chunks are so many
-    that adding them up needs compensation."""
-    extents = [ceiling_divide(loops[0].extent or 1, hooks.parts), *(loop.extent or 1 for loop in loops[1:])]
+def _chunks(writer: MatmulWriter, loops: list[Symbol], terms: int) -> tuple[int, int, bool]:
+    """The `chunked`, `chunk_steps` and `is_compensated` of `_KLoops`, for chunks of about so many terms."""
+    extents = [ceiling_divide(loops[0].extent or 1, writer.split_k), *(loop.extent or 1 for loop in loops[1:])]
     inner = [bounds(product(extents[n + 1 :]))[1] for n in range(len(loops))]
-    cut = next(n for n, size in enumerate(inner) if 2 * size <= 3 * terms)
-    extent, steps = extents[cut], max(terms // inner[cut], 1)
+    chunked = next(n for n, size in enumerate(inner) if 2 * size <= 3 * terms)
+    extent, steps = extents[chunked], max(terms // inner[chunked], 1)
     if isinstance(extent, int):  # equal chunks, rather than a short last one
         steps = -(-extent // max(round(extent / steps), 1))
-    count = bounds(product(extents[:cut]) * ceiling_divide(extent, steps))[1]
-    return cut, steps, hooks.product.dtype == "float32" and 4 * (count + steps * inner[cut]) > 5 * BLOCK_TERMS
+    count = bounds(product(extents[:chunked]) * ceiling_divide(extent, steps))[1]
+    return chunked, steps, writer.matmul.dtype == "float32" and 4 * (count + steps * inner[chunked]) > 5 * BLOCK_TERMS
 
 
-def cpu_product_kernels(hooks: MatmulWriter) -> list[Kernel]:
-    """The kernels of a product with its epilogue."""
-    anchor, writer, text, setting = hooks.product, hooks.writer, hooks.indices.text, hooks.setting
-    panel_width, itemsize = anchor.panel_width, np.dtype(anchor.dtype).itemsize
-    panels = ceiling_divide(hooks.columns, panel_width)
+def cpu_kernels(writer: MatmulWriter) -> list[Kernel]:
+    """The kernels of a matmul with its epilogue."""
+    matmul, text, setting, size = writer.matmul, writer.indices.text, writer.setting, writer.estimated_size()
+    panel_width, itemsize = matmul.panel_width, DTYPES[matmul.dtype].itemsize
+    panels = ceiling_divide(writer.n, panel_width)
     lanes = min(panel_width, max(setting.target.vector_bytes // itemsize, 2))
     vectors = panel_width // lanes
-    _, rows, _, depth = hooks.estimates()
     is_wide = setting.target.has_wide_vectors
-    height = _tile_height(vectors, 32 if is_wide else 16, rows)
+    rows = _microkernel_rows(vectors, 32 if is_wide else 16, size.m)
 
-    left, right = _pointer(hooks, is_left=True), _pointer(hooks, is_left=False)
-    assert right is not None
-    loops, depth_place = _depth_loops(hooks, [left.step, right.step] if left else None)
-    outermost = loops[0].extent or 1
-    tiles = -(-rows // height)
+    a, b = _pointer(writer, is_left=True), _pointer(writer, is_left=False)
+    assert b is not None
+    loops, k_binding = _k_loops(writer, [a.step, b.step] if a else None)
+    tiles = -(-size.m // rows)
     # A block's rows should stay in the cache from panel to panel. Windows overlap, and so take less room.
-    fitting = _MOST_TILES if len(loops) > 1 else _CACHE_BYTES // (height * depth * itemsize)
+    fitting = _MOST_TILES if len(loops) > 1 else _CACHE_BYTES // (rows * size.k * itemsize)
     most_tiles = _WIDE_TILES if is_wide else min(max(fitting, _MOST_TILES // 2), _MOST_TILES)
-    block_rows = height * -(-tiles // -(-tiles // most_tiles))
-    share = _share_packed if anchor.is_packed else _share_in_place
-    set_panels, terms = share(hooks, panels, block_rows, loops)
-    cut, chunk_steps, is_compensated = _chunks(hooks, loops, terms)
-    # An epilogue that loads much waits for a set of panels, so that it too reads long lines.
-    keeps = not anchor.is_packed or (hooks.parts == 1 and hooks.epilogue_loads())
-    if keeps:  # the sums are an array, so their number must be a constant
-        count, most = setting.estimate(set_panels), max(_SUM_BYTES // (block_rows * panel_width * itemsize), 1)
+    block_m = rows * -(-tiles // -(-tiles // most_tiles))
+    blocking = _packed_blocking if matmul.is_packed else _in_place_blocking
+    set_panels, terms = blocking(writer, panels, block_m, loops)
+    # An epilogue that loads much waits for a set of panels, so that it too reads long rows.
+    defers_epilogue = not matmul.is_packed or (writer.split_k == 1 and writer.epilogue_has_large_loads())
+    if defers_epilogue:  # the sums are an array, so their number must be a constant
+        count, most = setting.estimate(set_panels), max(_SUM_BYTES // (block_m * panel_width * itemsize), 1)
         set_panels = -(-count // -(-count // most))
-    panel_sets = ceiling_divide(panels, set_panels)
+    m_blocks, panel_sets = ceiling_divide(writer.m, block_m), ceiling_divide(panels, set_panels)
 
-    batch = hooks.place(anchor.batch_axes, index("batch", hooks.batches))
-    elements, statements = [], Body()
-    for i in range(height):
-        if left:
-            elements.append(f"left{i}[along]")
+    batch = writer.binding(matmul.batch_axes, writer.batch)
+    a_elements, load_a = [], Body()
+    for i in range(rows):
+        if a:
+            a_elements.append(f"a_row{i}[a_offset]")
         else:
-            place = batch | hooks.place(anchor.m_axes, index(f"row{i}", hooks.rows)) | depth_place
-            block = Block(writer, place)
-            elements.append(block.evaluate(convert(anchor.left, anchor.dtype)).vector(1))
-            statements += block.take()
+            block = Block(writer.kernel, batch | writer.binding(matmul.m_axes, index(f"row{i}", writer.m)) | k_binding)
+            a_elements.append(block.evaluate(convert(matmul.left, matmul.dtype)).vector(1))
+            load_a += block.take()
 
     def epilogue(width: int) -> Body:
-        sums = Lanes(anchor.dtype, ("finished",), packed=width > 1)
-        column = index("column", ceiling_divide(hooks.columns, width)) * width
-        return hooks.epilogue(index("batch", hooks.batches), index("row", hooks.rows), column, sums, width)
+        column = index("column", ceiling_divide(writer.n, width)) * width
+        results = Lanes(matmul.dtype, ("result",), packed=width > 1)
+        return writer.epilogue_code(index("row", writer.m), column, results, width)
 
-    def offset(integer: Integer, binding: dict[Symbol, Integer]) -> str:
-        return text(substitute(integer, binding))
+    def pointer_text(pointer: _Pointer, mn_binding: dict[Symbol, Integer]) -> _PointerText:
+        start, step = substitute(pointer.start, batch | mn_binding), substitute(pointer.step, k_binding)
+        return _PointerText(pointer.buffer, text(start), text(step))
 
-    row_blocks = ceiling_divide(hooks.rows, block_rows)
-    if anchor.is_packed:
+    if matmul.is_packed:
         first_column = bind(panel_axes((panels, panel_width))[1:], [0])
     else:
-        first_column = hooks.place(anchor.n_axes, index("first_column", hooks.columns))
-    body = Template.of(
-        "matmul/cpu",
-        type=register_type(anchor.dtype),
-        is_packed=anchor.is_packed,
-        height=height,
-        keeps=keeps,
-        lanes=lanes,
-        vectors=vectors,
-        block_rows=block_rows,
-        row_blocks=text(row_blocks),
+        first_column = writer.binding(matmul.n_axes, index("first_column", writer.n))
+    grid = _Grid(
+        m_blocks=text(m_blocks),
         panel_sets=text(panel_sets),
         set_panels=text(set_panels),
         panels=text(panels),
-        batches=text(hooks.batches),
-        rows=text(hooks.rows),
-        columns=text(hooks.columns),
-        loops=[(loop.name, text(loop.extent or 1)) for loop in loops],
-        part_steps=text(ceiling_divide(outermost, hooks.parts)),
-        cut=cut,
-        chunk_steps=chunk_steps,
-        is_compensated=is_compensated,
-        left=left
-        and {
-            "buffer": left.buffer,
-            "start": offset(left.start, batch | hooks.place(anchor.m_axes, index("row", hooks.rows))),
-            "step": offset(left.step, depth_place),
-        },
-        right={
-            "buffer": right.buffer,
-            "start": offset(right.start, batch | first_column),
-            "step": offset(right.step, depth_place),
-        },
-        load_elements=statements,
-        elements=elements,
-        epilogue=epilogue(lanes),
-        ragged_epilogue=epilogue(1) if exact_quotient(hooks.columns, lanes) is None else None,
+        batches=text(writer.batches),
+        m=text(writer.m),
+        n=text(writer.n),
+        split_steps=text(ceiling_divide(loops[0].extent or 1, writer.split_k)),
+        block_m=block_m,
+        is_packed=matmul.is_packed,
+        defers_epilogue=defers_epilogue,
     )
-    work_groups = row_blocks * panel_sets * hooks.batches * hooks.parts
-    return hooks.kernels(writer.finish("matmul_cpu", [hooks.group], [body], work_groups, 1))
+    body = Template.of(
+        "matmul/cpu",
+        grid=grid,
+        micro=_Microkernel(register_type(matmul.dtype), rows, vectors, lanes, load_a, a_elements),
+        k_loops=_KLoops([_KLoop(loop.name, text(loop.extent or 1)) for loop in loops], *_chunks(writer, loops, terms)),
+        a=pointer_text(a, writer.binding(matmul.m_axes, index("row", writer.m))) if a else None,
+        b=pointer_text(b, first_column),
+        epilogue=_EpilogueCode(epilogue(lanes), epilogue(1) if exact_quotient(writer.n, lanes) is None else None),
+    )
+    work_groups = m_blocks * panel_sets * writer.batches * writer.split_k
+    return writer.finish(writer.kernel.finish("matmul_cpu", [writer.group], [body], work_groups, 1))

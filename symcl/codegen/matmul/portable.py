@@ -1,130 +1,166 @@
-"""The portable matrix product for GPUs: tiles in local memory, and a block of sums in each work-item's registers."""
+"""The portable matmul for GPUs: double-buffered tiles in local memory, and a register tile for each work-item."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from symcl.codegen.emit.block import Lanes, PrefetchBlock, lane_index
 from symcl.codegen.emit.c_types import register_type
 from symcl.codegen.emit.kernel import Kernel, LocalArray
+from symcl.codegen.emit.statements import Body
+from symcl.codegen.matmul.tiling import UNFUSED_CLOCKS, TileCost, TileEpilogue, Tiling
 from symcl.codegen.matmul.writer import MatmulWriter
-from symcl.graph.shapes.integers import Integer, ceiling_divide, exact_quotient, index
+from symcl.graph.dtypes import DTYPES
+from symcl.graph.shapes.integers import ceiling_divide, exact_quotient, index
+from symcl.opt.ir.values import reads
 from symcl.opt.target import Target
 
-_PIECE = 4  # elements in one load
+_PIECE = 4  # the elements in a piece, which is what one vector load fetches
+_FMAS_PER_CLOCK = 95  # of a compute unit, with the best tiling
+_GATHER_CLOCKS = 0.05  # for each element of a padded operand
+
+
+class _PieceLoad(NamedTuple):
+    """A work-item's load of one piece: its code, its value, and its position in the local tile."""
+
+    code: Body
+    vector: str
+    mn: str
+    k: str
+
+
+class _OperandLoads(NamedTuple):
+    """A work-item's loads for one step's tile of A or B."""
+
+    name: str
+    block_mn: int
+    is_k_major: bool
+    pieces: int  # in the tile
+    loads: list[_PieceLoad]
+
+
+class _Mainloop(NamedTuple):
+    """The variables of `portable.cl.j2`."""
+
+    type: str
+    operands: list[_OperandLoads]
+    flush_steps: int
 
 
 @dataclass(frozen=True)
-class Tiling:
-    """A work-group computes `rows` x `columns` results, `depth` steps at a time.
+class PortableTiling(Tiling):
+    """A tiling in plain OpenCL C, where a work-item accumulates `item_m` x `item_n` results.
 
-    A work-item holds `item_rows` x `item_columns` of them. With several `slices`, that many work-items hold the same
-    results and share out the depth, which keeps a device busy on a small product.
+    With several `k_slices` (sliced-K), that many work-items hold the same results and share out each step, which keeps
+    a device busy on a small matmul.
     """
 
-    rows: int
-    columns: int
-    depth: int
-    item_rows: int
-    item_columns: int
-    slices: int
+    item_m: int
+    item_n: int
+    k_slices: int
     efficiency: float  # measured share of the best tiling's speed, when the device is full
     gather_efficiency: float  # the same for a convolution, where each step first works out addresses and masks
+
+    template = "portable"
+
+    @classmethod
+    def candidates(cls, writer: MatmulWriter) -> list["PortableTiling"]:
+        itemsize = DTYPES[writer.matmul.dtype].itemsize
+        return [tiling for tiling in PORTABLE_TILINGS if tiling.fits(writer.setting.target, itemsize)]
 
     @property
     def slice_items(self) -> int:
         """The work-items that cover the tile once."""
-        return self.rows // self.item_rows * self.columns // self.item_columns
+        return self.block_m // self.item_m * self.block_n // self.item_n
 
     @property
-    def items(self) -> int:
-        """The work-group's size."""
-        return self.slice_items * self.slices
+    def group_size(self) -> int:
+        return self.slice_items * self.k_slices
 
     @property
     def padding(self) -> int:
-        """Spare elements in each row of a tile: as many as the lines that 32 neighbouring work-items transpose."""
-        return min(max(32 * _PIECE // self.depth, _PIECE), 16)
+        """The spare elements in a local tile's row: as many as the rows or columns that a sub-group transposes."""
+        return min(max(32 * _PIECE // self.block_k, _PIECE), 16)
 
     @property
-    def sharers(self) -> int:
-        """The work-items that finish the results of one column."""
-        return self.items * (_PIECE if self.slices > 1 else self.item_columns) // self.columns
+    def items_per_column(self) -> int:
+        return self.group_size * (_PIECE if self.k_slices > 1 else self.item_n) // self.block_n
 
-    def local_elements(self, folded_words: int = 0) -> int:
-        """Room for two tiles of each operand, then for the slices' sums, and then for the states of folded columns."""
-        exchange = self.slices * self.rows * self.columns if self.slices > 1 else 0
-        states = self.sharers * self.columns * folded_words
-        return max(2 * self.depth * (self.rows + self.columns + 2 * self.padding), exchange, states)
+    def local_elements(self, state_words: int = 0) -> int:
+        """Room for two stages of each operand, reused for the slices' sums and for a reduction epilogue's states."""
+        exchange = self.k_slices * self.block_m * self.block_n if self.k_slices > 1 else 0
+        states = self.items_per_column * self.block_n * state_words
+        return max(2 * self.block_k * (self.block_m + self.block_n + 2 * self.padding), exchange, states)
 
-    def can_fold(self, words: int, target: Target) -> bool:
-        """Whether the device has room for states of so many numbers."""
-        return self.local_elements(words) * 4 < target.local_memory
+    def fits_reduction(self, state_words: int, target: Target) -> bool:
+        return self.local_elements(state_words) * 4 < target.local_memory
 
     def fits(self, target: Target, itemsize: int) -> bool:
         """Whether the device has the work-items, local memory and registers."""
-        within = self.local_elements() * itemsize < target.local_memory and self.items <= target.max_group_size
-        return within and self.item_rows * self.item_columns * itemsize <= 256
+        within = self.local_elements() * itemsize < target.local_memory and self.group_size <= target.max_group_size
+        return within and self.item_m * self.item_n * itemsize <= 256
 
-    def kernels(self, hooks: MatmulWriter) -> list[Kernel]:
-        """The kernels of a product with its epilogue."""
-        dtype, steps = hooks.product.dtype, ceiling_divide(hooks.depth, self.depth)
-        width = _PIECE if exact_quotient(hooks.columns, _PIECE) is not None else 1
-        sums = Lanes(dtype, tuple(f"sums[i][j + {lane}]" for lane in range(width)))
-        row, column = index("row", hooks.rows), index("column", hooks.columns // width) * width
+    def cost(self, writer: MatmulWriter) -> TileCost:
+        sides = zip((self.block_m, self.block_n), writer.matmul.bodies, strict=True)
+        gathered = sum(block_mn for block_mn, operand in sides if any(read.mask for read in reads([operand])))
+        speed = _FMAS_PER_CLOCK * (self.gather_efficiency if gathered else self.efficiency)
+        step = self.block_m * self.block_n * self.block_k / speed + _GATHER_CLOCKS * gathered * self.block_k
+        return TileCost(
+            step,
+            latency=max(900, 250 + step),
+            overhead=2000,
+            startup=0 if self.group_size == 256 else UNFUSED_CLOCKS,
+            occupancy=max(512 // self.group_size, 1),
+        )
+
+    def kernels(self, writer: MatmulWriter) -> list[Kernel]:
+        dtype, width = writer.matmul.dtype, _PIECE if exact_quotient(writer.n, _PIECE) is not None else 1
+        mainloop = _Mainloop(
+            register_type(dtype),
+            [self._loads(writer, is_left) for is_left in (True, False)],
+            writer.flush_steps(self.block_k, self.block_k // self.k_slices),
+        )
+        results = Lanes(dtype, tuple(f"acc[i][j + {lane}]" for lane in range(width)))
         # With this many registers each, two of the largest work-groups fit a compute unit.
-        options = ("-cl-nv-maxrregcount=128",) if hooks.setting.target.nvidia_capability else ()
-        return hooks.tiled_kernels(
-            "portable",
-            self,
-            options,
-            local_arrays=[LocalArray(dtype, 4, "space", self.local_elements(hooks.folded_words) // 4)],
-            type=register_type(dtype),
-            operands=[_loads(hooks, self, is_left, steps) for is_left in (True, False)],
-            epilogue=hooks.epilogue(index("batch", hooks.batches), row, column, sums, width),
-            width=width,
-            block_steps=hooks.block_steps(self.depth, self.depth // self.slices),
-        )
+        options = ("-cl-nv-maxrregcount=128",) if writer.setting.target.nvidia_capability else ()
+        scratch = LocalArray(dtype, 4, "scratch", self.local_elements(writer.state_words) // 4)
+        epilogue = TileEpilogue.of(writer, results, width)
+        return self._kernels_from_template(writer, mainloop, epilogue, options, local_arrays=[scratch])
+
+    def _loads(self, writer: MatmulWriter, is_left: bool) -> _OperandLoads:
+        name, block_mn, extent = ("a", self.block_m, writer.m) if is_left else ("b", self.block_n, writer.n)
+        is_k_major, pieces = writer.is_k_major(is_left), block_mn * self.block_k // _PIECE
+        first_mn = index(f"{name}_tile", ceiling_divide(extent, block_mn)) * block_mn
+        first_k = index("step", ceiling_divide(writer.k, self.block_k)) * self.block_k
+        mn_lane, k_lane = (0, lane_index(_PIECE)) if is_k_major else (lane_index(_PIECE), 0)
+        row_pieces = (self.block_k if is_k_major else block_mn) // _PIECE
+        block, loads, text = PrefetchBlock(writer.kernel, {}, _PIECE), [], writer.indices.text
+        for start in range(0, pieces, self.group_size):
+            piece = start + (index("piece", pieces) if pieces < self.group_size else index("item", self.group_size))
+            slow, fast = piece // row_pieces, piece % row_pieces * _PIECE
+            mn, k = (slow, fast) if is_k_major else (fast, slow)
+            value = block.evaluate(writer.operand(is_left, first_mn + mn + mn_lane, first_k + k + k_lane))
+            # Four consecutive k lie far apart in the local tile, so that neighbouring pieces lie in neighbouring rows.
+            local_k = k % _PIECE * (self.block_k // _PIECE) + k // _PIECE
+            loads.append(_PieceLoad(block.take(), value.vector(_PIECE), text(mn), text(local_k)))
+        return _OperandLoads(name, block_mn, is_k_major, pieces, loads)
 
 
-TILINGS = (
-    Tiling(128, 128, 8, 8, 8, 1, 1.0, 0.76),
-    Tiling(128, 128, 16, 8, 8, 1, 0.9, 0.8),
-    Tiling(128, 64, 16, 8, 8, 1, 0.95, 0.95),
-    Tiling(64, 128, 16, 8, 8, 1, 0.95, 0.95),
-    Tiling(128, 64, 8, 8, 8, 1, 0.9, 0.8),
-    Tiling(64, 128, 8, 8, 8, 1, 0.9, 0.8),
-    Tiling(64, 64, 16, 8, 4, 1, 0.85, 0.85),
-    Tiling(64, 64, 32, 8, 8, 4, 0.8, 0.8),
-    Tiling(128, 32, 16, 8, 4, 1, 0.7, 0.79),
-    Tiling(32, 32, 64, 8, 4, 8, 0.6, 0.6),
-    Tiling(32, 32, 32, 4, 4, 4, 0.5, 0.58),
-    Tiling(16, 32, 64, 4, 4, 8, 0.42, 0.42),
-    Tiling(16, 16, 128, 4, 4, 16, 0.35, 0.35),
-    Tiling(32, 32, 8, 4, 4, 1, 0.35, 0.35),
-    Tiling(16, 16, 8, 4, 4, 1, 0.1, 0.1),
-    Tiling(4, 4, 4, 4, 4, 1, 0.01, 0.01),
+# block_m, block_n, block_k, item_m, item_n, k_slices, efficiency, gather_efficiency
+PORTABLE_TILINGS = (
+    PortableTiling(128, 128, 8, 8, 8, 1, 1.0, 0.76),
+    PortableTiling(128, 128, 16, 8, 8, 1, 0.9, 0.8),
+    PortableTiling(128, 64, 16, 8, 8, 1, 0.95, 0.95),
+    PortableTiling(64, 128, 16, 8, 8, 1, 0.95, 0.95),
+    PortableTiling(128, 64, 8, 8, 8, 1, 0.9, 0.8),
+    PortableTiling(64, 128, 8, 8, 8, 1, 0.9, 0.8),
+    PortableTiling(64, 64, 16, 8, 4, 1, 0.85, 0.85),
+    PortableTiling(64, 64, 32, 8, 8, 4, 0.8, 0.8),
+    PortableTiling(128, 32, 16, 8, 4, 1, 0.7, 0.79),
+    PortableTiling(32, 32, 64, 8, 4, 8, 0.6, 0.6),
+    PortableTiling(32, 32, 32, 4, 4, 4, 0.5, 0.58),
+    PortableTiling(16, 32, 64, 4, 4, 8, 0.42, 0.42),
+    PortableTiling(16, 16, 128, 4, 4, 16, 0.35, 0.35),
+    PortableTiling(32, 32, 8, 4, 4, 1, 0.35, 0.35),
+    PortableTiling(16, 16, 8, 4, 4, 1, 0.1, 0.1),
+    PortableTiling(4, 4, 4, 4, 4, 1, 0.01, 0.01),
 )
-
-
-def _loads(hooks: MatmulWriter, tiling: Tiling, is_left: bool, steps: Integer) -> dict[str, Any]:
-    """How each work-item fetches its pieces of one operand's tile."""
-    name, lines, extent = ("a", tiling.rows, hooks.rows) if is_left else ("b", tiling.columns, hooks.columns)
-    along_depth, pieces = hooks.runs_along_depth(is_left), lines * tiling.depth // _PIECE
-    first, lane = index(f"{name}_tile", ceiling_divide(extent, lines)) * lines, lane_index(_PIECE)
-    block, fetches = PrefetchBlock(hooks.writer, {}, _PIECE), []
-    for turn in range(-(-pieces // tiling.items)):
-        piece = index("piece", min(pieces, tiling.items)) if pieces < tiling.items else index("item", tiling.items)
-        piece += turn * tiling.items
-        across = (tiling.depth if along_depth else lines) // _PIECE
-        slow, fast = piece // across, piece % across * _PIECE
-        line, depth = (slow, fast) if along_depth else (fast, slow)
-        place = (
-            first + line + (0 if along_depth else lane),
-            index("step", steps) * tiling.depth + depth + (lane if along_depth else 0),
-        )
-        code = block.evaluate(hooks.operand(is_left, index("batch", hooks.batches), *place))
-        # A piece's four steps of depth lie far apart in the tile, so that neighbouring pieces lie in neighbouring rows.
-        tile_row = depth % _PIECE * (tiling.depth // _PIECE) + depth // _PIECE
-        where = {"line": hooks.indices.text(line), "depth": hooks.indices.text(tile_row)}
-        fetches.append({"code": block.take(), "vector": code.vector(_PIECE), **where})
-    return {"name": name, "lines": lines, "along_depth": along_depth, "pieces": pieces, "fetches": fetches}

@@ -15,7 +15,7 @@ from symcl.opt.scheduling.groups import Group
 
 @generates(Transform)
 def _transform(tensor: Transform, group: Group, setting: Setting) -> list[Kernel]:
-    """Each step stores a tile. On a GPU that alone fills a work-item's registers, so it takes one lane."""
+    """The kernel that stores one tile at each position. On a GPU a tile fills the registers, so it takes one lane."""
     writer = KernelWriter(setting)
     stores = [(tensor.address(position), body) for position, body in tensor.parts]
     integers = {*integers_in(walk(tensor.bodies)), *(address for address, _ in stores)}

@@ -1,15 +1,17 @@
-"""Runs one product, without its epilogue, on random data under different schedules."""
+"""The autotuner's benchmark: one matmul, without its epilogue, on random data under different schedules."""
 
 import math
 import time
-from typing import Any
 
 import numpy as np
 
+from symcl.codegen.matmul.atoms.table import OPERAND_FORMATS
 from symcl.codegen.matmul.schedules import Schedule
 from symcl.graph.core import Array
+from symcl.graph.dtypes import DTYPES, is_float, is_narrow_float
 from symcl.graph.shapes.integers import Integer, product, value_of
-from symcl.linker.launch.instrumentation import TimedPlan
+from symcl.linker.launch.watching import TimedPlan
+from symcl.linker.opencl import driver
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.planning.plan_spec import GeneratedCode
 from symcl.opt.ir.matmul import Matmul
@@ -21,40 +23,40 @@ _TIMING_SECONDS, _MOST_RUNS = 0.02, 30
 
 
 def without_epilogue(group: Group) -> Group:
-    """The product of a group, stored as it is."""
+    """The matmul of a group, stored as it is."""
     assert group.anchor is not None
     return Group(group.shape, (), group.members[:1], group.anchor, {group.anchor})
 
 
 def _random(size: int, dtype: str, seed: int) -> Array:
     numbers = np.random.default_rng(seed).standard_normal(min(size, _DISTINCT_NUMBERS))
-    if dtype == "uint16":  # the bits of bfloat16
+    if OPERAND_FORMATS.get(dtype) == "bf16":  # it is passed as its bits
         numbers = numbers.astype("float32").view("uint32") >> 16
-    return np.resize((numbers if "float" in dtype else np.abs(numbers)).astype(dtype), size)
+    return np.resize((numbers if is_float(dtype) else np.abs(numbers)).astype(dtype), size)
 
 
 class Benchmark:
-    """A product's operands on the device, in the sizes of the call that is being compiled."""
+    """A matmul's operands on the device, in the sizes of the call that is being compiled."""
 
     def __init__(self, group: Group, specialisation: Specialisation, device: OpenCLDevice) -> None:
         assert isinstance(group.anchor, Matmul)
-        self._product, self._device, self._symbols = group.anchor, device, specialisation.symbols
-        outputs: list[Any] = [(group.anchor, group.shape)]
-        self._alone = Specialisation(specialisation.setting, [], outputs, [[without_epilogue(group)]], [], [])
+        self._matmul, self._device, self._symbols = group.anchor, device, specialisation.symbols
+        launches = [[without_epilogue(group)]]
+        self._alone = Specialisation(specialisation.setting, [], [(group.anchor, group.shape)], launches, [], [])
         self._operands = {
             tensor: device.upload(_random(self._value(tensor.size), tensor.dtype, seed))
             for seed, tensor in enumerate(group.anchor.sources)
         }
         self._result = device.upload(np.zeros(self._value(group.anchor.size), group.anchor.dtype))
-        self._events: list[Any] = []
+        self._events: list[driver.Event] = []
 
     def _value(self, integer: Integer) -> int:
         return value_of(integer, self._symbols)
 
     def plan(self, schedule: Schedule) -> TimedPlan:
         """The schedule's kernels, built and ready to launch. Raises DeviceError if the driver refuses them."""
-        generated = GeneratedCode(self._alone, self._device, lambda hooks, ranked: schedule)
-        plan, events = TimedPlan.of(generated, self._device), self._events
+        draft = Draft(self._alone, self._device, lambda writer, ranked: schedule)
+        plan, events = TimedPlan.of(draft, self._device), self._events
         plan.record = lambda plan, kernel, event: events.append(event)
         plan.bind({symbol.name: value for symbol, value in self._symbols.items()}, {})
         plan.set_row(0)
@@ -85,10 +87,10 @@ class Benchmark:
 
     def agrees(self, result: Array, reference: Array) -> bool:
         """Whether each element differs by no more than another order of summing explains."""
-        target, depth = self._alone.setting.target, self._value(product(self._product.reduction_shape))
-        tolerance = float(np.finfo(reference.dtype).eps) * (32 + 4 * math.sqrt(depth))
-        is_half = any(tensor.dtype == "float16" for tensor in self._operands)
-        if target.matrix_atom and reference.dtype == "float32" and (is_half or target.matmul_precision != "float32"):
+        target, k = self._alone.setting.target, self._value(product(self._matmul.reduction_shape))
+        tolerance = DTYPES[self._matmul.dtype].eps * (32 + 4 * math.sqrt(k))
+        may_round = target.matmul_precision != "float32" or any(is_narrow_float(x.dtype) for x in self._operands)
+        if target.matrix_atom and self._matmul.dtype == "float32" and may_round:
             tolerance = max(tolerance, 0.03)  # some schedules round the operands, and others do not
         scale = math.sqrt(float(np.mean(np.square(reference), dtype="float64")))
         return bool(np.abs(result - reference).max() <= tolerance * scale)

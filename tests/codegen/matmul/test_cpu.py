@@ -1,4 +1,4 @@
-"""The CPU product's blocks, chunks, parts and panel widths, at sizes that leave each of them ragged."""
+"""The CPU matmul's blocks, chunks, split-K and panel widths, at sizes that leave each of them ragged."""
 
 import pytest
 from support.targets import assert_close, checked_function, device_for, launches, numbers
@@ -10,11 +10,11 @@ CPUS = ["cpu", *(pytest.param(name, marks=pytest.mark.full) for name in ("narrow
 
 
 @pytest.mark.parametrize("target", CPUS)
-def test_ragged_products(target):
+def test_ragged_matmuls(target):
     cases = [
         (2, 2, 2, "float32"),
         (203, 601, 21, "float32"),  # several blocks and chunks, three vectors
-        (7, 9001, 50, "float32"),  # the depth is cut into parts
+        (7, 9001, 50, "float32"),  # split-K
         (101, 700, 11, "float64"),
         (13, 300, 35, "float16"),  # no plain pointer to the left operand
     ]
@@ -29,7 +29,7 @@ def test_ragged_products(target):
 
 @pytest.mark.parametrize("target", CPUS)
 def test_few_rows_read_their_weights_in_place(target):
-    """The last panel is ragged in each, and in the last case the depth is cut."""
+    """The last panel is ragged in each, and the last case has split-K."""
     cases = [(2, 70, 65), (9, 333, 203), (64, 45, 1301), (3, 9001, 67)]
     arrays = [numbers(*shape) for m, k, n in cases for shape in ((m, k), (k, n), (n,))]
     inputs = [T.TensorType("float32", [False] * array.ndim)() for array in arrays]
@@ -70,7 +70,7 @@ def test_few_rows_of_changing_sizes():
         assert_close(function(a, b), [a @ b, a[:, :1].repeat(n, 1) @ b.T])
 
 
-def test_a_loop_that_is_written_out_packs_its_weight_once():
+def test_a_loop_that_is_unrolled_packs_its_weight_once():
     h = x = T.fmatrix()
     w = T.fmatrix()
     for _ in range(6):

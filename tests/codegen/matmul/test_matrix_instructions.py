@@ -1,31 +1,32 @@
-"""Products on matrix instructions: the real ones where the device has them, and their stand-in elsewhere."""
+"""Matmuls on matrix instructions: the real ones where the device has them, and their emulation elsewhere."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from support.targets import TARGETS, atom_devices, launches, numbers
+from symcl.grad_output import SymclWarning
 
 import symcl
 import symcl.tensor as T
-from symcl.codegen.matmul.async_copy import CopiedTiling, Copying, TurnedTiling
+from symcl.codegen.matmul.async_copy import AsyncCopyTiling, SwappedAsyncCopyTiling
 from symcl.codegen.matmul.atoms.table import ATOMS
-from symcl.codegen.matmul.register_staged import FragmentTiling
+from symcl.codegen.matmul.register_staged import RegisterStagedTiling
 from symcl.codegen.matmul.schedules import Schedule
-from symcl.errors import SymclWarning
 from symcl.linker.autotune import atom_check
 from symcl.linker.opencl.device import OpenCLDevice
 
 
-def results(outputs, kind, precision="float32", parts=1, sizes=(0, -1)):
-    """The outputs from each device, with its smallest and largest tiling of the kind. The slow stand-in takes one."""
+def results(outputs, kind, precision="float32", split_k=1, sizes=(0, -1)):
+    """The outputs from each device, with its smallest and largest tiling of the kind. The slow emulation takes one."""
+    kinds = kind if isinstance(kind, tuple) else (kind,)
     for device in atom_devices():
         for size in sizes[:1] if device.target.matrix_atom == "stand_in" else sizes:
 
-            def choose(hooks, ranked, size=size):
-                tilings = [schedule.tiling for schedule in ranked if isinstance(schedule.tiling, kind)]
+            def choose(writer, ranked, size=size):
+                tilings = [schedule.tiling for schedule in ranked if type(schedule.tiling) in kinds]
                 return Schedule(
-                    sorted(tilings, key=lambda tiling: tiling.rows * tiling.columns)[size % len(tilings)], parts
+                    sorted(tilings, key=lambda tiling: tiling.block_m * tiling.block_n)[size % len(tilings)], split_k
                 )
 
             with symcl.change_flags(matmul_precision=precision):
@@ -52,7 +53,7 @@ def fma_loop(a, b):
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "depth", "transposed", "parts"),
+    ("m", "n", "k", "transposed", "split_k"),
     [
         (131, 77, 64, (False, False), 1),
         pytest.param(70, 132, 333, (True, True), 2, marks=pytest.mark.full),
@@ -60,16 +61,16 @@ def fma_loop(a, b):
         pytest.param(65, 129, 100, (False, True), 1, marks=pytest.mark.full),
     ],
 )
-def test_float32_is_as_accurate_as_a_plain_loop(rows, columns, depth, transposed, parts):
-    a, b, bias = numbers(rows, depth), numbers(depth, columns), numbers(columns)
+def test_3xtf32_is_as_accurate_as_a_plain_loop(m, n, k, transposed, split_k):
+    a, b, bias = numbers(m, k), numbers(k, n), numbers(n)
     exact = a.astype("float64") @ b
-    product = operand(a, transposed[0]) @ operand(b, transposed[1])
-    for plain, finished in results([product, T.nnet.relu(product + bias)], FragmentTiling, parts=parts):
+    result = operand(a, transposed[0]) @ operand(b, transposed[1])
+    for plain, finished in results([result, T.nnet.relu(result + bias)], RegisterStagedTiling, split_k=split_k):
         assert error(plain, exact) <= 2 * error(fma_loop(a, b), exact)
         np.testing.assert_array_equal(finished, np.maximum(plain + bias, 0))
 
 
-def test_float32_keeps_infinities_nan_and_extreme_magnitudes():
+def test_3xtf32_keeps_infinities_nan_and_extreme_magnitudes():
     a, b = numbers(131, 64), numbers(64, 77)
     special_a, special_b = a.copy(), b.copy()
     special_a[3, 5], special_a[70, 63], special_a[130, 0], special_a[9, 9] = np.inf, np.nan, -np.inf, 1e38
@@ -77,7 +78,7 @@ def test_float32_keeps_infinities_nan_and_extreme_magnitudes():
     for left, right in ((special_a, special_b), (a * np.float32(1e-37), b * np.float32(1e30))):
         wanted = fma_loop(left, right)
         finite = np.isfinite(wanted)
-        for (got,) in results([symcl.shared(left) @ symcl.shared(right)], FragmentTiling):
+        for (got,) in results([symcl.shared(left) @ symcl.shared(right)], RegisterStagedTiling):
             np.testing.assert_array_equal(np.where(finite, 0, got), np.where(finite, 0, wanted))
             scale = np.where(finite, np.abs(wanted), 0).max(1, keepdims=True).astype("float64") + 1e-30
             np.testing.assert_allclose((got / scale)[finite], (wanted / scale)[finite], rtol=0, atol=1e-6)
@@ -85,9 +86,9 @@ def test_float32_keeps_infinities_nan_and_extreme_magnitudes():
 
 @pytest.mark.full
 @pytest.mark.parametrize("transposed", [(False, True), (True, False)])
-def test_float16_products_accumulate_in_float32(transposed):
+def test_float16_matmuls_accumulate_in_float32(transposed):
     a, b = numbers(136, 200, dtype="float16"), numbers(200, 72, dtype="float16")
-    for (got,) in results([operand(a, transposed[0]) @ operand(b, transposed[1])], CopiedTiling):
+    for (got,) in results([operand(a, transposed[0]) @ operand(b, transposed[1])], AsyncCopyTiling):
         assert got.dtype == "float16"
         assert error(got, a.astype("float64") @ b) < 3e-4  # the result's own rounding
 
@@ -95,7 +96,11 @@ def test_float16_products_accumulate_in_float32(transposed):
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("kind", "precision", "least", "most"),
-    [(FragmentTiling, "tf32", 1e-5, 5e-4), (CopiedTiling, "tf32", 1e-5, 1e-3), (CopiedTiling, "bfloat16", 1e-3, 4e-3)],
+    [
+        (RegisterStagedTiling, "tf32", 1e-5, 5e-4),
+        (AsyncCopyTiling, "tf32", 1e-5, 1e-3),
+        (AsyncCopyTiling, "bfloat16", 1e-3, 4e-3),
+    ],
 )
 def test_lower_precisions_on_a_padded_strided_convolution(kind, precision, least, most):
     x, w = numbers(3, 8, 11, 9), numbers(24, 8, 3, 3)
@@ -112,26 +117,26 @@ def test_lower_precisions_on_a_padded_strided_convolution(kind, precision, least
 
 
 @pytest.mark.parametrize(
-    ("precision", "rows", "columns"),
+    ("precision", "m", "n"),
     [
         ("float32", 300, 132),
         pytest.param("tf32", 384, 128, marks=pytest.mark.full),
     ],
 )
-def test_work_groups_that_take_several_tiles(precision, rows, columns):
+def test_persistent_kernels(precision, m, n):
     """Small integers are exact in every format, and so are the tiny ones that make some tiles start again."""
-    a, b, added = (np.round(3 * numbers(*shape)) for shape in ((rows, 96), (columns, 96), (rows, columns)))
+    a, b, added = (np.round(3 * numbers(*shape)) for shape in ((m, 96), (n, 96), (m, n)))
     a[:128] *= np.float32(2**-110)
     added[:128] = 0
     for device in atom_devices():
         target = replace(device.target, compute_units=2, local_memory=device.info.target.local_memory)
 
-        def choose(hooks, ranked):
-            tilings = [schedule.tiling for schedule in ranked if isinstance(schedule.tiling, FragmentTiling)]
-            if hooks.setting.target.matrix_atom == "stand_in":  # it is slow, so it takes the smallest that will do
-                tilings = [t for t in tilings if t.resident == 1]
-                return Schedule(min(tilings, key=lambda tiling: tiling.rows * tiling.columns), 1)
-            return Schedule(max(tilings, key=lambda tiling: tiling.rows * tiling.columns), 1)
+        def choose(writer, ranked):
+            tilings = [schedule.tiling for schedule in ranked if isinstance(schedule.tiling, RegisterStagedTiling)]
+            if writer.setting.target.matrix_atom == "stand_in":  # it is slow, so it takes the smallest that will do
+                tilings = [t for t in tilings if t.occupancy == 1]
+                return Schedule(min(tilings, key=lambda tiling: tiling.block_m * tiling.block_n), 1)
+            return Schedule(max(tilings, key=lambda tiling: tiling.block_m * tiling.block_n), 1)
 
         with symcl.change_flags(matmul_precision=precision):
             result = symcl.shared(a) @ symcl.shared(b).T + symcl.shared(added)
@@ -142,36 +147,38 @@ def test_work_groups_that_take_several_tiles(precision, rows, columns):
 
 
 @pytest.mark.parametrize(
-    ("kind", "transposed", "rows", "columns", "parts"),
+    ("kind", "transposed", "m", "n", "split_k"),
     [
-        (TurnedTiling, (False, False), 67, 76, 1),
-        (CopiedTiling, (True, True), 68, 67, 1),
-        pytest.param(TurnedTiling, (False, False), 259, 132, 2, marks=pytest.mark.full),
-        pytest.param(CopiedTiling, (True, True), 132, 258, 2, marks=pytest.mark.full),
-        pytest.param(CopiedTiling, (False, True), 129, 257, 1, marks=pytest.mark.full),
+        (SwappedAsyncCopyTiling, (False, False), 67, 76, 1),
+        (AsyncCopyTiling, (True, True), 68, 67, 1),
+        pytest.param(SwappedAsyncCopyTiling, (False, False), 259, 132, 2, marks=pytest.mark.full),
+        pytest.param(AsyncCopyTiling, (True, True), 132, 258, 2, marks=pytest.mark.full),
+        pytest.param(AsyncCopyTiling, (False, True), 129, 257, 1, marks=pytest.mark.full),
     ],
 )
-def test_tf32_operands_are_copied_in_either_order(kind, transposed, rows, columns, parts):
-    a, b, added = (np.round(3 * numbers(*shape)) for shape in ((rows, 164), (164, columns), (rows, columns)))
+def test_tf32_operands_are_copied_in_either_order(kind, transposed, m, n, split_k):
+    a, b, added = (np.round(3 * numbers(*shape)) for shape in ((m, 164), (164, n), (m, n)))
     output = operand(a, transposed[0]) @ operand(b, transposed[1]) + symcl.shared(added)
-    for (got,) in results([output], kind, "tf32", parts, sizes=(0, 2, 3, -1)):
+    for (got,) in results([output], kind, "tf32", split_k, sizes=(0, 2, 3, -1)):
         np.testing.assert_array_equal(got, a @ b + added)
 
 
 def test_a_tf32_weight_gradient_copies_its_windows():
-    x, w, errors = (np.round(3 * numbers(*shape)) for shape in ((2, 60, 7, 6), (12, 60, 3, 3), (2, 7, 6, 12)))
+    x, w, grad_output = (np.round(3 * numbers(*shape)) for shape in ((2, 60, 7, 6), (12, 60, 3, 3), (2, 7, 6, 12)))
 
     def gradient(dtype):
         filters = symcl.shared(w.astype(dtype))
         y = T.nnet.conv2d(symcl.shared(x.astype(dtype)), filters, border_mode=1)
-        return symcl.grad(None, filters, known_grads={y: symcl.shared(errors.astype(dtype)).dimshuffle(0, 3, 1, 2)})
+        return symcl.grad(
+            None, filters, known_grads={y: symcl.shared(grad_output.astype(dtype)).dimshuffle(0, 3, 1, 2)}
+        )
 
-    for (got,) in results([gradient("float32")], CopiedTiling, "tf32"):
+    for (got,) in results([gradient("float32")], AsyncCopyTiling, "tf32"):
         np.testing.assert_array_equal(got, symcl.function([], gradient("float64"), device="numpy")())
 
 
 def test_tf32_errors_do_not_pile_up_from_layer_to_layer():
-    """Cutting the operands off, as the instructions do, would shrink the result by 7e-4 in each layer."""
+    """Truncating the operands, as the instructions do, would shrink the result by 7e-4 in each layer."""
     x, filters = np.abs(numbers(1, 8, 8, 8)), [np.abs(numbers(8, 8, 1, 1, seed=seed)) / 6 for seed in range(6)]
 
     def output(dtype):
@@ -180,7 +187,7 @@ def test_tf32_errors_do_not_pile_up_from_layer_to_layer():
             y = T.nnet.conv2d(y, symcl.shared(w.astype(dtype)))
         return y
 
-    for (got,) in results([output("float32")], Copying, "tf32", sizes=(0,)):
+    for (got,) in results([output("float32")], (AsyncCopyTiling, SwappedAsyncCopyTiling), "tf32", sizes=(0,)):
         assert error(got, symcl.function([], output("float64"), device="numpy")()) < 5e-4
 
 

@@ -12,10 +12,10 @@ from symcl.opt.ir.winograd import Transform
 def three_passes(x, w, border, dtype):
     images, filters = symcl.shared(x.astype(dtype)), symcl.shared(w.astype(dtype))
     y = T.nnet.conv2d(images, filters, border_mode=border)
-    gradient = symcl.shared(
+    grad_output = symcl.shared(
         numbers(len(x), len(w), *(n + 2 * b - 2 for n, b in zip(x.shape[2:], border))).astype(dtype)
     )
-    return [y, *symcl.grad(None, [images, filters], known_grads={y: gradient})]
+    return [y, *symcl.grad(None, [images, filters], known_grads={y: grad_output})]
 
 
 def run(x, w, border, target="real", **flags):
