@@ -1,6 +1,7 @@
-"""Every template and schedule under Oclgrind, which reports overruns, misaligned accesses, races and stray barriers."""
+"""Every kernel and schedule under Oclgrind, which reports overruns, misaligned accesses, races and stray barriers."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,11 +10,12 @@ import pytest
 from support.targets import TARGETS
 
 import symcl.codegen
+from symcl.codegen.matmul.schedules import TILING_KINDS
 
 pytestmark = pytest.mark.oclgrind
 
 LIBRARY_KERNELS = {"sort_runs", "merge_runs", "search", "segment_sum", "prefix_scan"}
-# The templates that each suite must reach on each target.
+# The kinds of kernel that each suite must reach on each target.
 SUITES = {
     **{("maps", target): {"map"} for target in ("gpu", "cpu")},
     **{("reductions", target): {"reduction"} for target in ("gpu", "small", "cpu")},
@@ -40,7 +42,7 @@ SUITES = {
 
 
 def simulate(suite, target, folder):
-    """The templates that ran, and Oclgrind's reports."""
+    """The kinds of kernel that ran, and Oclgrind's reports."""
     log, tests, limits = folder / "oclgrind.log", Path(__file__).parent.parent, TARGETS.get(target)
     command = ["oclgrind", "--data-races", "--num-threads", "1", "--max-errors", "3", "--log", log]
     command += ["--local-mem-size", str(limits.local_memory if limits else 2**18)]
@@ -69,17 +71,17 @@ def simulate(suite, target, folder):
     ],
 )
 def test_no_reports(suite, target, tmp_path):
-    templates, reports = simulate(suite, target, tmp_path)
+    kinds, reports = simulate(suite, target, tmp_path)
     assert not reports, reports
-    assert templates >= SUITES[suite, target]
+    assert kinds >= SUITES[suite, target]
 
 
 def test_a_short_overrun_is_reported(tmp_path):
     assert "Invalid read" in simulate("overrun", "gpu", tmp_path)[1]
 
 
-def test_the_suites_reach_every_template():
-    texts = {path.name.split(".")[0]: path.read_text() for path in Path(*symcl.codegen.__path__).glob("templates/*")}
-    kernels = {name for name, text in texts.items() if "{% extends" in text}
-    bases = {name for name in texts if any(f'extends "{name}.' in text for text in texts.values())}
-    assert kernels - bases == set().union(*SUITES.values())
+def test_the_suites_reach_every_kind_of_kernel():
+    """A kernel's kind is the first argument of `Kernel` or of a writer's `finish`."""
+    source = "".join(path.read_text(encoding="utf-8") for path in Path(*symcl.codegen.__path__).rglob("*.py"))
+    kinds = set(re.findall(r'(?:\bKernel|\.finish)\(\s*"(\w+)"', source))
+    assert kinds | {f"matmul_{tiling.template}" for tiling in TILING_KINDS} == set().union(*SUITES.values())

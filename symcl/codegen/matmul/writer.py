@@ -29,7 +29,6 @@ from symcl.opt.ir.strides import stride_estimate
 from symcl.opt.ir.tensors import Setting, address_of, reduction_axes
 from symcl.opt.ir.values import Value, choose, convert, reads
 from symcl.opt.scheduling.groups import Group, Member
-from symcl.opt.scheduling.layout import stride_estimate
 
 _LEAST_ROWS_PER_STATE_WORD = 8  # of a tile, for a reduction epilogue's states to be less work than its results
 # Blocked summation: a float32 sum is added in blocks of this many terms, or a quarter more, which keeps its error

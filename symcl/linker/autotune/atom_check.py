@@ -41,9 +41,9 @@ def _multiplies_exactly(device: OpenCLDevice, atom: Atom, kind: type[AtomTiling]
     target = replace(device.target, matrix_atom=atom.name, matmul_precision=precision)
     request = Request([a.shape, b.shape], {}, {}, {}, (), ())
     specialisation = specialise(Stage([node], inputs, node.outputs, set()), request, target, frozenset())
-    plan = Plan.of(Draft(specialisation, device, partial(_largest, kind)), device)
+    plan = Plan.of(GeneratedCode(specialisation, device, partial(_largest, kind)), device)
     plan.bind({}, {})
-    return np.array_equal(plan.run([a, b])[0].get(), a @ (b.T if is_b_k_major else b))
+    return np.array_equal(plan.run([a, b])[0], a @ (b.T if is_b_k_major else b))
 
 
 @cache

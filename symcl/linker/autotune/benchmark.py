@@ -10,8 +10,8 @@ from symcl.codegen.matmul.schedules import Schedule
 from symcl.graph.core import Array
 from symcl.graph.dtypes import DTYPES, is_float, is_narrow_float
 from symcl.graph.shapes.integers import Integer, product, value_of
-from symcl.linker.launch.watching import TimedPlan
-from symcl.linker.opencl import driver
+from symcl.linker.launch.instrumentation import TimedPlan
+from symcl.linker.opencl.bindings.handles import DeviceEvent
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.planning.plan_spec import GeneratedCode
 from symcl.opt.ir.matmul import Matmul
@@ -48,15 +48,15 @@ class Benchmark:
             for seed, tensor in enumerate(group.anchor.sources)
         }
         self._result = device.upload(np.zeros(self._value(group.anchor.size), group.anchor.dtype))
-        self._events: list[driver.Event] = []
+        self._events: list[DeviceEvent] = []
 
     def _value(self, integer: Integer) -> int:
         return value_of(integer, self._symbols)
 
     def plan(self, schedule: Schedule) -> TimedPlan:
         """The schedule's kernels, built and ready to launch. Raises DeviceError if the driver refuses them."""
-        draft = Draft(self._alone, self._device, lambda writer, ranked: schedule)
-        plan, events = TimedPlan.of(draft, self._device), self._events
+        generated = GeneratedCode(self._alone, self._device, lambda writer, ranked: schedule)
+        plan, events = TimedPlan.of(generated, self._device), self._events
         plan.record = lambda plan, kernel, event: events.append(event)
         plan.bind({symbol.name: value for symbol, value in self._symbols.items()}, {})
         plan.set_row(0)

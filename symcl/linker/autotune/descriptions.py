@@ -12,9 +12,9 @@ from symcl.codegen.matmul.schedules import Schedule
 from symcl.codegen.matmul.tiling import Tiling
 from symcl.codegen.matmul.writer import MatmulWriter
 from symcl.graph.shapes.integers import Integer, Shape
+from symcl.opt.ir.strides import stride_estimate
 from symcl.opt.ir.tensors import address_of, reduction_axes
 from symcl.opt.ir.values import Value, reads
-from symcl.opt.scheduling.layout import stride_estimate
 
 
 class StoredTiling(NamedTuple):

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.targets import TARGETS, atom_devices, launches, numbers
-from symcl.grad_output import SymclWarning
 
 import symcl
 import symcl.tensor as T
@@ -13,6 +12,7 @@ from symcl.codegen.matmul.async_copy import AsyncCopyTiling, SwappedAsyncCopyTil
 from symcl.codegen.matmul.atoms.table import ATOMS
 from symcl.codegen.matmul.register_staged import RegisterStagedTiling
 from symcl.codegen.matmul.schedules import Schedule
+from symcl.errors import SymclWarning
 from symcl.linker.autotune import atom_check
 from symcl.linker.opencl.device import OpenCLDevice
 

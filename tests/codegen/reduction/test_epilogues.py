@@ -242,7 +242,7 @@ def test_in_a_loop():
 def test_explain_and_debug_mode_know_both_kernels():
     arrays, options = [numbers(90, 8), numbers(8, 12)], {"choose": always(PORTABLE_TILINGS[6])}
     report = str(checked_in_float64(normalised, arrays, **options).explain())
-    assert "3 kernels" in report and report.count("adds up the parts") == 1
+    assert "3 kernels" in report and report.count("combines the splits") == 1
     assert fused_into(checked_in_float64(normalised, arrays, mode="DebugMode", **options))
 
 

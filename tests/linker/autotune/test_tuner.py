@@ -60,7 +60,7 @@ def timed(monkeypatch):
 
     def staged(benchmark, plan):
         assert seconds(benchmark, plan) > 0
-        seen.append(plan.draft.kernels[0].group_size)
+        seen.append(plan.generated.kernels[0].group_size)
         return 1e-3 / seen[-1]
 
     monkeypatch.setattr(Benchmark, "seconds", staged)
