@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from differential.graphs import Graph, Kind
 from differential.judging import disagreements
 
@@ -29,6 +30,12 @@ from symcl.tensor.nnet.bn import batch_normalization_train
 from symcl.tensor.signal.pool import pool_2d
 
 used = set()
+
+
+def override(owner, **values):
+    """Replace attributes for the rest of the process. A name that has gone is an error."""
+    for name, value in values.items():
+        pytest.MonkeyPatch().setattr(owner, name, value)
 
 
 def shared(*shape, dtype="float32"):
@@ -109,16 +116,16 @@ def convolutions(device):
 
 def blocked_sums(device):
     """Blocks and chunks of a few terms, where real ones have hundreds."""
-    reduction_kernels._BLOCK_TERMS, matmul_writer.BLOCK_TERMS = 1, 16
-    cpu._MOST_CHUNK_TERMS = cpu.BLOCK_TERMS = 4
-    cpu._LEAST_SPLIT_BYTES = 64
+    override(reduction_kernels, _BLOCK_TERMS=1)
+    override(matmul_writer, BLOCK_TERMS=16)
+    override(cpu, _MOST_CHUNK_TERMS=4, BLOCK_TERMS=4, _LEAST_SPLIT_BYTES=64)
     x, w, rows = shared(5, 2, 7, 9), shared(3, 2, 3, 3), shared(3, 2077)
     outputs = [*with_gradients(T.nnet.conv2d(x, w, border_mode=1), x, w), shared(9, 300) @ shared(300, 7)]
     check([*outputs, rows.var(1), T.nnet.softmax(rows), rows.T.var(0), T.cumprod(1 + rows / 100, 1)], device)
 
 
 def winograd_convolutions(device):
-    winograd.pays = lambda *_: True  # it otherwise takes sizes that a simulator is too slow for
+    override(winograd, pays=lambda *_: True)  # it otherwise takes sizes that a simulator is too slow for
     x, w = shared(1, 5, 7, 6), shared(3, 5, 3, 3)
     outputs = [with_gradients(T.nnet.conv2d(x, w, border_mode=mode), x, w) for mode in ("half", (0, 3))]
     outputs[0].append(T.nnet.relu(outputs[0][0] + shared(3)[:, None, None]))
@@ -167,7 +174,7 @@ def tf32_tilings(device):
 
 def persistent_kernels(device):
     """Fewer work-groups than tiles."""
-    Atom.occupancy = lambda *_: 1
+    override(Atom, occupancy=lambda *_: 1)
     output = shared(5, 9, 64) @ shared(5, 64, 7) + shared(5, 9, 7)
     for precision in ("float32", "tf32"):
         with symcl.change_flags(matmul_precision=precision):
@@ -177,8 +184,10 @@ def persistent_kernels(device):
 
 def reduction_epilogues(device):
     """Statistics fused into a matmul with ragged tiles, and into Winograd's output transform."""
-    fusion._LEAST_TO_FOLLOW, winograd.pays, Atom.occupancy = 0, lambda *_: True, lambda *_: 1
-    Group.takes_whole_rows = lambda *_: False
+    override(fusion, _LEAST_FOR_EPILOGUE=0)
+    override(winograd, pays=lambda *_: True)
+    override(Atom, occupancy=lambda *_: 1)
+    override(Group, takes_whole_rows=lambda *_: False)
     device = OpenCLDevice(device.info, replace(device.target, compute_units=2))
 
     y = shared(139 if device.target.matrix_atom else 69, 64) @ shared(20, 64).T
@@ -194,9 +203,9 @@ def reduction_epilogues(device):
 
 def thread_coarsening(device):
     """Coarsened reductions, temporaries that lie side by side, and transposes in patches."""
-    coarsening._LEAST_ELEMENTS = coarsening.CACHED = 0
-    memory._ALIGNMENT, memory._LEAST_REST, memory._MOST_LEFT = 64, 64, 2
-    Group.takes_whole_rows = lambda *_: False
+    override(coarsening, _LEAST_ELEMENTS=0, CACHED=0)
+    override(memory, _ALIGNMENT=64, _LEAST_REST=64, _MOST_LEFT=2)
+    override(Group, takes_whole_rows=lambda *_: False)
     x, w = shared(3, 6, 10, 4).dimshuffle(0, 3, 1, 2), shared(4, 1, 3, 3)
     y, *_ = batch_normalization_train(
         T.nnet.conv2d(x, w, border_mode="half", num_groups=4), shared(4), shared(4), "spatial"
@@ -217,14 +226,16 @@ def overrun(device):
     """A fault on purpose, to show that one would be reported."""
     from symcl.codegen.emit import block
 
-    block.Block._test = lambda *_: "1"
+    override(block.Block, _test=lambda *_: "1")
     check([T.pad(shared(5), [(0, 1)])[:-1], T.pad(shared(7), [(1, 0)]) * 0], device)
 
 
 if __name__ == "__main__":
     assert symcl.get_device().info.kind == "simulator"
-    symcl.config.floatX, sizes._STATIC_PLANS = "float32", 1
-    BufferPool.allocate = BufferPool.allocate_unpooled  # the pool rounds sizes up, which would hide a short overrun
+    symcl.config.floatX = "float32"
+    override(sizes, _STATIC_PLANS=1)
+    # The pool rounds sizes up, which would hide a short overrun.
+    override(BufferPool, allocate=BufferPool.allocate_unpooled)
     TARGETS["emulation"] = replace(TARGETS["gpu"], matrix_atom="stand_in", max_group_size=512, local_memory=2**18)
     globals()[sys.argv[1]](device_for(sys.argv[2]))
     print(*sorted(used))

@@ -24,7 +24,7 @@ full = pytest.mark.full
 
 @pytest.fixture(autouse=True)
 def _at_any_size(monkeypatch):
-    monkeypatch.setattr(fusion, "_LEAST_TO_FOLLOW", 0)
+    monkeypatch.setattr(fusion, "_LEAST_FOR_EPILOGUE", 0)
     monkeypatch.setattr(Group, "takes_whole_rows", lambda *_: False)
 
 
