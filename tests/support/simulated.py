@@ -116,7 +116,7 @@ def convolutions(device):
 
 def blocked_sums(device):
     """Blocks and chunks of a few terms, where real ones have hundreds."""
-    override(reduction_kernels, _BLOCK_TERMS=1)
+    override(reduction_kernels, BLOCK_TERMS=1)
     override(matmul_writer, BLOCK_TERMS=16)
     override(cpu, _MOST_CHUNK_TERMS=4, BLOCK_TERMS=4, _LEAST_SPLIT_BYTES=64)
     x, w, rows = shared(5, 2, 7, 9), shared(3, 2, 3, 3), shared(3, 2077)
