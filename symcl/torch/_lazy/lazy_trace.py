@@ -35,7 +35,7 @@ class AllValueChecks(list[ValueCheck]):
 
 @lru_cache(4096)
 def key_of(serial: int, layout: Layout) -> str:
-    """Stands for a layout on a numbered device in a call's signature, because a string keeps its hash."""
+    """A key for a layout on a numbered device, for call signatures. Unlike a tuple, a string keeps its hash."""
     return repr((serial, tuple(layout.shape), *layout[1:]))
 
 
@@ -106,7 +106,7 @@ class TraceNode(NamedTuple):
 
 
 class LazyTrace:
-    """Operations in the order of their calls.
+    """The recorded operations, in the order of their calls.
 
     A call only lists its slots. They are numbered later, all at once, which takes a fraction of the time.
     """

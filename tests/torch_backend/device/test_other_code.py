@@ -3,6 +3,7 @@
 import gc
 import sys
 import threading
+from functools import partial
 
 import pytest
 import torch
@@ -78,6 +79,31 @@ def test_failing_work_on_ocl_does_not_fail_a_cpu_step_or_save(monkeypatch, tmp_p
     assert torch.load(tmp_path / "weight").tolist() == [0.5, 0.5]
     with pytest.raises(DeviceMemoryError):
         waiting.cpu()
+
+
+class Labelled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2, "label", x.long()
+
+    @staticmethod
+    def backward(ctx, grad_output, *_):
+        ctx.settings = settings()
+        return grad_output * 2
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, partial(torch.compile, backend="aot_eager")], ids=["eager", "compiled"])
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_a_cpu_pass_through_a_custom_function_is_not_guarded(wrap):
+    def step(x):
+        y = Labelled.apply(x)[0]
+        y.sum().backward()
+        return y.grad_fn
+
+    torch.ones(1, device="ocl")
+    x = torch.ones(2, requires_grad=True)
+    node = wrap(step)(x)
+    assert x.grad.tolist() == [2, 2] and node.settings == settings()
 
 
 def test_a_cpu_storage_has_its_usual_methods():
