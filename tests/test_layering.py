@@ -26,7 +26,7 @@ ORDER = {
     "opt": ["rewrites", "ir", "lowering", "scheduling"],
     "codegen": ["emit", "pointwise", "reduction", "matmul", "winograd", "library"],
     "linker": ["opencl", "planning", "launch", "autotune", "execution"],
-    "torch": ["_lazy", "_lowerings", "_decompositions", "_device"],
+    "torch": ["_aten", "_values", "_lowerings", "_lazy", "_decompositions", "_device"],
 }
 READ_NO_FLAGS = {"opt", "codegen"}  # their results are cached under a key that holds only what they are given
 LIBRARY_OWNERS = {"pyopencl": ("linker", "opencl"), "jinja2": ("codegen", "emit")}

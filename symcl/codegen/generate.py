@@ -8,7 +8,7 @@ from symcl.codegen import library, winograd  # noqa: F401  (they register their 
 from symcl.codegen.emit.generators import GENERATORS
 from symcl.codegen.emit.kernel import Kernel
 from symcl.codegen.horizontal_fusion import fuse_horizontally
-from symcl.codegen.matmul.kernels import Chooser, matmul_kernels
+from symcl.codegen.matmul.kernels import ScheduleChooser, matmul_kernels
 from symcl.codegen.pointwise.maps import map_kernel
 from symcl.codegen.reduction.kernels import reduction_kernels
 from symcl.opt.ir.matmul import Matmul
@@ -16,7 +16,9 @@ from symcl.opt.ir.tensors import Setting
 from symcl.opt.scheduling.groups import Group
 
 
-def generate(launches: Sequence[Sequence[Group]], setting: Setting, choose: Chooser | None = None) -> list[Kernel]:
+def generate(
+    launches: Sequence[Sequence[Group]], setting: Setting, choose: ScheduleChooser | None = None
+) -> list[Kernel]:
     """The kernels for the launches, in order. `choose` may overrule the ranking of a matmul's schedules."""
     generators = GENERATORS.copy()
     if choose:

@@ -34,7 +34,7 @@ def test_results_and_gradients(seed, monkeypatch):
     monkeypatch.setattr(winograd, "pays", lambda _, filters, output: is_winograd and filters[2:] == (3, 3))
     monkeypatch.setattr(Group, "takes_whole_rows", lambda *_: False)
     monkeypatch.setattr(epilogues, "_MANY_PARTS", pick(2, 256))
-    for module, name in ((fusion, "_LEAST_TO_FOLLOW"), (coarsening, "_LEAST_ELEMENTS"), (memory, "_LEAST_REST")):
+    for module, name in ((fusion, "_LEAST_FOR_EPILOGUE"), (coarsening, "_LEAST_ELEMENTS"), (memory, "_LEAST_REST")):
         monkeypatch.setattr(module, name, 1)
     monkeypatch.setattr(coarsening, "CACHED", 100)
 

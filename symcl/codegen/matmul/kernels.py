@@ -12,7 +12,7 @@ from symcl.opt.ir.matmul import Matmul
 from symcl.opt.ir.tensors import Setting
 from symcl.opt.scheduling.groups import Group
 
-Chooser: TypeAlias = Callable[[MatmulWriter, list[Schedule]], Schedule]
+ScheduleChooser: TypeAlias = Callable[[MatmulWriter, list[Schedule]], Schedule]
 
 
 def scheduled_kernels(group: Group, setting: Setting, schedule: Schedule) -> list[Kernel]:
@@ -24,7 +24,9 @@ def scheduled_kernels(group: Group, setting: Setting, schedule: Schedule) -> lis
     return tiling.kernels(writer)
 
 
-def matmul_kernels(matmul: Matmul, group: Group, setting: Setting, choose: Chooser | None = None) -> list[Kernel]:
+def matmul_kernels(
+    matmul: Matmul, group: Group, setting: Setting, choose: ScheduleChooser | None = None
+) -> list[Kernel]:
     """The kernels of a matmul with its epilogue, under the best ranked schedule or the one that `choose` gives."""
     writer = MatmulWriter(group, setting)
     if setting.target.heuristics.packs_matmuls:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 
-from symcl.codegen.matmul.kernels import Chooser
+from symcl.codegen.matmul.kernels import ScheduleChooser
 from symcl.codegen.matmul.schedules import LEAST_K_PER_SPLIT, Schedule, ranked_schedules
 from symcl.codegen.matmul.writer import MatmulWriter
 from symcl.errors import DeviceError, DeviceMemoryError
@@ -81,7 +81,7 @@ def _resume_search(writer: MatmulWriter, problem: ProblemDescription, result: Tu
     return _Search(writer, problem, baselines, untried, tried)
 
 
-class Tuner:
+class Autotuner:
     """The autotuner of one function, with the seconds that it may still spend."""
 
     def __init__(self, device: OpenCLDevice, budget: float) -> None:
@@ -92,7 +92,7 @@ class Tuner:
         """Whether it may still run benchmarks."""
         return self._budget > 0
 
-    def chooser(self, specialisation: Specialisation, results: dict[str, TuningResult]) -> Chooser | None:
+    def chooser(self, specialisation: Specialisation, results: dict[str, TuningResult]) -> ScheduleChooser | None:
         """A chooser that follows the results, to which it first adds any searches that the budget allows."""
         groups = [group for group, *_ in specialisation.launches if isinstance(group.anchor, Matmul)]
         if not groups or specialisation.setting.target.heuristics.packs_matmuls:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from symcl.codegen.matmul.kernels import Chooser
+from symcl.codegen.matmul.kernels import ScheduleChooser
 from symcl.errors import SymclWarning
 from symcl.graph.core import Variable
 from symcl.graph.garbage_collection import deferred_gc
@@ -15,7 +15,7 @@ from symcl.graph.source_info import located
 from symcl.linker.array import DeviceArray, RuntimeValue
 from symcl.linker.autotune.atom_check import working_atom
 from symcl.linker.autotune.database import load_results
-from symcl.linker.autotune.search import Tuner
+from symcl.linker.autotune.search import Autotuner
 from symcl.linker.launch.plan import Plan
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.planning.plan_cache import CachedPlan
@@ -36,8 +36,8 @@ class CompileState:
     excluding: frozenset[str]
     precision: str
     vendor_kernels: bool
-    tuner: Tuner
-    choose: Chooser | None = None  # overrules the tuner
+    tuner: Autotuner
+    choose: ScheduleChooser | None = None  # overrules the tuner
     make_plan: Callable[[Stage, GeneratedCode, OpenCLDevice], Plan] | None = None  # for instrumented plans
     on_compiled: Callable[[float], None] | None = None  # called with the start time of each finished compilation
     unchecked: dict[Plan, None] = field(default_factory=dict)  # plans whose index checks have run and not been read

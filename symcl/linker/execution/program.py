@@ -12,7 +12,7 @@ from symcl.graph.interpreter.evaluation import evaluate_node
 from symcl.graph.ops.collectives import Collective
 from symcl.graph.ops.control import Conditional, Loop, Subgraph
 from symcl.linker.array import DeviceArray, Runner, RuntimeValue
-from symcl.linker.autotune.search import Tuner
+from symcl.linker.autotune.search import Autotuner
 from symcl.linker.base_device import Device
 from symcl.linker.execution.collectives import CollectiveRunner
 from symcl.linker.execution.compile_state import CompileState
@@ -132,7 +132,7 @@ class CompiledProgram:
                     "shared variables float32 values, or choose another device: `symcl devices` lists them."
                 )
         excluding |= frozenset() if flags.winograd else {"winograd"}
-        tuner = Tuner(device, flags.tune_budget if flags.tune else 0)
+        tuner = Autotuner(device, flags.tune_budget if flags.tune else 0)
         self._state = CompileState(device, excluding, flags.matmul_precision, flags.vendor_kernels, tuner)
         self.inputs, self.outputs = inputs, outputs
         self.graph = GraphRunner(Subgraph(tuple(inputs), tuple(outputs)), self._state, set(inputs))

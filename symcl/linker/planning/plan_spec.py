@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from symcl.codegen.emit.kernel import Kernel, Status, program_source
 from symcl.codegen.generate import generate
-from symcl.codegen.matmul.kernels import Chooser
+from symcl.codegen.matmul.kernels import ScheduleChooser
 from symcl.graph.core import Apply, Array
 from symcl.graph.garbage_collection import deferred_gc
 from symcl.graph.shapes.integers import Expression, Integer, Shape, Symbol
@@ -83,7 +83,9 @@ def _arguments(kernel: Kernel) -> Iterable[Tensor | Status | tuple[Integer, str]
 class GeneratedCode:
     """A plan spec with the kernels and tensors behind it. Running needs none of those, but explaining does."""
 
-    def __init__(self, specialisation: Specialisation, device: OpenCLDevice, choose: Chooser | None = None) -> None:
+    def __init__(
+        self, specialisation: Specialisation, device: OpenCLDevice, choose: ScheduleChooser | None = None
+    ) -> None:
         with deferred_gc():
             kernels = generate(specialisation.launches, specialisation.setting, choose)
         self.specialisation, self.setting, self.sources = specialisation, specialisation.setting, specialisation.sources

@@ -10,7 +10,7 @@ from symcl.graph.dtypes import is_float, widened_dtype
 from symcl.graph.ops.contractions import Contraction
 from symcl.graph.scalar.function import ScalarFunction
 from symcl.graph.shapes.integers import Integer, Shape, product
-from symcl.opt.ir.matmul import Matmul
+from symcl.opt.ir.matmul import BFLOAT16_BITS, Matmul
 from symcl.opt.ir.reducers import Fold
 from symcl.opt.ir.tensors import Map, Tensor, axes_of, reduction_axes
 from symcl.opt.ir.values import Convert, Read, Value, apply, call, convert
@@ -28,7 +28,7 @@ def _device_only(name: str, dtype: str, code: str) -> ScalarFunction:
 
 
 _TO_BFLOAT16 = _device_only(
-    "to_bfloat16", "uint16", "{0} != {0} ? 0x7fc0 : (as_uint({0}) + 0x7fff + (as_uint({0}) >> 16 & 1)) >> 16"
+    "to_bfloat16", BFLOAT16_BITS, "{0} != {0} ? 0x7fc0 : (as_uint({0}) + 0x7fff + (as_uint({0}) >> 16 & 1)) >> 16"
 )
 _TO_TF32 = _device_only("to_tf32", "float32", "{0} != {0} ? {0} : as_float((as_uint({0}) + 0x1000) & 0xffffe000)")
 _FROM_BFLOAT16 = _device_only("from_bfloat16", "float32", "as_float((uint){0} << 16)")
@@ -67,7 +67,7 @@ def in_mma_format(lowering: Lowering, x: Tensor) -> Tensor:
     target = lowering.target
     if not target.matrix_atom or target.matmul_precision == "float32" or x.dtype != "float32":
         return x
-    function, dtype = (_TO_TF32, "float32") if target.matmul_precision == "tf32" else (_TO_BFLOAT16, "uint16")
+    function, dtype = (_TO_TF32, "float32") if target.matmul_precision == "tf32" else (_TO_BFLOAT16, BFLOAT16_BITS)
     key = (in_mma_format, read(x, x.axes), x.shape)
     if key not in lowering.shared:
         lowering.shared[key] = define(x.shape, lambda *i: apply(function, dtype, [read(x, i)]))
@@ -113,7 +113,7 @@ def _is_worth_transposing(lowering: Lowering, left: Tensor, columns: Integer) ->
 
 
 def _decoded(value: Value, dtype: str) -> Value:
-    is_bits = value.dtype == "uint16" and is_float(dtype)
+    is_bits = value.dtype == BFLOAT16_BITS and is_float(dtype)
     return apply(_FROM_BFLOAT16, dtype, [value]) if is_bits else convert(value, dtype)
 
 

@@ -32,12 +32,13 @@ For the async-copy kernel:
 
 from dataclasses import dataclass
 
+from symcl.opt.ir.matmul import BFLOAT16_BITS
 from symcl.opt.target import RETARGET_OPTION, Target
 
 WARPGROUP_SIZE, WARPGROUP_M = 128, 64
 BLOCK_K_BYTES = 128  # a row of a local tile
 # PTX's name for the operands' type, by their dtype in memory. The lowering passes bfloat16 as its bits.
-OPERAND_FORMATS = {"float32": "tf32", "float16": "f16", "uint16": "bf16"}
+OPERAND_FORMATS = {"float32": "tf32", "float16": "f16", BFLOAT16_BITS: "bf16"}
 _REGISTERS = 65536  # in a compute unit
 
 
