@@ -18,7 +18,7 @@ from distributions import (
 )
 from scipy import special, stats
 from support.targets import device_for
-from torch_reference import evaluate
+from support.torch_reference import evaluate
 
 import symcl
 import symcl.tensor as T

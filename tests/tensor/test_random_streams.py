@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from distributions import assert_fits
-from torch_reference import evaluate
+from support.torch_reference import evaluate
 
 import symcl
 import symcl.tensor as T

@@ -5,8 +5,8 @@ import inspect
 import numpy as np
 import pytest
 import torch
+from support.torch_reference import check_against_torch, check_by_differences, evaluate, random_arrays
 from torch.nn import functional as F
-from torch_reference import check_against_torch, check_by_differences, evaluate, random_arrays
 
 import symcl
 import symcl.tensor as T

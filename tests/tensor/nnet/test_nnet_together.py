@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from torch_reference import random_arrays
+from support.torch_reference import random_arrays
 
 import symcl
 import symcl.tensor as T
