@@ -1,7 +1,7 @@
 """What a plan is made for: the shapes and host values of one call, and for a loop's body, its rows."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from symcl.graph.core import Array, Variable
 from symcl.graph.shapes.integers import Integer, Shape, Symbol, unknown
@@ -19,6 +19,8 @@ class Request:
     host_values: Mapping[Variable, Array]  # other inputs that decide shapes
     by_value: Collection[Variable]
     arguments: Collection[Variable]  # the inputs that the function's caller gave
+    # For some outputs, by position, the input whose buffer the plan may overwrite with it.
+    donated: Mapping[int, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

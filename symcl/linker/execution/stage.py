@@ -49,6 +49,7 @@ class StageRunner:
         self._sized = [(n, x) for n, x in self._needed if _is_integer(x) and x not in arguments]
         self._other = [(n, x) for n, x in self._needed if not _is_integer(x)]
         self.excluding = state.excluding
+        self.donated: dict[int, int] = {}  # see `Request`; set before the first call
         self._history = SizeHistory()
         self._entries: list[_PlanEntry] = []  # the last one used comes first
         self._signature: object = None
@@ -59,7 +60,11 @@ class StageRunner:
         return self._entries[0].plan if self._entries else None
 
     def __call__(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
-        return self.prepare(values, [x._shape if type(x) is DeviceArray else x.shape for x in values]).run(values)
+        return self.plan_for(values).run(values)
+
+    def plan_for(self, values: list[RuntimeValue]) -> Plan:
+        """The plan for these whole inputs, bound to their sizes."""
+        return self.prepare(values, [x._shape if type(x) is DeviceArray else x.shape for x in values])
 
     def prepare(self, values: list[RuntimeValue], shapes: list[tuple[int, ...]]) -> Plan:
         """The plan for these inputs, bound to their sizes."""
@@ -108,8 +113,6 @@ class StageRunner:
             symbols = match(pattern, sizes + free)
             accepted = symbols is not None and entry.plan.accepts(symbols, host_values)
             assert accepted and symbols is not None, "a plan must accept the call that it was made for"
-        if self._entries:
-            self._entries[0].plan.release()  # only one plan of a stage holds scratch memory
         self._entries = [entry, *self._entries[: _MAX_PLANS - 1]]
         entry.plan.bind(symbols, host_values)
 
@@ -141,6 +144,7 @@ class StageRunner:
             {x: value.copy() for x, value in host.items()},  # the plan may keep them, and the caller change its own
             passed,
             self._arguments,
+            self.donated,
         )
         return self._state.new_plan(self.stage, request, self.excluding, self._rows)
 

@@ -44,7 +44,7 @@ class TimedPlan(InstrumentedPlan):
         event = self._last = launch.func(timing_queue(self.device), *launch.args[1:], wait_for=self._earlier)
         self._earlier = None
         self.record(self, kernel, event)
-        if self._unlaunched:  # the launch will be waited for at once
+        if self._loaded.is_first_launch:  # the launch will be waited for at once
             timing_queue(self.device).flush()
         return event
 

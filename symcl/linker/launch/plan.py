@@ -15,9 +15,9 @@ from symcl.graph.shapes.integers import Integer, symbols_of, value_of
 from symcl.graph.source_info import CALL_ERRORS, blame
 from symcl.linker.array import DeviceArray, RuntimeValue, integer_range
 from symcl.linker.launch import command_list
+from symcl.linker.launch.loading import LoadedKernels
 from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceEvent
 from symcl.linker.opencl.device import OpenCLDevice
-from symcl.linker.opencl.parallel_builds import build_all
 from symcl.linker.planning.plan_spec import GeneratedCode, Output, PlanSpec
 from symcl.linker.planning.sizes import calculator, tester
 from symcl.opt.host_values import HostExpression
@@ -49,8 +49,8 @@ class Plan:
     def __init__(self, spec: PlanSpec, device: OpenCLDevice, compile_stage: Callable[[], GeneratedCode]) -> None:
         self.spec, self.device, self._compile_stage = spec, device, compile_stage
         self.checks, self._guards_hold = spec.checks, tester(spec.guards)
-        self._unlaunched = dict(enumerate(build_all(device, spec.programs)))  # the programs that have not run yet
-        self._kernels = [self._unlaunched[launch.program].new_kernel(launch.name) for launch in spec.launches]
+        self._loaded = LoadedKernels(spec, device)
+        self._kernels = self._loaded.kernels
 
         # For each slot, the functions that set it in the kernels that take it: to bytes or to a buffer.
         self._setters: dict[int | None, list[Callable[[Any], None]]] = defaultdict(list)
@@ -206,7 +206,7 @@ class Plan:
 
     def _ready_command_list(self) -> "CommandList | None":
         """The command list, if this launch is to use one."""
-        if self._command_list is None and self._may_record and not (self._unlaunched or self.needs_events):
+        if self._command_list is None and self._may_record and not (self._loaded.is_first_launch or self.needs_events):
             slots, event_launch = self._array_inputs + self._result_slots, self._last_check if self.checks else None
             recorded = command_list.record(self.spec, self._kernels, self.device.queue, slots, event_launch)
             recorded.resize(self._sizes)
@@ -223,10 +223,7 @@ class Plan:
             events = self._events = self._events[:first] + [launch() for launch in self._launches[first:]]
         except self.device.errors as error:
             raise self.device.failure(error) from None
-        for number in list(self._unlaunched):
-            launches = zip(self.spec.launches, events, strict=True)
-            self._unlaunched[number].launched([event for launch, event in launches if launch.program == number])
-            del self._unlaunched[number]
+        self._loaded.launched(events)
 
     def run(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
         """The stage's outputs, without waiting for them."""

@@ -108,7 +108,8 @@ class CachedPlan:
     def _call(self, stage: Stage, request: Request) -> object:
         values = [(request.integers.get(x), _described(request.host_values.get(x))) for x in stage.inputs]
         kinds = [sorted(self._numbers(variables)) for variables in (request.by_value, request.arguments)]
-        return request.shapes, {symbol.key: value for symbol, value in request.symbols.items()}, values, kinds
+        donated = sorted(request.donated.items())
+        return request.shapes, {symbol.key: value for symbol, value in request.symbols.items()}, values, kinds, donated
 
     def load(self) -> PlanSpec | None:
         """The stored spec, if there is a valid one."""

@@ -62,6 +62,8 @@ class PlanSpec:
     programs: list[Build]
     launches: list[Launch]
     once: int  # how many launches, at the start, only a loop's first step needs
+    overwritten: list[int]  # the inputs that kernels write, each of which is then the slot of just one output
+    commit: int  # the first launch that writes an input. Every check comes before it.
     inputs: list[Input]
     results: list[Integer]  # the bytes of each buffer that a call fills and gives away
     outputs: list[tuple[Output | HostExpression, Shape]]
@@ -101,6 +103,8 @@ class GeneratedCode:
         self.spec = PlanSpec(
             *self._programs_and_launches(device),
             once=sum(kernel.runs_once for kernel in self.kernels),
+            overwritten=[slot for slot, source in enumerate(self.sources) if source in writers],
+            commit=next((n for n, k in enumerate(self.kernels) if any(isinstance(x, Source) for x in k.written)), 0),
             inputs=[Input(source.dtype, source.by_value) for source in self.sources],
             results=[result.nbytes for result in results],
             outputs=[
