@@ -141,7 +141,7 @@ def _with_gradients(cost: Variable | Sequence[Variable], params: Parameters) -> 
 
 
 def _state(param: SharedVariable, name: str) -> SharedVariable:
-    zeros = np.zeros(param.storage.shape, widened_dtype(param.dtype))
+    zeros = np.zeros(param.stored_shape, widened_dtype(param.dtype))
     return shared(zeros, name=name, broadcastable=param.broadcastable, device=param.device)
 
 

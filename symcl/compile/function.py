@@ -4,8 +4,9 @@ import copy
 import os
 import threading
 from collections import defaultdict, deque
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property, partial
 from itertools import repeat
 from operator import itemgetter, setitem
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
@@ -33,12 +34,14 @@ from symcl.tensor.values import filter_value
 if TYPE_CHECKING:
     from symcl.inspection.explanation import Explanation
     from symcl.inspection.profile import Profile
+    from symcl.linker.execution.program import CompiledProgram
 
 Inputs: TypeAlias = Sequence[Variable | In]
 Key = TypeVar("Key")
 Shared = TypeVar("Shared", bound=SharedVariable)
 
 _MISSING = object()
+_NO_LOCK = nullcontext()
 _storage = itemgetter("storage")
 
 # Calls that update take turns on a device, so that none overwrites another's update with one from stale values.
@@ -180,10 +183,25 @@ class Function(Generic[Result]):
         self._read = [vars(x) for x in definition.shared]
         self._written = [vars(x) for x in definition.updates]
         self._on_device = [output.on_device for output in definition.outputs]
+        self._overwriting = self._donate_updated()
         if flags.profile if profile is None else profile:
             from symcl.inspection.recording import profiled  # which brings in the code generator
 
             self.profile, vars(self)["_run"] = profiled(f"{self._title} on {self._device}", self._runner, self._run)
+
+    def _donate_updated(self) -> "CompiledProgram | None":
+        """Offer each updated variable's buffer to its update. Gives the runner, if that may take one."""
+        if self._device.calls is None or not self._written:
+            return None
+        from symcl.linker.execution.program import CompiledProgram  # loaded already, on such a device
+
+        definition = self._definition
+        if not isinstance(self._runner, CompiledProgram):
+            return None
+        places = {x: n for n, x in enumerate(definition.graph_inputs)}
+        updated = enumerate(definition.updates, len(definition.outputs))
+        self._runner.graph.donate({n: places[x] for n, x in updated if x in places})
+        return self._runner
 
     @property
     def device(self) -> Device:
@@ -232,29 +250,44 @@ class Function(Generic[Result]):
             if not fits or (ones and any(value.shape[axis] != 1 for axis in ones)):
                 values[position] = self._filter(position, value)
 
-        state = list(map(_storage, self._read))  # in one step, so that no other thread's update is half seen
-        for value in state:
-            if type(value) is not DeviceArray or value._device is not device:
-                state = self._moved(state)
-                break
-
-        values += state
-        computed = self._runner(values)
+        previous: list[object] = []
+        calls, token = device.calls if self._read else None, object()
+        try:
+            if calls is not None:
+                calls.add(token)  # so that no other call overwrites what this one is about to read
+            with device.lock if self._read else _NO_LOCK:
+                state = list(map(_storage, self._read))  # in one step, so that no other thread's update is half seen
+            for value in state:
+                if type(value) is not DeviceArray or value._device is not device:
+                    state = self._moved(state)
+                    break
+            values += state
+            if self._overwriting:
+                computed = self._overwriting(values, partial(self._updates, previous=previous))
+            else:
+                computed = self._runner(values)
+        finally:
+            if calls is not None:
+                calls.discard(token)
         results: list[Array | DeviceArray] = []
         for value, on_device in zip(computed, self._on_device):
             if type(value) is DeviceArray:
                 results.append(value if on_device else value.get())
             else:
                 results.append(device.upload(value) if on_device else np.array(value, order="C"))
-
-        if self._written:
-            new = [value if type(value) is DeviceArray else np.array(value) for value in computed[len(results) :]]
-            previous = list(map(_storage, self._written))
-            # Python handles Ctrl-C only between bytecodes, and none runs within this statement: `previous` keeps
-            # any finalisers of the old values from starting.
-            deque(map(setitem, self._written, repeat("storage"), new), maxlen=0)
-            del previous
+        if self._written and not previous:  # unless the runner has published them
+            deque(self._updates(computed, previous), maxlen=0)
         return results
+
+    def _updates(self, computed: list[Array | DeviceArray], previous: list[object]) -> Iterator[None]:
+        """The stores of the new values, which iterating makes.
+
+        Python handles Ctrl-C only between bytecodes, and those run none: `previous` takes the old values, so that no
+        finaliser starts.
+        """
+        new = [x if type(x) is DeviceArray else np.array(x) for x in computed[len(self._on_device) :]]
+        previous.extend(map(_storage, self._written))
+        return map(setitem, self._written, repeat("storage"), new)
 
     def explain(self, *args: ArrayLike | None, **kwargs: ArrayLike | None) -> "Explanation":
         """The kernels and host steps of a call with these arguments. It runs them, but applies no updates."""
@@ -265,7 +298,7 @@ class Function(Generic[Result]):
         values = [self._filter(position, value) for position, value in enumerate(self._bind(args, kwargs))]
         title = f"T{self._title[1:]} on {self._device}"
         with without_test_values():
-            values += self._moved(list(map(_storage, self._read)))
+            values += self._moved([variable.storage for variable in self._definition.shared])
             if isinstance(self._runner, CompiledProgram):
                 return explain_program(title, self._runner, values)
             return explain_interpreted(title, self.maker.fgraph.inputs, self.maker.fgraph.outputs)
@@ -274,9 +307,14 @@ class Function(Generic[Result]):
         """The shared values on this function's device, where they then stay."""
         moved, device = [], self._device
         for variable, value in zip(self._definition.shared, state, strict=True):
-            moved.append(value.to(device) if isinstance(value, DeviceArray) else DeviceArray.from_numpy(value, device))
-            if variable.storage is value:  # unless another thread has just set it
-                variable.storage = moved[-1]
+            if isinstance(value, DeviceArray) and value.device is device:
+                moved.append(value)
+                continue
+            with variable.borrowed_storage() as current:  # which another thread may have set or overwritten since
+                copy = DeviceArray.from_numpy(np.asarray(current), device)
+            moved.append(copy)
+            if vars(variable)["storage"] is current:
+                copy._holds, variable.storage = 0, copy
         return moved
 
     def _filter(self, position: int, value: object) -> Array | DeviceArray:

@@ -57,10 +57,10 @@ def broadcast(shared_variables: SharedVariable | Iterable[SharedVariable] | Mapp
     if job.size == 1:
         return
     job.check_collective(
-        ["broadcast", *(f"{x.name or 'unnamed'}: {x.dtype} of shape {x.storage.shape}" for x in variables)]
+        ["broadcast", *(f"{x.name or 'unnamed'}: {x.dtype} of shape {x.stored_shape}" for x in variables)]
     )
     for variable in variables:
-        shape = variable.storage.shape
+        shape = variable.stored_shape
         value = (
             np.array(variable.get_value(), order="C")
             if job.rank == 0

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
-from types import SimpleNamespace
+from types import NoneType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, overload
 
 import numpy as np
@@ -105,9 +106,45 @@ class SharedVariable(Variable, SharedMethods):
 
     def __init__(self, type: TensorType, storage: Any, name: str | None = None, device: str | None = None) -> None:
         super().__init__(type, name=name)
-        # Nobody writes into it: an update replaces it. It is a NumPy array until a function moves it to a device.
         self.storage = storage
         self.device = device
+
+    @property
+    def storage(self) -> Any:
+        """The value: a NumPy array, or once a function has used it, a `DeviceArray`.
+
+        Reading this takes a hold on the array for good, so it never changes, and an update in place copies it first.
+        """
+        while not isinstance(value := vars(self)["storage"], np.ndarray | NoneType):
+            with value._device.lock:
+                if value is vars(self)["storage"]:  # otherwise another thread has just overwritten it
+                    value._holds += 1
+                    break
+        return value
+
+    @storage.setter
+    def storage(self, value: Any) -> None:
+        vars(self)["storage"] = value
+
+    @contextmanager
+    def borrowed_storage(self) -> Iterator[Any]:
+        """The value, with a hold that lasts only for the block."""
+        value = self.storage
+        yield value
+        if not isinstance(value, np.ndarray):
+            with value._device.lock:
+                value._holds -= 1
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        """The shape of the value."""
+        with self.borrowed_storage() as value:
+            return tuple(value.shape)
+
+    def clone(self) -> Self:
+        twin = super().clone()
+        twin.storage = self.storage
+        return twin
 
 
 TensorType.variable_class = Variable

@@ -186,7 +186,8 @@ def explain_program(title: str, program: CompiledProgram, values: list[Array | D
         run.note(values)
         program(values)
         found = _Explainer(program, run)
-        peak = run.peak_array_bytes + sum(plan.held_bytes for plan in found.plans)
+        peak = run.peak_array_bytes + sum(plan.constant_bytes for plan in found.plans)
+        peak += max((plan.scratch_bytes for plan in found.plans), default=0)
     kernels = [kernel for plan in found.plans for kernel in plan.generated.kernels]
     counts = f"{counted(len(kernels), 'kernel')}, {counted(found.host_steps, 'host step')}"
     source = program_source(kernels, found.plans[0].generated.setting) if kernels else ""

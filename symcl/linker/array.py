@@ -1,7 +1,7 @@
 """`DeviceArray`, an immutable array on a device."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, final
 
 import numpy as np
@@ -42,11 +42,14 @@ class DeviceArray:
     """
 
     __module__ = "symcl"  # so that pickles use the public name
-    __slots__ = ("__weakref__", "_data", "_device", "_dtype", "_range", "_shape")
+    __slots__ = ("__weakref__", "_data", "_device", "_dtype", "_holds", "_range", "_shape")
 
     _data: Any  # an OpenCL buffer, or an ndarray on the NumPy device
     _device: "Device"
     _dtype: np.dtype
+    # How many may rely on its values, apart from a variable that owns it. Only at 0 may an update of that variable take
+    # its buffer. Nearly every array starts at 1, and a hold that is handed to a user is never released.
+    _holds: int
     _range: tuple[int, int] | None  # the least and the greatest element, if the host has seen them
     _shape: tuple[int, ...]
 
@@ -60,6 +63,7 @@ class DeviceArray:
         array._data = data
         array._shape = shape
         array._dtype = dtype
+        array._holds = 1
         array._range = None
         return array
 
@@ -162,5 +166,14 @@ class DeviceArray:
 DeviceArray.from_numpy.__module__ = "symcl"
 
 RuntimeValue: TypeAlias = np.ndarray | DeviceArray
-# A graph or a part of one, ready to call. It never writes into an input, and each result is new or an input.
+
+
+def hold(values: Iterable[RuntimeValue | None]) -> None:
+    """Keep the arrays from ever being overwritten, because something else now refers to them."""
+    for value in values:
+        if type(value) is DeviceArray:
+            value._holds += 1
+
+
+# A graph or a part of one, ready to call. It leaves its inputs unchanged, and each result is new or an input.
 Runner: TypeAlias = Callable[[list[RuntimeValue]], list[RuntimeValue]]

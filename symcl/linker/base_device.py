@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,9 @@ class Device(ABC):
     """A place where arrays live and functions run. `name` is its canonical device string."""
 
     name: str
+    # Held while a plan uses the workspace or overwrites arrays, and by whoever takes a hold on a variable's array.
+    lock: AbstractContextManager[object] = nullcontext()
+    calls: set[object] | None = None  # those in progress that read shared variables, if the device overwrites arrays
 
     @abstractmethod
     def upload(self, array: np.ndarray) -> DeviceArray:
@@ -33,6 +37,10 @@ class Device(ABC):
     @abstractmethod
     def download(self, data: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Copy a DeviceArray's storage, whose type each kind of device chooses, to a new array."""
+
+    @abstractmethod
+    def download_bytes(self, data: Any, start: int, stop: int) -> np.ndarray:
+        """A part of a DeviceArray's storage, not empty, as bytes that the caller must not change."""
 
     @abstractmethod
     def synchronize(self) -> None:
@@ -61,6 +69,10 @@ class NumpyDevice(Device):
     def download(self, data: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Copy an array."""
         return np.array(data, dtype=dtype, order="C")
+
+    def download_bytes(self, data: np.ndarray, start: int, stop: int) -> np.ndarray:
+        """A view of the bytes."""
+        return data.reshape(-1).view("uint8")[start:stop]
 
     def synchronize(self) -> None:
         """Return at once: nothing is ever queued."""

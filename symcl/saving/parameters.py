@@ -4,7 +4,6 @@ import contextlib
 import os
 import secrets
 import shutil
-import zipfile
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
@@ -19,6 +18,7 @@ from symcl.configuration import suggestion
 from symcl.graph.core import SharedVariable
 from symcl.graph.dtypes import DTYPES, is_float
 from symcl.saving.array_files import read_arrays
+from symcl.saving.array_writers import write_arrays
 
 Parameters: TypeAlias = Iterable[SharedVariable] | Mapping[str, SharedVariable]
 
@@ -35,21 +35,13 @@ def save_parameters(path: str | os.PathLike[str], parameters: Parameters) -> Non
     """
     suffix = _suffix(path)
     named = _named(parameters)
-    stored = [variable.storage for variable in named.values()]  # first, so that a slow read sees one moment's values
-    arrays = {name: np.asarray(value, order="C") for name, value in zip(named, stored, strict=True)}
-    if suffix == ".safetensors" and "__metadata__" in arrays:
+    if suffix == ".safetensors" and "__metadata__" in named:
         raise ValueError("safetensors reserves the name '__metadata__'. Give the parameter another.")
-    with _atomic_write(path) as file:
-        if suffix == ".safetensors":
-            import safetensors.numpy
-
-            file.write(safetensors.numpy.save(arrays, {_FORMAT_KEY: str(_FORMAT)}))
-            return
-        with zipfile.ZipFile(file, "w") as archive:  # numpy.savez cannot take every name as a keyword
-            archive.comment = f"{_FORMAT_KEY}={_FORMAT}".encode()
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
+    with contextlib.ExitStack() as holds:
+        # All first, so that a slow write sees one moment's values.
+        arrays = {name: holds.enter_context(variable.borrowed_storage()) for name, variable in named.items()}
+        with _atomic_write(path) as file:
+            write_arrays(file, suffix, arrays, {_FORMAT_KEY: str(_FORMAT)})
 
 
 def load_parameters(
@@ -71,8 +63,8 @@ def load_parameters(
             continue
         array, dtype = stored.pop(name)
         floats = is_float(variable.dtype) and (array.dtype.kind == "f" or is_float(dtype))
-        if array.shape != variable.storage.shape:
-            faults.append(f"{name!r} has shape {variable.storage.shape}, but {array.shape} in the file.")
+        if array.shape != variable.stored_shape:
+            faults.append(f"{name!r} has shape {variable.stored_shape}, but {array.shape} in the file.")
         elif dtype != variable.dtype and not (cast and floats):
             remedy = " Pass cast=True to convert it." if floats else ""
             faults.append(f"{name!r} is {variable.dtype}, but {dtype} in the file.{remedy}")
@@ -88,7 +80,8 @@ def load_parameters(
         raise ValueError("\n  ".join([f"{os.fspath(path)} does not fit the parameters, so none was changed:", *faults]))
     for value in values:
         value.flags.writeable = False
-    targets, previous = [vars(original(x)) for x in named.values()], [x.storage for x in named.values()]
+    targets = [vars(original(x)) for x in named.values()]
+    previous = [target["storage"] for target in targets]
     deque(map(setitem, targets, repeat("storage"), values), maxlen=0)  # runs no bytecode, so Ctrl-C cannot split it
     del previous
 

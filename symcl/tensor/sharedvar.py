@@ -43,7 +43,8 @@ class TensorSharedVariable(TensorOperators, SharedVariable):
         """
         if return_internal_type:
             return self.storage
-        return self.storage.copy() if isinstance(self.storage, np.ndarray) else self.storage.get()
+        with self.borrowed_storage() as value:
+            return value.copy() if isinstance(value, np.ndarray) else value.get()
 
     def set_value(self, new_value: ArrayLike, borrow: bool = False) -> None:
         """Replace the value by a copy of another, whose shape may differ."""
@@ -56,7 +57,7 @@ class TensorSharedVariable(TensorOperators, SharedVariable):
 
     def zero(self, borrow: bool = False) -> None:
         """Set every element to zero."""
-        self.set_value(np.zeros(self.storage.shape, self.dtype))
+        self.set_value(np.zeros(self.stored_shape, self.dtype))
 
     @property
     def value(self) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,18 +11,25 @@ from symcl.graph.dtypes import DTYPES
 from symcl.graph.interpreter.evaluation import empty_histories, run_host_loop
 from symcl.graph.ops.control import Loop, Subgraph, changed_shape, check_steps
 from symcl.graph.source_info import blame
-from symcl.linker.array import DeviceArray, Runner, RuntimeValue
+from symcl.linker.array import DeviceArray, Runner, RuntimeValue, hold
 from symcl.linker.execution.compile_state import CompileState
 from symcl.linker.execution.stage import StageRunner
+from symcl.linker.launch.transaction import Transaction
 from symcl.opt.partition import Stage, split_into_stages
 from symcl.opt.request import Rows
+
+if TYPE_CHECKING:
+    from symcl.linker.execution.program import GraphRunner
+
+# A step that fails ends the loop, whose states nothing else has seen. So it has nothing to check or to publish.
+_STEP = Transaction(lambda: None, lambda results: (), is_local=True)
 
 
 class LoopRunner:
     """The runner of one loop.
 
     A body that is one stage is bound once and replayed, working in place on rows of the sequences and histories.
-    RuntimeValue other body needs the host at each step anyway, and is called like a function on copies of the rows.
+    Any other body needs the host at each step anyway, and is called like a function on copies of the rows.
     """
 
     def __init__(
@@ -29,7 +37,7 @@ class LoopRunner:
         node: Apply,
         op: Loop,
         compile_state: CompileState,
-        graph_runner: Callable[[Subgraph, CompileState], Runner],
+        graph_runner: "Callable[[Subgraph, CompileState], GraphRunner]",
     ) -> None:
         self.node, self._op, self._state, self._device = node, op, compile_state, compile_state.device
         body = op.body
@@ -39,16 +47,18 @@ class LoopRunner:
         # Rows of these go to the host at each step, so the whole sequence is fetched once instead.
         self._fetched = [n for n, x in enumerate(body.inputs[: op.sequences]) if x in needed]
         is_one_stage = len(parts) <= 1 and all(isinstance(part, Stage) for part in parts)
+        donated = {n: op.sequences + n for n in range(op.states)}
         self.inner: list[Runner]
         if is_one_stage and not op.until and needed.isdisjoint(changing):
             states = range(op.sequences, op.sequences + op.states)
             rows = Rows(range(op.sequences), range(op.states, op.states + op.collected), states)
             stage = Stage(body.nodes, list(body.inputs), list(body.outputs), needed)
             self._replayed: StageRunner | None = StageRunner(stage, compile_state, (), rows)
-            self.inner = [self._replayed]
+            self._replayed.donated, self.inner = donated, [self._replayed]
         else:
-            self._replayed = None
-            self.inner = [graph_runner(body, compile_state)]
+            self._replayed, self._called = None, graph_runner(body, compile_state)
+            self._called.donate(donated)
+            self.inner = [self._called]
 
     def __call__(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
         op, steps = self._op, int(self._state.read(values[0], self.node.inputs[0]))
@@ -56,6 +66,7 @@ class LoopRunner:
         with blame(self.node.origin):
             check_steps(steps, [sequence.shape[0] for sequence in sequences])
             if not steps:
+                hold(states)
                 return [*states, *empty_histories(op, list(map(self._placeholder, values, self.node.inputs)))]
             order = range(steps - 1, -1, -1) if op.backwards else range(steps)
             if self._replayed:
@@ -91,22 +102,29 @@ class LoopRunner:
         for state, shape in zip(states, plan.output_shapes, strict=False):
             if state.shape != shape:
                 raise changed_shape(state.shape, shape)
+        in_place = {n for n in range(op.states) if op.sequences + n in plan.spec.overwritten}
+        states = [self._device.copy(state) if n in in_place else state for n, state in enumerate(states)]
+        values[op.sequences : op.sequences + op.states] = states
         plan.set_inputs(values)
         histories = []
         for position in range(op.states, op.states + op.collected):
             output = plan.output(position)
             histories.append(self._empty((len(order), *plan.output_shapes[position]), DTYPES[output.dtype].numpy))
             plan.set_buffer(output.slot, histories[-1]._data)
-        ends = [(op.sequences + n, plan.output(n).slot) for n in range(op.states)]
-        # Double buffering: each step reads the states from one set of buffers and writes them to the other.
-        buffers = [[self._empty(state.shape, state.dtype) for state in states] for _ in range(min(len(order), 2))]
-        for step, row in enumerate(order):
-            for (source, result), old, new in zip(ends, states, buffers[step % 2], strict=True):
-                plan.set_buffer(source, old._data)
-                plan.set_buffer(result, new._data)
-            plan.set_row(row)
-            plan.launch(again=step > 0)
-            states = buffers[step % 2]
+        # Double buffering: each step reads the other states from one set of buffers and writes them to the other.
+        moving = [n for n in range(op.states) if n not in in_place]
+        ends, current = [(op.sequences + n, plan.output(n).slot) for n in moving], [states[n] for n in moving]
+        buffers = [[self._empty(state.shape, state.dtype) for state in current] for _ in range(min(len(order), 2))]
+        with self._device.lock:
+            for step, row in enumerate(order):
+                for (source, result), old, new in zip(ends, current, buffers[step % 2], strict=True):
+                    plan.set_buffer(source, old._data)
+                    plan.set_buffer(result, new._data)
+                plan.set_row(row)
+                plan.launch(again=step > 0)
+                current = buffers[step % 2]
+        for n, state in zip(moving, current, strict=True):
+            states[n] = state
         return [*states, *histories]
 
     def _copy(self, target: DeviceArray, target_offset: int, source: DeviceArray, offset: int, nbytes: int) -> None:
@@ -138,9 +156,12 @@ class LoopRunner:
         fixed = [self._on_device(value) if value.size > 64 else value for value in fixed]
 
         def run_body(row: int, states: list[RuntimeValue]) -> list[RuntimeValue]:
-            return self.inner[0]([self._row(sequence, row) for sequence in sequences] + states + fixed)
+            values = [self._row(sequence, row) for sequence in sequences] + states + fixed
+            return self._called(values, _STEP if row != order[0] else None)  # the first states are not the loop's own
 
         def is_true(condition: RuntimeValue) -> bool:
             return bool(self._state.read(condition, op.body.outputs[-1]))
 
-        return run_host_loop(op, order, states, run_body, is_true, self._stack)
+        results = run_host_loop(op, order, states, run_body, is_true, self._stack)
+        hold(results)
+        return results

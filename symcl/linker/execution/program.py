@@ -1,7 +1,8 @@
 """The runner of a whole graph on an OpenCL device: its stages, and the operations of the host between them."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from symcl.codegen.emit.kernel import Kernel
@@ -11,13 +12,14 @@ from symcl.graph.core import Apply, Constant, Variable
 from symcl.graph.interpreter.evaluation import evaluate_node
 from symcl.graph.ops.collectives import Collective
 from symcl.graph.ops.control import Conditional, Loop, Subgraph
-from symcl.linker.array import DeviceArray, Runner, RuntimeValue
+from symcl.linker.array import DeviceArray, Runner, RuntimeValue, hold
 from symcl.linker.autotune.search import Autotuner
 from symcl.linker.base_device import Device
 from symcl.linker.execution.collectives import CollectiveRunner
 from symcl.linker.execution.compile_state import CompileState
 from symcl.linker.execution.loops import LoopRunner
 from symcl.linker.execution.stage import StageRunner
+from symcl.linker.launch.transaction import Publisher, Transaction
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.opt.partition import Stage, split_into_stages
 
@@ -50,7 +52,7 @@ class GraphRunner:
     """The runner of a graph, which calls the runners of its parts in order and frees each array after its last use."""
 
     def __init__(self, graph: Subgraph, state: CompileState, arguments: Collection[Variable] = ()) -> None:
-        parts = split_into_stages(graph.inputs, graph.outputs)
+        self._graph, parts = graph, split_into_stages(graph.inputs, graph.outputs)
         self.runners: list[Runner] = []
         for part in parts:
             self.runners.append(self._runner(part, state, arguments))
@@ -61,6 +63,8 @@ class GraphRunner:
         places = {x: number for number, x in reversed(list(enumerate([*graph.inputs, *constants, *made])))}
         self._rest: list[Any] = [x.data for x in constants] + [None] * len(made)  # None where no array is alive
         self._outputs = [places[x] for x in graph.outputs]
+        self._passed_on = [place for place in self._outputs if place < len(graph.inputs)]
+        self._donating: StageRunner | None = None
         last_use = {places[x]: part for part in parts for x in (*part.outputs, *part.inputs)}
         kept, start = {*self._outputs, *range(len(graph.inputs))}, len(graph.inputs) + len(constants)
         self._schedule = []
@@ -81,18 +85,49 @@ class GraphRunner:
             ConditionalRunner(part, part.op, state) if isinstance(part.op, Conditional) else _HostOpRunner(part, state)
         )
 
+    def donate(self, pairs: Mapping[int, int]) -> None:
+        """Let a transaction put outputs in the buffers of inputs, by their positions. Call this before the first call.
+
+        Only the last stage does so, since any part after it could fail.
+        """
+        last, graph = self.runners[-1] if self.runners else None, self._graph
+        if not isinstance(last, StageRunner):
+            return
+        returned = Counter(graph.outputs)
+        made, taken = ({x: n for n, x in enumerate(side)} for side in (last.stage.outputs, last.stage.inputs))
+        updates = [(graph.outputs[output], graph.inputs[input]) for output, input in pairs.items()]
+        last.donated = {
+            made[new]: taken[old]
+            for new, old in updates
+            if new in made and old in taken and returned[new] == 1 and old not in returned
+        }
+        self._donating = last if last.donated else None
+
     def wrap_runners(self, wrap: Callable[[Runner, Runner], Runner]) -> Callable[[], None]:
         """Call `wrap(runner, call)` in place of each runner's present call. Returns a function that undoes this."""
         plain = self._schedule
         self._schedule = [(wrap(runner, row[0]), *row[1:]) for runner, row in zip(self.runners, plain, strict=True)]
         return lambda: setattr(self, "_schedule", plain)
 
-    def __call__(self, inputs: list[RuntimeValue]) -> list[RuntimeValue]:
+    def __call__(self, inputs: list[RuntimeValue], transaction: Transaction | None = None) -> list[RuntimeValue]:
         values: list[Any] = [*inputs, *self._rest]
-        for runner, taken, made, done in self._schedule:
+        if self._passed_on:
+            hold(map(values.__getitem__, self._passed_on))
+        last = self._donating if transaction else None
+        for runner, taken, made, done in self._schedule[:-1] if last else self._schedule:
             values[made] = runner([values[place] for place in taken])
             for place in done:
                 values[place] = None
+        if last and transaction:
+            _, taken, made, _ = self._schedule[-1]
+            operands, publish = [values[place] for place in taken], transaction.publish
+
+            def publish_all(outputs: list[RuntimeValue]) -> Iterable[object]:
+                values[made] = outputs
+                return publish([values[place] for place in self._outputs])
+
+            whole = Transaction(transaction.validate, publish_all, transaction.is_local)
+            values[made] = last.plan_for(operands).run(operands, whole)
         return [values[place] for place in self._outputs]
 
 
@@ -139,12 +174,13 @@ class CompiledProgram:
         self._demoted = [(n, x) for n, x in enumerate(outputs) if x.dtype == "float64" and not device.target.float64]
         self._lock = threading.RLock()
 
-    def __call__(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
+    def __call__(self, values: list[RuntimeValue], publish: Publisher | None = None) -> list[RuntimeValue]:
+        """The results. With `publish`, it may overwrite donated inputs, and only if it does so is that called."""
         state = self._state
         state.device.check_process()
         with self._lock:
             try:
-                results = self.graph(values)
+                results = self.graph(values, publish and Transaction(state.raise_failed_checks, publish))
                 state.raise_failed_checks()
             except BaseException:
                 while state.unchecked:

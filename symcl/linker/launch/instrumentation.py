@@ -13,7 +13,7 @@ from symcl.linker.opencl.device import OpenCLDevice
 class InstrumentedPlan(Plan):
     """A plan whose every launch goes through `launch_one`."""
 
-    needs_events = True
+    needs_events, may_commit = True, False
 
     def bind(self, values: dict[str, int], host_values: Mapping[Variable, Array]) -> None:
         """Set the sizes, as any plan does."""

@@ -1,12 +1,16 @@
 """Plans: the prepared launches of one stage, replayed for every call whose sizes they accept."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
+from itertools import chain
+from operator import call
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from symcl.errors import DeviceMemoryError
 from symcl.graph.core import Array, Variable
 from symcl.graph.dtypes import DTYPES
 from symcl.graph.ops.assertions import Assert
@@ -16,8 +20,11 @@ from symcl.graph.source_info import CALL_ERRORS, blame
 from symcl.linker.array import DeviceArray, RuntimeValue, integer_range
 from symcl.linker.launch import command_list
 from symcl.linker.launch.loading import LoadedKernels
+from symcl.linker.launch.transaction import Transaction
 from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceEvent
+from symcl.linker.opencl.bindings.kernels import launcher
 from symcl.linker.opencl.device import OpenCLDevice
+from symcl.linker.opencl.workspace import ScratchBuffer
 from symcl.linker.planning.plan_spec import GeneratedCode, Output, PlanSpec
 from symcl.linker.planning.sizes import calculator, tester
 from symcl.opt.host_values import HostExpression
@@ -37,7 +44,7 @@ class _SlotOutput(NamedTuple):
 
 
 class Plan:
-    """A plan spec with its kernels built and its scratch memory allocated. It is for one thread at a time.
+    """A plan spec with its kernels built. It is for one thread at a time, and its temporaries lie in the workspace.
 
     `accepts` and `bind` fit it to a call's sizes; `run` then makes the call. Each launch has a kernel object of its
     own, so a call sets only the arguments that change. The first call launches the kernels one by one, and later ones
@@ -45,6 +52,7 @@ class Plan:
     """
 
     needs_events = False  # for each launch, which a command list does not give
+    may_commit = True  # whether its launches run no Python, so that it can overwrite arrays that it has not copied
 
     def __init__(self, spec: PlanSpec, device: OpenCLDevice, compile_stage: Callable[[], GeneratedCode]) -> None:
         self.spec, self.device, self._compile_stage = spec, device, compile_stage
@@ -63,6 +71,7 @@ class Plan:
         used = [(n, x) for n, x in enumerate(spec.inputs) if n in self._setters]
         self._number_inputs = [(n, DTYPES[x.dtype].compute) for n, x in used if x.by_value]
         self._array_inputs = [n for n, x in used if not x.by_value]
+        self._overwritten = frozenset(spec.overwritten)
         self._result_slots = [n for n, _ in enumerate(spec.results, len(spec.inputs))]
 
         self._constants = {slot: device.upload(data) for slot, data in spec.constants.items()}
@@ -72,8 +81,9 @@ class Plan:
         checking = (n for n, launch in enumerate(spec.launches) if spec.status in launch.arguments)
         self._last_check = max(checking, default=0)
         self._calculate = calculator(self._quantities())
-        self._buffers: list[DeviceBuffer] = []
-        self._capacities: list[int] = []
+        self._scratch_bytes: list[int] = []
+        self._scratch: dict[int, tuple[ScratchBuffer, int]] = {}  # what the kernels were last given, with its version
+        self._workspace_version: int | None = None  # at which `_scratch` was right for the present sizes
         self._events: list[DeviceEvent] = []  # of the latest launch
         self._command_list: CommandList | None = None
         self._may_record = device.has_native_kernels
@@ -112,16 +122,11 @@ class Plan:
         return self._guards_hold(values)
 
     def bind(self, values: dict[str, int], host_values: Mapping[Variable, Array]) -> None:
-        """Set the sizes, and take enough scratch memory."""
+        """Set the sizes."""
         self.symbols, spec = values, self.spec
         numbers = iter(self._calculate(values))
-        needed = [max(next(numbers) for _ in slots) for slots in spec.scratch]
-        if len(self._buffers) < len(needed) or any(map(int.__gt__, needed, self._capacities)):
-            self.release()
-            self._buffers, self._capacities = [self.device.allocate(size) for size in needed], needed
-            for slots, buffer in zip(spec.scratch, self._buffers, strict=True):
-                for slot in slots:
-                    self.set_buffer(slot, buffer)
+        self._scratch_bytes = [max(1, *(next(numbers) for _ in slots)) for slots in spec.scratch]
+        self._workspace_version = None
         for slot, (_, dtype) in spec.integers.items():
             # A 32-bit kernel uses a larger number only in sums whose true value fits, so wrapping is harmless.
             packed = np.array(next(numbers) % 2**64, "uint64").astype(dtype).tobytes()
@@ -147,13 +152,29 @@ class Plan:
                 self._returns.append(_SlotOutput(output.slot, shape, DTYPES[output.dtype].numpy))
 
     @property
-    def held_bytes(self) -> int:
-        """The size of the scratch memory and the constants."""
-        return sum(self._capacities) + sum(array.nbytes for array in self._constants.values())
+    def scratch_bytes(self) -> int:
+        """What it needs of the workspace."""
+        return sum(self._scratch_bytes)
 
-    def release(self) -> None:
-        """Give back the scratch memory until the next `bind`."""
-        self._buffers, self._capacities = [], []
+    @property
+    def constant_bytes(self) -> int:
+        """The size of its constants."""
+        return sum(array.nbytes for array in self._constants.values())
+
+    def _attach_workspace(self) -> None:
+        """Pass its share of the workspace to the kernels. Any allocation after this may take that away again."""
+        workspace, sizes = self.device.workspace, self._scratch_bytes
+        if self._workspace_version == workspace.version:
+            return
+        order = sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
+        for number, scratch in zip(order, workspace.reserve([sizes[n] for n in order]), strict=True):
+            if self._scratch.get(number) != (scratch, scratch.version):
+                assert scratch.buffer is not None
+                self._scratch.pop(number, None)  # in case Ctrl-C comes between its slots
+                for slot in self.spec.scratch[number]:
+                    self.set_buffer(slot, scratch.buffer)
+                self._scratch[number] = scratch, scratch.version
+        self._workspace_version = workspace.version
 
     def output(self, position: int) -> Output:
         """Where an output of a loop's body is held."""
@@ -214,33 +235,106 @@ class Plan:
         return self._command_list
 
     def launch(self, again: bool = False) -> None:
-        """Queue the kernels. A loop's later steps run it `again`, without the loop-invariant ones."""
-        first = self.spec.once if again else 0
-        try:
-            if commands := self._command_list if again else self._ready_command_list():
-                commands.launch(first)
-                return
-            events = self._events = self._events[:first] + [launch() for launch in self._launches[first:]]
-        except self.device.errors as error:
-            raise self.device.failure(error) from None
-        self._loaded.launched(events)
+        """Queue the kernels. A loop's later steps run it `again`, without the loop-invariant ones.
 
-    def run(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
-        """The stage's outputs, without waiting for them."""
+        Those leave their results in the workspace, so a loop holds the device's lock through all its steps.
+        """
+        first = self.spec.once if again else 0
+        with self.device.lock:
+            self._attach_workspace()
+            try:
+                if commands := self._command_list if again else self._ready_command_list():
+                    commands.launch(first)
+                    return
+                self._events = self._events[:first] + [launch() for launch in self._launches[first:]]
+            except self.device.errors as error:
+                raise self.device.failure(error) from None
+        self._loaded.launched(self._events)
+
+    def run(self, values: list[RuntimeValue], transaction: Transaction | None = None) -> list[RuntimeValue]:
+        """The stage's outputs, without waiting for them.
+
+        Within a transaction it overwrites each donated input on which there is no hold. It copies any other first.
+        """
         device, commands = self.device, self._ready_command_list()
         results = device.pool.allocate_each(self._result_bytes)
-        if commands:
-            try:
-                commands.run(self._input_buffers(values) + results)
-            except device.errors as error:
-                raise device.failure(error) from None
-        else:
-            for slot, buffer in zip(self._result_slots, results):
-                self.set_buffer(slot, buffer)
-            self.set_inputs(values)
-            self.launch()
+        with device.lock:
+            if self.spec.overwritten and self._copy_unowned(values, transaction):
+                assert transaction
+                return self._run_and_commit(values, results, transaction)
+            if commands:
+                buffers = self._input_buffers(values) + results
+                self._attach_workspace()
+                try:
+                    commands.run(buffers)
+                except device.errors as error:
+                    raise device.failure(error) from None
+            else:
+                self._set_buffers(values, results)
+                self.launch()
+        return self._outputs(values, results)
+
+    def _set_buffers(self, values: list[RuntimeValue], results: list[DeviceBuffer]) -> None:
+        for slot, buffer in zip(self._result_slots, results):
+            self.set_buffer(slot, buffer)
+        self.set_inputs(values)
+
+    def _copy_unowned(self, values: list[RuntimeValue], transaction: Transaction | None) -> bool:
+        """Put a copy in place of each input that the kernels write and may not. Gives whether any is left as it is."""
+        device = self.device
+        arrays = {slot: x for slot in self.spec.overwritten if type(x := values[slot]) is DeviceArray}
+        is_alone = transaction is not None and (transaction.is_local or len(device.calls or ()) <= 1)
+        owned = [slot for slot, array in arrays.items() if is_alone and self.may_commit and not array._holds]
+        for slot in arrays.keys() - owned if len(owned) < len(arrays) else ():
+            values[slot] = device.copy(arrays[slot])
+        if owned and self._loaded.is_first_launch:
+            # A kernel that cannot run at all shows it at its first launch, so that gets copies if they fit.
+            with suppress(DeviceMemoryError):
+                values[:] = self._with_copies(values, set(owned))
+                return False
+        return bool(owned)
+
+    def _with_copies(self, values: list[RuntimeValue], slots: Collection[int]) -> list[RuntimeValue]:
+        self._input_buffers(values)  # so that nothing is left to allocate afterwards
+        copied = [self.device.copy(x) if n in slots and type(x) is DeviceArray else x for n, x in enumerate(values)]
+        self._attach_workspace()
+        return copied
+
+    def _run_and_commit(
+        self, values: list[RuntimeValue], results: list[DeviceBuffer], transaction: Transaction
+    ) -> list[RuntimeValue]:
+        device, commands, commit = self.device, self._command_list, self.spec.commit
+        buffers = self._input_buffers(values) + results
+        outputs = self._outputs(values, results)
+        effects = transaction.publish(outputs)
+        self._attach_workspace()
+        rest: list[Callable[[], Any]]
+        try:
+            if commands:
+                commands.run(buffers, commit)
+                rest = [partial(commands.launch, commit)]
+            else:
+                self._set_buffers(values, results)
+                self._events = [launch() for launch in self._launches[:commit]]
+                pairs = zip(self._kernels[commit:], self._sizes[commit:], strict=True)
+                rest = [launcher(kernel, device.queue, *sizes) for kernel, sizes in pairs]
+        except device.errors as error:
+            raise device.failure(error) from None
+        transaction.validate()
+        try:
+            done: list[Any] = list(chain(map(call, rest), effects))
+        except device.errors as error:
+            failure = device.failure(error)
+            failure.add_note("The call had begun to write in place, so the values that it updates are now undefined.")
+            raise failure from None
+        if not commands:
+            self._events += done[: len(rest)]
+            self._loaded.launched(self._events)
+        return outputs
+
+    def _outputs(self, values: list[RuntimeValue], results: list[DeviceBuffer]) -> list[RuntimeValue]:
         outputs: list[RuntimeValue] = []
-        count, wrap = len(values), DeviceArray._wrap
+        device, count, wrap = self.device, len(values), DeviceArray._wrap
         for output in self._returns:
             if not isinstance(output, _SlotOutput):
                 outputs.append(output)
@@ -249,7 +343,11 @@ class Plan:
             if slot >= count:
                 outputs.append(wrap(device, results[slot - count], shape, dtype))
             elif type(value := values[slot]) is DeviceArray:
-                outputs.append(wrap(device, value._data, shape, dtype))
+                outputs.append(array := wrap(device, value._data, shape, dtype))
+                if slot in self._overwritten:
+                    array._holds = 0
+                else:
+                    value._holds += 1
             else:
                 outputs.append(value.reshape(shape))
         return outputs

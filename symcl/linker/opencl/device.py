@@ -1,5 +1,6 @@
 """An open OpenCL device: its context, queue, memory and programs."""
 
+import threading
 from functools import cache
 
 import numpy as np
@@ -16,6 +17,7 @@ from symcl.linker.opencl.pool import BufferPool
 from symcl.linker.opencl.programs import Program, ProgramBuilder
 from symcl.linker.opencl.transfers import PinnedTransfers, Transfers
 from symcl.linker.opencl.workarounds import oclgrind, pocl_specialisation
+from symcl.linker.opencl.workspace import Workspace
 from symcl.opt.target import Target
 
 _OUT_OF_MEMORY = "OUT_OF_HOST_MEMORY", "MEM_OBJECT_ALLOCATION_FAILURE"
@@ -42,6 +44,7 @@ class OpenCLDevice(Device):
         self.errors: tuple[type[Exception], ...] = (cl.Error, StatusError)
         self.name = info.name
         self.info = info
+        self.lock, self.calls = threading.RLock(), set()
         self.target = target or info.target
         self._enqueue_read, self._enqueue_write = (
             library.private_api().enqueue_read,
@@ -55,7 +58,8 @@ class OpenCLDevice(Device):
             self.context = _context(info.handle)
             self.queue: DeviceQueue = cl.CommandQueue(self.context)
             self._side_queue: DeviceQueue = cl.CommandQueue(self.context)
-            self.pool = BufferPool(info, self.queue, self.target.max_allocation)
+            self.pool = BufferPool(info, self.queue, self.target.max_allocation, self.empty_cache)
+            self.workspace = Workspace(self.pool)
             self._transfers = (Transfers if info.shares_host_memory else PinnedTransfers)(self.queue, self.wait)
         except cl.Error as error:
             raise DeviceError(f"Cannot open {info}: {error}. `symcl doctor` looks for the cause.") from None
@@ -79,6 +83,18 @@ class OpenCLDevice(Device):
     def allocate(self, nbytes: int) -> DeviceBuffer:
         """A pooled buffer with undefined contents, for use on `queue` only. Raises DeviceMemoryError."""
         return self.pool.allocate(nbytes)
+
+    def empty_cache(self) -> None:
+        """Give the workspace, and the buffers that the pool keeps for reuse, back to the driver."""
+        with self.lock:
+            self.workspace.release()
+
+    def copy(self, array: DeviceArray) -> DeviceArray:
+        """A copy of an array in a buffer of its own, without waiting for it."""
+        result = DeviceArray._wrap(self, self.allocate(array.nbytes), array.shape, array.dtype)
+        if array.size:
+            self.enqueue_copy(result._data, 0, array._data, 0, array.nbytes)
+        return result
 
     def build(self, source: str, options: tuple[str, ...] = ()) -> Program:
         """Compile OpenCL C, or find it in a cache. Raises BuildError."""
@@ -110,6 +126,13 @@ class OpenCLDevice(Device):
                 self._transfers.read(data, result)
             except self.errors as error:
                 raise self.failure(error) from None
+        return result
+
+    def download_bytes(self, data: DeviceBuffer, start: int, stop: int) -> np.ndarray:
+        """Wait for queued work, and copy a part of a buffer to a new array."""
+        self.check_process()
+        result = np.empty(stop - start, "uint8")
+        self.wait(self.enqueue_read(self.queue, data, result, offset=start))
         return result
 
     def download_after(self, event: DeviceEvent, array: DeviceArray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The buffer pool: a device's caching allocator, with a bound on the free memory that it keeps."""
 
+from collections.abc import Callable
+
 from symcl.errors import DeviceMemoryError
 from symcl.linker.opencl import driver
 from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceQueue
@@ -21,20 +23,23 @@ def format_bytes(count: float) -> str:
 
 
 class BufferPool:
-    """A caching allocator for one in-order queue. A buffer may be dropped while queued commands still use it."""
+    """A caching allocator for one in-order queue. A buffer may be dropped while queued commands still use it.
 
-    def __init__(self, info: DeviceInfo, queue: DeviceQueue, max_allocation: int) -> None:
+    When the device is full, it calls `reclaim` to have idle buffers dropped, and tries again.
+    """
+
+    def __init__(self, info: DeviceInfo, queue: DeviceQueue, max_allocation: int, reclaim: Callable[[], None]) -> None:
         self._cl = cl = driver.pyopencl()
         from pyopencl import tools
 
         flags = cl.mem_flags.READ_WRITE | pocl_allocation.buffer_flags(info.kind == "cpu")
-        self._info = info
+        self._info, self._reclaim = info, reclaim
         self._allocator = tools.ImmediateAllocator(queue, flags)
         self._pool = tools.MemoryPool(self._allocator)
         self._max_allocation = max_allocation
         self._max_pooled = max_allocation - max_allocation // 8  # the pool rounds sizes up
-        self._managed = 0
-        self.peak_bytes = 0
+        self._managed = self._most_used = 0
+        self.peak_bytes = self.peak_held_bytes = 0  # the most of `used_bytes` and `held_bytes` since `reset_peaks`
 
     @property
     def used_bytes(self) -> int:
@@ -46,8 +51,21 @@ class BufferPool:
         """The size of all pooled buffers, in use or kept for reuse."""
         return self._pool.managed_bytes
 
-    def allocate(self, nbytes: int) -> DeviceBuffer:
+    def reset_peaks(self) -> None:
+        """Start the peaks again from the present sizes."""
+        self.peak_bytes, self.peak_held_bytes = self.used_bytes, self.held_bytes
+
+    def allocate(self, nbytes: int, may_reclaim: bool = True) -> DeviceBuffer:
         """A buffer of at least this size, with undefined contents. It returns to the pool when dropped."""
+        try:
+            return self._allocate(nbytes)
+        except DeviceMemoryError:
+            if not may_reclaim or nbytes > self._max_allocation:
+                raise
+        self._reclaim()
+        return self._allocate(nbytes)
+
+    def _allocate(self, nbytes: int) -> DeviceBuffer:
         pool = self._pool
         try:
             if nbytes > self._max_pooled:
@@ -61,6 +79,7 @@ class BufferPool:
                 self.release_unused()
                 raise self._exhausted(nbytes, "the device is full")
             self._note_growth()
+        self.peak_bytes = max(self.peak_bytes, pool.active_bytes)
         return buffer
 
     def allocate_each(self, sizes: list[int]) -> list[DeviceBuffer]:
@@ -71,6 +90,7 @@ class BufferPool:
                 buffers = list(map(pool.allocate, sizes))
                 if pool.managed_bytes != self._managed:
                     self._note_growth()
+                self.peak_bytes = max(self.peak_bytes, pool.active_bytes)
                 return buffers
             except self._cl.Error:
                 pass  # `allocate` explains it
@@ -78,8 +98,9 @@ class BufferPool:
 
     def _note_growth(self) -> None:
         pool = self._pool
-        self.peak_bytes = max(self.peak_bytes, pool.active_bytes)
-        if pool.managed_bytes > min(2 * self.peak_bytes + _SLACK_BYTES, self._info.memory):
+        self._most_used = max(self._most_used, self.peak_bytes, pool.active_bytes)
+        self.peak_held_bytes = max(self.peak_held_bytes, pool.managed_bytes)
+        if pool.managed_bytes > min(2 * self._most_used + _SLACK_BYTES, self._info.memory):
             pool.free_held()
         self._managed = pool.managed_bytes
 

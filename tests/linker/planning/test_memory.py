@@ -46,7 +46,7 @@ def test_temporaries_that_are_alive_together_never_overlap(target):
 
 def test_narrow_layers_fit_where_the_wide_one_was(monkeypatch):
     def held_bytes():
-        return plan_of(checked_function(*wide_then_deep(), [numbers(256, 8)], device_for("gpu"))).held_bytes
+        return plan_of(checked_function(*wide_then_deep(), [numbers(256, 8)], device_for("gpu"))).scratch_bytes
 
     side_by_side = held_bytes()
     monkeypatch.setattr(memory, "_LEAST_REST", 2**30)

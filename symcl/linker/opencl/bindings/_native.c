@@ -279,8 +279,8 @@ static PyObject *list_resize(PyObject *object, PyObject *sizes) {
     Py_RETURN_NONE;
 }
 
-static PyObject *launch_from(CommandList *self, Py_ssize_t first) {
-    for (Py_ssize_t i = first; i < self->launch_count; i++) {
+static PyObject *launch_range(CommandList *self, Py_ssize_t first, Py_ssize_t stop) {
+    for (Py_ssize_t i = first; i < stop && i < self->launch_count; i++) {
         const Launch *launch = &self->launches[i];
         cl_handle handle = NULL;
         cl_int status = clEnqueueNDRangeKernel(self->queue_handle, launch->kernel, 1, NULL, &launch->global_size,
@@ -296,8 +296,11 @@ static PyObject *launch_from(CommandList *self, Py_ssize_t first) {
     Py_RETURN_NONE;
 }
 
-static PyObject *list_run(PyObject *object, PyObject *buffers) {
+static PyObject *list_run(PyObject *object, PyObject *args) {
     CommandList *self = (CommandList *)object;
+    PyObject *buffers;
+    Py_ssize_t stop = self->launch_count;
+    if (!PyArg_ParseTuple(args, "O|n", &buffers, &stop)) return NULL;
     if (get_handles(buffers, self->buffer_count, self->buffers)) return NULL;
     for (Py_ssize_t i = 0; i < self->binding_count; i++) {
         const Binding *binding = &self->bindings[i];
@@ -305,12 +308,12 @@ static PyObject *list_run(PyObject *object, PyObject *buffers) {
             clSetKernelArg(binding->kernel, binding->position, sizeof(cl_handle), &self->buffers[binding->buffer]);
         if (check("clSetKernelArg", status)) return NULL;
     }
-    return launch_from(self, 0);
+    return launch_range(self, 0, stop);
 }
 
 static PyObject *list_launch(PyObject *self, PyObject *argument) {
     Py_ssize_t first = PyLong_AsSsize_t(argument);
-    if (first >= 0) return launch_from((CommandList *)self, first);
+    if (first >= 0) return launch_range((CommandList *)self, first, PY_SSIZE_T_MAX);
     return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_IndexError, "There is no launch %zd.", first);
 }
 
@@ -322,7 +325,7 @@ static PyObject *list_event(PyObject *self, void *closure) {
 
 static PyMethodDef list_methods[] = {
     {"resize", list_resize, METH_O, NULL},
-    {"run", list_run, METH_O, NULL},
+    {"run", list_run, METH_VARARGS, NULL},
     {"launch", list_launch, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -46,8 +46,8 @@ class CommandList:
     def resize(self, sizes: list[tuple[int, int]], /) -> None:
         """Give each launch its global size and its work-group size."""
 
-    def run(self, buffers: list[DeviceBuffer], /) -> None:
-        """Pass the buffers to the kernels, and launch them all."""
+    def run(self, buffers: list[DeviceBuffer], stop: int = ..., /) -> None:
+        """Pass the buffers to the kernels, and launch them all, or those before `stop`."""
 
     def launch(self, first: int, /) -> None:
         """Launch the kernels from this one on, with the arguments that they have."""

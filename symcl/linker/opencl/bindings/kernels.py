@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib.util
+from collections.abc import Callable
 
 from symcl.linker.opencl.bindings import library
 from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceEvent, DeviceKernel, DeviceQueue, Handle
@@ -57,6 +58,13 @@ class PyopenclKernel:
         self, queue: DeviceQueue, global_size: int, group_size: int, wait_for: list[DeviceEvent] | None = None
     ) -> DeviceEvent:
         return self._enqueue(queue, self._kernel, (global_size,), (group_size,), None, wait_for)
+
+
+def launcher(kernel: DeviceKernel, queue: DeviceQueue, global_size: int, group_size: int) -> Callable[[], DeviceEvent]:
+    """A function that launches the kernel and runs no Python, so that Ctrl-C cannot come in between several."""
+    if isinstance(kernel, PyopenclKernel):
+        return functools.partial(kernel._enqueue, queue, kernel._kernel, (global_size,), (group_size,))
+    return functools.partial(kernel.enqueue, queue, global_size, group_size)
 
 
 def new_kernel(program: Handle, name: str, native: bool) -> DeviceKernel:
