@@ -1,4 +1,7 @@
-"""Parsers for flags in an environment variable or an INI file. They check neither names nor values."""
+"""Parsers for flags in an environment variable or an INI file. This module is private.
+
+They check neither names nor values.
+"""
 
 import os
 import re

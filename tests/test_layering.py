@@ -67,6 +67,8 @@ def violations(path, source):
                 allowed &= is_typing or order.index(subpackage) <= order.index(own)
         else:
             allowed = LIBRARY_OWNERS.get(root, (layer, own)) == (layer, own)
+        # So that a type checker knows `T.grad` and its kin, which `_hooks.py` adds.
+        allowed |= is_typing and (path.as_posix(), part) == ("tensor/__init__.py", "gradient")
         if not allowed:
             found.append(f"symcl/{path}:{line} imports {name}")
     return found

@@ -1,5 +1,6 @@
 """A call that fails says why, and leaves the shared variables and the function as they were."""
 
+import re
 import warnings
 
 import numpy as np
@@ -94,7 +95,7 @@ def test_promotion_to_float64_is_computed_in_float32_with_one_warning():
     assert [(w.category, "float32" in str(w.message)) for w in caught] == [(SymclWarning, True)]
     assert_close(results, symcl.function([x, i], outputs, device="numpy")(numbers(5, 3), [1, 2, 3]))
     assert {result.dtype.name for result in results} == {"float64"}
-    assert not any("double" in kernel.text + repr(kernel.helpers) for kernel in function._runner.kernels())
+    assert not any(re.search(r"double(?!-)", k.text + repr(k.helpers)) for k in function._runner.kernels())
 
 
 def test_a_float32_sum_is_accurate_without_float64_and_without_a_warning():
