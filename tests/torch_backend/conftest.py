@@ -3,7 +3,7 @@
 import pytest
 
 import symcl
-from symcl.torch._lazy import device_state
+from symcl.torch._lazy import device_state, trace_cache
 
 
 @pytest.fixture
@@ -19,6 +19,6 @@ def on_numpy(monkeypatch):
 @pytest.fixture
 def compiled_traces(monkeypatch):
     """The traces that have been compiled."""
-    made, make = [], device_state.CompiledTrace
-    monkeypatch.setattr(device_state, "CompiledTrace", lambda *args: made.append(make(*args)) or made[-1])
+    made, make = [], trace_cache.CompiledTrace
+    monkeypatch.setattr(trace_cache, "CompiledTrace", lambda *args: made.append(make(*args)) or made[-1])
     return made

@@ -1,6 +1,6 @@
 """A lazy trace compiled to one symcl function."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import symcl
@@ -10,8 +10,8 @@ from symcl.linker.array import DeviceArray
 from symcl.linker.base_device import Device
 from symcl.linker.execution.program import CompiledProgram
 from symcl.linker.launch.plan import Plan
-from symcl.torch._lazy.lazy_trace import LazyTrace, Leaf, PredictedTrace, replay
-from symcl.torch._lowerings.views import placeholder
+from symcl.torch._lazy.lazy_trace import Leaf
+from symcl.torch._lazy.trace_graph import TraceGraph
 
 
 class _NoPlans(dict[Plan, None]):
@@ -24,13 +24,9 @@ class _NoPlans(dict[Plan, None]):
 class CompiledTrace:
     """A trace compiled for one choice of results. A call does not wait: each operation was checked when recorded."""
 
-    def __init__(self, trace: LazyTrace, wanted: Sequence[int], device: Device) -> None:
-        leaves = trace.leaves()
-        inputs = [placeholder(x.dtype.name, x.shape) for x in leaves.values()]
-        results = replay(trace.nodes(), dict(zip(leaves, inputs)), wanted, [])
-        self.predicted_next: PredictedTrace = {}  # the prediction for the trace after this one
-        # A copy needs no kernel, because arrays never change.
-        given = {x: n for n, (x, leaf) in enumerate(zip(inputs, leaves.values())) if type(leaf) is symcl.DeviceArray}
+    def __init__(self, graph: TraceGraph, device: Device) -> None:
+        inputs, results = list(graph.inputs), graph.results
+        given = {inputs[n]: n for n in graph.on_device}  # a copy needs no kernel, because arrays never change
         computed = [x for x in dict.fromkeys(results) if x is not None and x not in given]
         places = given | {x: n for n, x in enumerate(computed, len(inputs))}
         self._places = [-1 if x is None else places[x] for x in results]
@@ -41,6 +37,6 @@ class CompiledTrace:
         if isinstance(runner, CompiledProgram) and not any(isinstance(x.op, Control) for x in toposort(computed)):
             runner._state.unchecked = _NoPlans()
 
-    def __call__(self, leaves: Collection[Leaf]) -> list[DeviceArray | None]:
-        values: list[Any] = [*leaves, *(self.function(*leaves) if self.function else ()), None]
+    def __call__(self, arguments: Sequence[Leaf]) -> list[DeviceArray | None]:
+        values: list[Any] = [*arguments, *(self.function(*arguments) if self.function else ()), None]
         return [values[place] for place in self._places]

@@ -4,8 +4,8 @@ import hashlib
 import itertools
 import os
 import threading
-from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -21,13 +21,12 @@ from symcl.linker.array import DeviceArray
 from symcl.linker.base_device import Device
 from symcl.linker.devices import default_device
 from symcl.linker.opencl.driver import list_devices
-from symcl.torch._lazy.compiled_trace import CompiledTrace
 from symcl.torch._lazy.lazy_trace import LazyBuffer, LazyTrace, PredictedTrace
 from symcl.torch._lazy.storages import StoragePool
+from symcl.torch._lazy.trace_cache import TraceCache
 from symcl.torch._values.shadows import ShadowValue
 
 NAME = "ocl"
-_MOST_COMPILED_TRACES = 64
 _FEW_UPLOADS = 8
 _MOST_HELD_BYTES = 32 * 2**20
 
@@ -53,7 +52,7 @@ class DeviceState:
         self.storages = StoragePool(self.torch_device, partial(LazyBuffer, self))
         self.trace = LazyTrace({})
         self.is_capturing = False
-        self.compiled_traces: OrderedDict[Hashable, CompiledTrace] = OrderedDict()
+        self.compiled_traces = TraceCache(device)
         self.shadows: WeakKeyDictionary[symcl.DeviceArray, ShadowValue] = WeakKeyDictionary()
         self.has_lost_values = False
         self.postponed: Exception | None = None
@@ -123,25 +122,14 @@ class DeviceState:
 
     def run(self, trace: LazyTrace, wanted: tuple[int, ...]) -> tuple[list[DeviceArray | None], PredictedTrace]:
         """Compile a trace if it is new, and start it. Gives the wanted slots' arrays and the next prediction."""
-        leaves = trace.leaves()
-        key = trace.signature(), tuple(leaves), wanted, trace.flags
-        compiled = self.compiled_traces.pop(key, None)
-        is_new = compiled is None
-        if compiled is None:
-            pairs = zip(trace.flags._asdict().items(), compile_flags())
-            with symcl.change_flags({name: then for (name, then), now in pairs if then != now}):
-                compiled = CompiledTrace(trace, wanted, self.device)
+        compiled, arguments, predicted = self.compiled_traces.prepare(trace, wanted)
         try:
-            results = compiled(leaves.values())
+            results = compiled(arguments)
         except DeviceMemoryError:
             self.compiled_traces.clear()  # each holds working memory
-            results = compiled(leaves.values())
-        self.compiled_traces[key] = compiled
-        for op in trace.ops if is_new else ():
-            op.has_run = True
-        if len(self.compiled_traces) > _MOST_COMPILED_TRACES:
-            self.compiled_traces.popitem(last=False)
-        return results, compiled.predicted_next
+            results = compiled(arguments)
+        trace.mark_as_run()
+        return results, predicted
 
     def follow_flags(self) -> None:
         """Let the next operations be compiled under the current flags, and those so far under their own."""

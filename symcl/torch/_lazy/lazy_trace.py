@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from symcl.configuration import compile_flags
@@ -166,6 +167,11 @@ class LazyTrace:
         """The arrays that the operations start from, by the numbers of their slots."""
         self._number_the_rest()
         return {number: slot.array for slot, number in self._numbers.items() if slot.array is not None}
+
+    def mark_as_run(self) -> None:
+        """Note that there was memory for the operations."""
+        for op in itertools.filterfalse(attrgetter("has_run"), self.ops):
+            op.has_run = True
 
     def signature(self) -> Hashable:
         """Equal for two traces only if their nodes are."""

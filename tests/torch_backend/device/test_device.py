@@ -19,7 +19,7 @@ from symcl.configuration import compile_flags
 from symcl.errors import DeviceError, SymclWarning
 from symcl.linker import devices
 from symcl.linker.opencl import driver, selection
-from symcl.torch._lazy import device_state
+from symcl.torch._lazy import device_state, trace_cache
 
 
 def fit(device, make_optimizer, after_step=lambda: None):
@@ -396,9 +396,9 @@ def test_views_follow_a_storage_that_grows(grow, is_waiting):
 @pytest.mark.parametrize("is_read", [False, True])
 @pytest.mark.usefixtures("on_numpy")
 def test_each_step_runs_under_the_flags_of_its_time(is_read, monkeypatch):
-    used, call = [], device_state.CompiledTrace.__call__
+    used, call = [], trace_cache.CompiledTrace.__call__
     monkeypatch.setattr(
-        device_state.CompiledTrace, "__call__", lambda *args: used.append(args[0].function._flags) or call(*args)
+        trace_cache.CompiledTrace, "__call__", lambda *args: used.append(args[0].function._flags) or call(*args)
     )
     x, expected = torch.ones(3).to("ocl"), []
     changes = [{"winograd": not symcl.config.winograd}, {"optimizer_excluding": "fusion"}, {"mode": "FAST_COMPILE"}]

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from symcl.torch._lazy import device_state, recording
+from symcl.torch._lazy import recording, trace_cache
 from symcl.torch._lazy.storages import StoragePool
 
 pytestmark = pytest.mark.usefixtures("on_numpy")
@@ -97,7 +97,7 @@ def test_ctrl_c_while_compiling_loses_and_repeats_nothing(monkeypatch):
     x = grid("ocl")
     x += (x * 2).neg()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(device_state, "CompiledTrace", interrupt)
+        patch.setattr(trace_cache, "CompiledTrace", interrupt)
         x.cpu()
     x += (x * 5).neg()
     assert_close(x.cpu(), grid("cpu") * 4)
