@@ -8,12 +8,14 @@ from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from symcl.compile.aliases import without_aliases
-from symcl.compile.io import In, Out
+from symcl.compile.io import In, Out, as_declaration
 from symcl.compile.substitution import Pairs, as_pairs, checked_replacements, resolve_givens, substitute, with_type_of
 from symcl.configuration import config
 from symcl.errors import MissingInputError, SymclWarning, UnusedInputError
 from symcl.graph.analysis.provenance import referenced_variables
 from symcl.graph.core import Constant, SharedVariable, Variable
+from symcl.graph.shapes.dims import UNNAMED, declaration_of
+from symcl.graph.shapes.integers import Symbol
 from symcl.graph.source_info import located
 from symcl.graph.traversal import ancestors, leaves
 from symcl.tensor.sharedvar import shared
@@ -75,7 +77,7 @@ def define(
                 f"{spec.variable} is both an input and a key of givens. Make a new variable for the input, and "
                 "write the replacement in terms of that."
             )
-    cut = {spec.variable: spec.variable.type(spec.variable.name) for spec in specs if spec.variable.owner}
+    cut = {spec.variable: _own_input(spec) for spec in specs if spec.variable.owner or spec.dynamic is not None}
     replacements = resolve_givens(replacements, cut)
     if not isinstance(no_default_updates, bool | list | tuple | set):
         raise TypeError(f"no_default_updates must be a bool or a list of variables, not {no_default_updates!r}.")
@@ -102,6 +104,7 @@ def define(
         used |= referenced_variables(written, replacements)
     _check_inputs(specs, roots, used, config.on_unused_input if on_unused_input is None else on_unused_input)
     _check_float64(closed)
+    _check_dims(roots)
     pairs = zip(new_values, closed[len(results) :], strict=True)
     new_values = {x: with_type_of(x, new, "update") for x, new in pairs}
     closed, new_values = without_aliases(closed[: len(results)], new_values, roots)
@@ -137,6 +140,14 @@ def _input_specs(inputs: Sequence[Variable | In], allow_input_downcast: bool | N
             )
         specs[x] = spec
     return list(specs.values())
+
+
+def _own_input(spec: In) -> Variable:
+    """A variable of this function alone, in place of an intermediate result or of one with sizes to declare."""
+    variable = spec.variable.type(spec.variable.name)
+    if spec.dynamic is not None:
+        variable.tag.dynamic = as_declaration(spec.variable, spec.dynamic)
+    return variable
 
 
 def _output_specs(outputs: Outputs) -> tuple[list[Out], OutputStructure]:
@@ -182,6 +193,18 @@ def _check_inputs(specs: Sequence[In], roots: Collection[Variable], used: set[Va
         if x not in given and not isinstance(x, Constant | SharedVariable):
             message = f"The function needs a value for {x}. Add it to the inputs, or replace it with givens."
             raise MissingInputError(located(message, x.origin))
+
+
+def _check_dims(roots: Collection[Variable]) -> None:
+    named: dict[str, tuple[Symbol, Variable]] = {}
+    for x in roots:
+        for symbol in (symbol for dim in declaration_of(x).values() for symbol in dim._size.symbols):
+            first, owner = named.setdefault(symbol.name, (symbol, x))
+            if first != symbol and symbol.name != UNNAMED:
+                raise ValueError(
+                    f"The dynamic size {symbol.name!r} of {owner} and that of {x} differ in their min, max or "
+                    "typical values. Make one Dim and use it for both."
+                )
 
 
 def _check_float64(outputs: Sequence[Variable]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from symcl.configuration import config
-from symcl.graph.shapes.integers import Expression, Integer, symbol_of
+from symcl.graph.shapes.integers import Expression, Integer
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -74,6 +74,6 @@ def recompile_reason(names: Sequence[str], old: Sequence[Integer], new: Sequence
     freed = [
         f"{name} from {now.low} to {now.high}"
         for name, before, now in zip(names, old, new, strict=True)
-        if isinstance(now, Expression) and (isinstance(before, int) or symbol_of(before) != symbol_of(now))
+        if isinstance(now, Expression) and before != now
     ]
     return reason + (f". The new kernels take any {', '.join(freed[:4])}" if freed else "")

@@ -16,8 +16,9 @@ from symcl.graph.ops.reductions import Reduce
 from symcl.graph.ops.slicing import SetSlice, Slice
 from symcl.graph.ops.views import Concatenate, DimShuffle, Extent, MakeVector, Rebroadcast, Reshape, ShapeCheck
 from symcl.graph.scalar.table import FUNCTIONS
+from symcl.graph.shapes.dims import LARGEST_SIZE
 from symcl.graph.shapes.environment import ShapeEnv
-from symcl.graph.shapes.integers import Expression, Integer, Shape, Symbol, symbol_of, unknown
+from symcl.graph.shapes.integers import Expression, Integer, Shape, Symbol, symbol_of, symbols_of, unknown
 from symcl.graph.traversal import leaves
 
 _LARGEST_CONSTANT = 64
@@ -68,6 +69,8 @@ class HostExpression:
 
     def run(self, value: Callable[[Integer], int], inputs: Mapping[Variable, Array]) -> Array:
         """The variable's value, given those of the sizes and of the stage's host inputs."""
+        if self.variable in self.integers:
+            return np.asarray(value(self.integers[self.variable])).astype(self.variable.dtype)
         given = {x: np.asarray(value(integer)).astype(x.dtype) for x, integer in self.integers.items()}
         return evaluate([self.variable], {**self.known, **given, **{x: inputs[x] for x in self.inputs}})[0]
 
@@ -162,7 +165,12 @@ class HostValues:
             return exact
         expression = self.expression(variable)
         value = int(expression.run(self.shape_env.value, self._inputs))
-        size = bucketed(f"derived{len(self.derived)}", value)
+        # It needs no bucket: it follows other sizes, and those say when the kernels no longer suit.
+        name, followed = f"derived{len(self.derived)}", [s for x in expression.integers.values() for s in symbols_of(x)]
+        typical = max((symbol.typical for symbol in followed), default=0)
+        size = (
+            unknown(name, 1, LARGEST_SIZE, typical) if followed and 0 < value <= LARGEST_SIZE else bucketed(name, value)
+        )
         self.shape_env.values[symbol_of(size)] = value
         self.derived.append((symbol_of(size), expression))
         self.integers[variable] = size

@@ -27,6 +27,8 @@ from symcl.graph.ops.collectives import Collective
 from symcl.graph.ops.control import Control, Subgraph
 from symcl.graph.scalar.function import ScalarFunction
 from symcl.graph.scalar.table import FUNCTIONS
+from symcl.graph.shapes.dims import Dim
+from symcl.graph.shapes.integers import Symbol
 from symcl.graph.traversal import postorder
 from symcl.graph.types import TensorType
 from symcl.printing import Print
@@ -179,7 +181,16 @@ def _streams(streams: object) -> Reduced:
 
 def _input(spec: In) -> Reduced:
     names = ("variable", "name", "value", "update", "strict", "allow_downcast", "implicit")
-    return _stored("in", {name: getattr(spec, name) for name in names})
+    options = {name: getattr(spec, name) for name in names}
+    return _stored("in", options if spec.dynamic is None else {**options, "dynamic": spec.dynamic})
+
+
+def _dim(dim: Dim) -> Reduced:
+    terms = [
+        (coefficient, [(x.name, x.low, x.high, x.typical) for x in monomial if isinstance(x, Symbol)])
+        for monomial, coefficient in dim._size.terms.items()
+    ]
+    return _stored("dim", terms)
 
 
 def _mode(mode: Mode) -> Reduced:
@@ -222,6 +233,7 @@ def register() -> None:
         **dict.fromkeys(STREAMS.values(), _streams),
         OrderedUpdates: lambda updates: _stored("updates", list(updates.items())),
         In: _input,
+        Dim: _dim,
         Out: lambda spec: _stored("out", spec.variable, spec.on_device),
         **dict.fromkeys((Mode, DebugMode, MonitorMode, NanGuardMode), _mode),
         Function: _function,

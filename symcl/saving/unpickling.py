@@ -18,6 +18,8 @@ from symcl.configuration import KEPT_FLAGS, compile_flags
 from symcl.graph.core import Apply, Array, Op, Variable
 from symcl.graph.ops.control import Subgraph
 from symcl.graph.scalar.table import FUNCTIONS
+from symcl.graph.shapes.dims import Dim
+from symcl.graph.shapes.integers import product, total, unknown
 from symcl.graph.types import TensorType
 from symcl.opt.passes import ALL
 from symcl.printing import Print
@@ -93,6 +95,10 @@ def _function(parts: dict[str, Any]) -> Function:
     return Function(definition, parts["mode"], compile_flags().with_kept(kept), parts["name"], parts["device"])
 
 
+def _dim(terms: list[tuple[int, list[tuple[str, int, int, int]]]]) -> Dim:
+    return Dim._of(total(coefficient * product(unknown(*x) for x in factors) for coefficient, factors in terms))
+
+
 def _all_reduce(label: str) -> Op:
     from symcl.distributed._all_reduce import AllReduce  # importing it joins the MPI job, if there is one
 
@@ -120,6 +126,7 @@ _KINDS: dict[str, Callable[..., object]] = {
     "streams": lambda name: object.__new__(_known(STREAMS, name, "kind of random stream")),
     "updates": OrderedUpdates,
     "in": lambda options: In(**options, autoname=False),
+    "dim": _dim,
     "out": lambda variable, on_device: Out(variable, on_device=on_device),
     "mode": _mode,
     "function": _function,

@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 # A network repeats its layers, and a kernel its loads, so most results have been worked out before.
 _memoised = lru_cache(maxsize=65536, typed=True)
+_TYPICAL_GROWTH = 4  # a size is taken to be at least this many times the start of its range, unless more is known
 
 
 class Factor:
@@ -36,17 +37,21 @@ class Factor:
 
 
 class Symbol(Factor):
-    """An unknown between `low` and `high`. A loop index also knows the `extent` that it stays below."""
+    """An unknown between `low` and `high`. A loop index also knows the `extent` that it stays below.
 
-    __slots__ = ("extent", "name")
+    Kernels are tuned for a size of at least its `typical` value.
+    """
 
-    def __init__(self, name: str, low: int, high: int, extent: Integer | None = None) -> None:
-        self.name, self.low, self.high, self.extent = name, low, high, extent
-        self.key = f"{name}<{low},{high}>" if extent is None else f"{name}<{key_of(extent)}>"
+    __slots__ = ("extent", "name", "typical")
+
+    def __init__(self, name: str, low: int, high: int, extent: Integer | None = None, typical: int = 0) -> None:
+        self.name, self.low, self.high, self.extent, self.typical = name, low, high, extent, typical
+        self.key = f"{name}<{low},{high},{typical}>" if extent is None else f"{name}<{key_of(extent)}>"
         self.symbols, self.nesting = frozenset([self]), 0
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Symbol, (self.name, self.low, self.high, self.extent)  # its own set cannot hash it while it is half made
+        # Its own set cannot hash it while it is half made.
+        return Symbol, (self.name, self.low, self.high, self.extent, self.typical)
 
 
 class Division(Factor):
@@ -185,9 +190,9 @@ def from_factor(factor: Factor) -> Integer:
     return factor.low if factor.low == factor.high else Expression({(factor,): 1})
 
 
-def unknown(name: str, low: int, high: int) -> Expression:
+def unknown(name: str, low: int, high: int, typical: int | None = None) -> Expression:
     """A size or an argument that is only known at the call."""
-    return Expression({(Symbol(name, low, high),): 1})
+    return Expression({(Symbol(name, low, high, None, low * _TYPICAL_GROWTH if typical is None else typical),): 1})
 
 
 @_memoised
@@ -248,6 +253,22 @@ def _extreme_factor(factor: Factor, largest: bool) -> Integer:
     if factor.is_remainder:
         return factor.high if isinstance(factor.divisor, int) else factor.divisor - 1
     return extreme(factor.dividend, True) // factor.divisor
+
+
+@_memoised
+def magnitude(value: Integer) -> Integer:
+    """A bound in terms of sizes alone on the absolute value, and on that of any sum of its terms."""
+    return total(abs(c) * product(map(_factor_magnitude, monomial)) for monomial, c in terms_of(value).items())
+
+
+def _factor_magnitude(factor: Factor) -> Integer:
+    if all(symbol.extent is None for symbol in factor.symbols) and (factor.low >= 0 or factor.high <= 0):
+        return from_factor(factor) if factor.low >= 0 else -from_factor(factor)
+    if isinstance(factor, Symbol) and factor.extent is not None:
+        return factor.extent
+    if isinstance(factor, Division) and all(symbol.extent is None for symbol in symbols_of(factor.divisor)):
+        return factor.divisor if factor.is_remainder else magnitude(factor.dividend) // factor.divisor + 1
+    return max(-factor.low, factor.high)
 
 
 @_memoised

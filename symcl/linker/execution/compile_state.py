@@ -18,6 +18,7 @@ from symcl.linker.autotune.database import load_results
 from symcl.linker.autotune.search import Autotuner
 from symcl.linker.launch.plan import Plan
 from symcl.linker.opencl.device import OpenCLDevice
+from symcl.linker.planning.declared_sizes import DeclaredSizes
 from symcl.linker.planning.plan_cache import CachedPlan
 from symcl.linker.planning.plan_spec import GeneratedCode
 from symcl.opt.partition import Stage
@@ -42,6 +43,7 @@ class CompileState:
     on_compiled: Callable[[float], None] | None = None  # called with the start time of each finished compilation
     unchecked: dict[Plan, None] = field(default_factory=dict)  # plans whose index checks have run and not been read
     warned: bool = False
+    sizes: DeclaredSizes = field(default_factory=DeclaredSizes)
 
     def _target(self, has_matmuls: bool) -> Target:
         """The device's limits, with the matrix instructions that a stage's matmuls may use."""

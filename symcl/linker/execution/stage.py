@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
 
@@ -10,14 +10,16 @@ import numpy as np
 
 from symcl.graph.core import Array, Variable
 from symcl.graph.dtypes import INTEGER_DTYPES
-from symcl.graph.shapes.integers import Expression, Integer, symbol_of, unknown
+from symcl.graph.shapes.integers import Integer, symbols_of, unknown
 from symcl.linker.array import DeviceArray, RuntimeValue
 from symcl.linker.execution.compile_state import CompileState
 from symcl.linker.launch.plan import Plan
-from symcl.linker.planning.sizes import SizeHistory, match
+from symcl.linker.planning.size_patterns import SizePattern, fitted
+from symcl.linker.planning.sizes import SizeHistory
 from symcl.linker.reporting import counted, progress, recompile_reason
 from symcl.opt.partition import Stage
 from symcl.opt.request import Request, Rows
+from symcl.opt.shape_inference import required_equalities
 
 _logger = logging.getLogger("symcl.plan")
 _MAX_PLANS = 16
@@ -29,7 +31,7 @@ class _PlanEntry:
 
     plan: Plan
     by_value: tuple[bool, ...]
-    pattern: list[Integer]
+    pattern: SizePattern
 
 
 class StageRunner:
@@ -76,7 +78,7 @@ class StageRunner:
         signature = (shapes, by_value, sized, free, [np.asarray(values[n]).tobytes() for n, _ in self._other])
         if signature != self._signature:
             self._signature = None
-            self._select(values, shapes, by_value, [extent for shape in shapes for extent in shape] + sized, free)
+            self._select(values, by_value, [extent for shape in shapes for extent in shape] + sized, free)
             self._signature = signature
         plan = self._entries[0].plan
         if plan.checks and not plan.has_valid_indices(values):
@@ -84,69 +86,73 @@ class StageRunner:
         return plan
 
     def _select(
-        self,
-        values: list[RuntimeValue],
-        shapes: Sequence[tuple[int, ...]],
-        by_value: tuple[bool, ...],
-        sizes: list[int],
-        free: list[int],
+        self, values: list[RuntimeValue], by_value: tuple[bool, ...], sizes: list[int], free: list[int]
     ) -> None:
         host_values = {variable: np.asarray(values[position]) for position, variable in self._other}
+        given = sizes + free
         for entry in self._entries:
-            symbols = match(entry.pattern, sizes + free) if entry.by_value == by_value else None
+            symbols = entry.pattern.match(given) if entry.by_value == by_value else None
             if symbols is not None and entry.plan.accepts(symbols, host_values):
                 self._entries.remove(entry)
                 break
         else:
-            pattern = self._history.pattern(sizes) + [_any_integer(f"argument{n}", v) for n, v in enumerate(free)]
             start = time.perf_counter()
-            reason = self._reason(shapes, pattern, sizes + free)
-            _logger.info("Compiling %s: %s", counted(len(self.stage.nodes), "node"), reason)
+            passed = {variable for (_, variable), flag in zip(self._scalars, by_value, strict=True) if flag}
+            pattern = self._pattern(sizes, free, passed, host_values)
+            _logger.info("Compiling %s: %s", counted(len(self.stage.nodes), "node"), self._reason(pattern, given))
             with progress(f"compiling for {self._state.device}", is_long=len(self.stage.nodes) > 100):
-                entry = _PlanEntry(
-                    self._new_plan(pattern, sizes + free, shapes, by_value, host_values), by_value, pattern
-                )
+                request = self._request(pattern, given, passed, host_values)
+                plan = self._state.new_plan(self.stage, request, self.excluding, self._rows)
             seconds = time.perf_counter() - start
-            _logger.info("Made a plan of %s in %.2f s", counted(len(entry.plan.spec.launches), "kernel"), seconds)
+            _logger.info("Made a plan of %s in %.2f s", counted(len(plan.spec.launches), "kernel"), seconds)
             if self._state.on_compiled:
                 self._state.on_compiled(start)
-            symbols = match(pattern, sizes + free)
-            accepted = symbols is not None and entry.plan.accepts(symbols, host_values)
+            self._state.sizes.learn(self.stage.outputs, plan.spec)
+            entry, symbols = _PlanEntry(plan, by_value, pattern), pattern.match(given)
+            accepted = symbols is not None and plan.accepts(symbols, host_values)
             assert accepted and symbols is not None, "a plan must accept the call that it was made for"
         self._entries = [entry, *self._entries[: _MAX_PLANS - 1]]
         entry.plan.bind(symbols, host_values)
 
-    def _reason(self, shapes: Sequence[tuple[int, ...]], pattern: list[Integer], sizes: list[int]) -> str:
+    def _pattern(
+        self, sizes: list[int], free: list[int], passed: set[Variable], host_values: dict[Variable, Array]
+    ) -> SizePattern:
+        """The sizes that the next plan is to serve."""
+        known, given = self._state.sizes, sizes + free
+        axes = [(x, axis) for x in self.stage.inputs for axis in range(x.ndim)]
+        proposed = [known.size(x, axis) if extent else None for (x, axis), extent in zip(axes, sizes, strict=False)]
+        proposed += [known.size(x, None) if x in passed else None for _, x in self._sized + self._free]
+        declared = fitted(proposed, given, known.opaque)
+        undeclared = {n: _any_integer(f"argument{n}", v) for n, v in enumerate(free) if not declared[len(sizes) + n]}
+        integers = self._history.pattern(sizes, declared[: len(sizes)])
+        integers += [x or undeclared[n] for n, x in enumerate(declared[len(sizes) :])]
+        pattern = SizePattern(integers, len(axes))
+        if len(pattern.symbols) - len(undeclared) < 2:
+            return pattern
+        equalities = required_equalities(self.stage, self._request(pattern, given, passed, host_values))
+        return pattern.unified(equalities, frozenset().union(*map(symbols_of, undeclared.values())))
+
+    def _reason(self, pattern: SizePattern, given: list[int]) -> str:
         if not self._entries:
             return "this is the first call"
-        names = [f"axis {axis} of {x}" for x, shape in zip(self.stage.inputs, shapes) for axis in range(len(shape))]
+        names = [f"axis {axis} of {x}" for x in self.stage.inputs for axis in range(x.ndim)]
         names += [str(x) for _, x in self._sized + self._free]
-        return recompile_reason(names, self._entries[0].pattern, pattern, sizes)
+        return recompile_reason(names, self._entries[0].pattern.sizes, pattern.sizes, given)
 
-    def _new_plan(
-        self,
-        pattern: list[Integer],
-        sizes: list[int],
-        shapes: Sequence[tuple[int, ...]],
-        by_value: tuple[bool, ...],
-        host: dict[Variable, Array],
-    ) -> Plan:
-        remaining = iter(pattern)
-        passed = {variable for (_, variable), flag in zip(self._scalars, by_value, strict=True) if flag}
-        request = Request(
-            [tuple(islice(remaining, len(shape))) for shape in shapes],
-            {
-                symbol_of(wanted): size
-                for wanted, size in zip(pattern, sizes, strict=True)
-                if isinstance(wanted, Expression)
-            },
+    def _request(
+        self, pattern: SizePattern, given: list[int], passed: set[Variable], host_values: dict[Variable, Array]
+    ) -> Request:
+        values, remaining = pattern.match(given), iter(pattern.sizes)
+        assert values is not None
+        return Request(
+            [tuple(islice(remaining, x.ndim)) for x in self.stage.inputs],
+            {symbol: values[symbol.name] for symbol in pattern.symbols},
             {x: integer for (_, x), integer in zip(self._sized + self._free, remaining, strict=True) if x in passed},
-            {x: value.copy() for x, value in host.items()},  # the plan may keep them, and the caller change its own
+            {x: value.copy() for x, value in host_values.items()},  # the plan may keep them
             passed,
             self._arguments,
             self.donated,
         )
-        return self._state.new_plan(self.stage, request, self.excluding, self._rows)
 
 
 def _is_integer(variable: Variable) -> bool:

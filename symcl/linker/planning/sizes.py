@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from symcl.graph.shapes.integers import Division, Expression, Factor, Integer, Symbol, symbol_of, terms_of
+from symcl.graph.shapes.integers import Division, Expression, Factor, Integer, Symbol, terms_of, unknown
 from symcl.opt.host_values import bucketed
 
 _STATIC_PLANS = 3  # enough for a full batch, a last short one and a validation set
+_RISES = 3  # in a row, after which a size is taken to keep growing
+_GROWN, _MOST_GROWN = 256, 65535  # the typical and the largest value of such a size, in its first plan
 _COMPARISONS = {">=": ">= 0", "==": "== 0", "!=": "!= 0"}
 
 
@@ -17,33 +19,33 @@ class SizeHistory:
         self._last: Sequence[int] = ()
         self._classes: list[int] = []  # sizes share a class while they have been equal at every call
         self._changed: list[bool] = []
+        self._rises: list[int] = []
 
-    def pattern(self, sizes: Sequence[int]) -> list[Integer]:
-        """Each size as itself or as a symbol. Sizes that have always been equal share theirs."""
+    def pattern(self, sizes: Sequence[int], declared: Sequence[Integer | None]) -> list[Integer]:
+        """Each size as declared, as itself or as a symbol. Sizes that have always been equal are written alike."""
         if len(sizes) != len(self._last):
             self._misses, self._last = 0, sizes
-            self._classes, self._changed = [0] * len(sizes), [False] * len(sizes)
-        self._misses += sizes is self._last or list(sizes) != list(self._last)
+            self._classes, self._changed, self._rises = [0] * len(sizes), [False] * len(sizes), [0] * len(sizes)
+        steps = [new - old for old, new in zip(self._last, sizes, strict=True)]
+        self._misses += sizes is self._last or any(step and x is None for step, x in zip(steps, declared, strict=True))
         numbers: dict[tuple[int, int], int] = {}
         self._classes = [numbers.setdefault(pair, len(numbers)) for pair in zip(self._classes, sizes, strict=True)]
-        self._changed = [was or old != new for was, old, new in zip(self._changed, self._last, sizes, strict=True)]
+        self._changed = [was or step != 0 for was, step in zip(self._changed, steps, strict=True)]
+        self._rises = [n + 1 if step > 0 or n >= _RISES else 0 for n, step in zip(self._rises, steps, strict=True)]
         self._last = sizes
-        if self._misses <= _STATIC_PLANS:
-            return list(sizes)
-        parts = zip(sizes, self._classes, self._changed, strict=True)
-        return [bucketed(f"size{number}", size) if changed and size else size for size, number, changed in parts]
+        twins = {number: x for number, x in zip(self._classes, declared, strict=True) if x is not None}
 
+        def choose(size: int, number: int, has_changed: bool, rises: int) -> Integer:
+            if has_changed and size and number in twins:
+                return twins[number]
+            if not (has_changed and size) or self._misses <= _STATIC_PLANS:
+                return size
+            if rises >= _RISES and 0 < size <= _MOST_GROWN:  # as a cache does, which would leave bucket after bucket
+                return unknown(f"size{number}", 1, _MOST_GROWN, _GROWN)
+            return bucketed(f"size{number}", size)
 
-def match(pattern: Sequence[Integer], sizes: Sequence[int]) -> dict[str, int] | None:
-    """The values of the pattern's symbols by name, or None if the sizes do not fit it."""
-    values: dict[str, int] = {}
-    for wanted, size in zip(pattern, sizes, strict=True):
-        if isinstance(wanted, int):
-            if wanted != size:
-                return None
-        elif not wanted.low <= size <= wanted.high or values.setdefault(symbol_of(wanted).name, size) != size:
-            return None
-    return values
+        parts = zip(declared, sizes, self._classes, self._changed, self._rises, strict=True)
+        return [choose(size, n, changed, rises) if x is None else x for x, size, n, changed, rises in parts]
 
 
 def _python(integer: Integer) -> str:
@@ -61,7 +63,17 @@ def _python(integer: Integer) -> str:
 
 def calculator(integers: Iterable[Integer]) -> Callable[[Mapping[str, int]], list[int]]:
     """A quick function from the symbols' values to those of the integers."""
-    return eval(f"lambda values: [{', '.join(map(_python, integers))}]")
+    names: dict[Integer, str] = {}
+
+    def text(integer: Integer) -> str:  # a plan's layers repeat their sizes, and each is worked out once
+        if isinstance(integer, int):
+            return str(int(integer))
+        if integer in names:
+            return names[integer]
+        names[integer] = f"size{len(names)}"
+        return f"({names[integer]} := {_python(integer)})"
+
+    return eval(f"lambda values: [{', '.join(map(text, integers))}]")
 
 
 def tester(guards: Iterable[tuple[Expression, str]]) -> Callable[[Mapping[str, int]], bool]:
