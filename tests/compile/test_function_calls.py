@@ -13,6 +13,8 @@ import symcl.tensor as T
 from symcl import DeviceArray, In, Out
 from symcl.compile import MonitorMode, NanGuardMode
 from symcl.errors import ShapeError, SymclWarning
+from symcl.linker.execution.program import CompiledProgram
+from symcl.linker.launch.plan import Plan
 
 x = T.fvector("x")
 
@@ -70,9 +72,11 @@ def test_a_failed_call_changes_nothing():
 
 def test_an_interrupt_at_any_bytecode_applies_all_updates_or_none():
     counters = [V(0, "int32") for _ in range(4)]
-    step = symcl.function([], [], updates=[(c, c + 1) for c in counters])
+    step = symcl.function([], [], updates=[*((c, c + 1) for c in counters[1:]), (counters[0], counters[1] + 1)])
     step()
-    file = symcl.Function._run.__code__.co_filename
+    step()
+    files = {each.__code__.co_filename for each in (symcl.Function._run, CompiledProgram.__call__, Plan.run)}
+    locks = [step.device.lock, step._runner._lock] if step.device.calls is not None else []
 
     def interrupted_at(position):
         positions = iter(range(10**9))
@@ -81,7 +85,7 @@ def test_an_interrupt_at_any_bytecode_applies_all_updates_or_none():
             frame.f_trace_opcodes = True
             if event == "opcode" and next(positions) == position:
                 signal.default_int_handler(signal.SIGINT, frame)
-            return trace if frame.f_code.co_filename == file else None
+            return trace if frame.f_code.co_filename in files else None
 
         previous = sys.gettrace()
         sys.settrace(trace)
@@ -91,6 +95,11 @@ def test_an_interrupt_at_any_bytecode_applies_all_updates_or_none():
             return True
         finally:
             sys.settrace(previous)
+            # Python delivers no real signal between the end of a `with` or `try` block and its clean-up.
+            for lock in locks:
+                step.device.calls.clear()
+                while lock._is_owned():
+                    lock.release()
         return False
 
     interrupted_at(-1)  # Python 3.12 reports bytecodes only from the second time that it traces

@@ -170,6 +170,7 @@ class CompiledProgram:
         tuner = Autotuner(device, flags.tune_budget if flags.tune else 0)
         self._state = CompileState(device, excluding, flags.matmul_precision, flags.vendor_kernels, tuner)
         self.inputs, self.outputs = inputs, outputs
+        self._state.sizes.trace(inputs, outputs)
         self.graph = GraphRunner(Subgraph(tuple(inputs), tuple(outputs)), self._state, set(inputs))
         self._demoted = [(n, x) for n, x in enumerate(outputs) if x.dtype == "float64" and not device.target.float64]
         self._lock = threading.RLock()
