@@ -4,7 +4,7 @@ import copy
 import os
 import threading
 from collections import defaultdict, deque
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
 from itertools import repeat
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from symcl.inspection.explanation import Explanation
     from symcl.inspection.profile import Profile
     from symcl.linker.execution.program import CompiledProgram
+    from symcl.linker.launch.transaction import Publisher
 
 Inputs: TypeAlias = Sequence[Variable | In]
 Key = TypeVar("Key")
@@ -183,25 +184,24 @@ class Function(Generic[Result]):
         self._read = [vars(x) for x in definition.shared]
         self._written = [vars(x) for x in definition.updates]
         self._on_device = [output.on_device for output in definition.outputs]
-        self._overwriting = self._donate_updated()
+        self._overwriting: CompiledProgram | None = None  # the runner, if it may overwrite some inputs
+        if self._written:
+            places = {x: n for n, x in enumerate(definition.graph_inputs)}
+            updated = enumerate(definition.updates, len(definition.outputs))
+            self._donate({n: places[x] for n, x in updated if x in places})
         if flags.profile if profile is None else profile:
             from symcl.inspection.recording import profiled  # which brings in the code generator
 
             self.profile, vars(self)["_run"] = profiled(f"{self._title} on {self._device}", self._runner, self._run)
 
-    def _donate_updated(self) -> "CompiledProgram | None":
-        """Offer each updated variable's buffer to its update. Gives the runner, if that may take one."""
-        if self._device.calls is None or not self._written:
-            return None
-        from symcl.linker.execution.program import CompiledProgram  # loaded already, on such a device
+    def _donate(self, pairs: Mapping[int, int]) -> None:
+        """Offer some outputs the buffers of inputs, by their positions in the graph."""
+        if self._device.calls is not None and pairs:
+            from symcl.linker.execution.program import CompiledProgram  # loaded already, on such a device
 
-        definition = self._definition
-        if not isinstance(self._runner, CompiledProgram):
-            return None
-        places = {x: n for n, x in enumerate(definition.graph_inputs)}
-        updated = enumerate(definition.updates, len(definition.outputs))
-        self._runner.graph.donate({n: places[x] for n, x in updated if x in places})
-        return self._runner
+            if isinstance(self._runner, CompiledProgram):
+                self._runner.graph.donate(pairs)
+                self._overwriting = self._runner
 
     @property
     def device(self) -> Device:
@@ -238,7 +238,10 @@ class Function(Generic[Result]):
             return results
         return dict(zip(structure if subset is None else subset, results, strict=True))
 
-    def _run(self, args: tuple[object, ...], kwargs: dict[str, object]) -> list[Array | DeviceArray]:
+    def _run(
+        self, args: Sequence[object], kwargs: dict[str, object], publish: "Publisher | None" = None
+    ) -> list[Array | DeviceArray]:
+        """One call. With `publish`, the caller owns the arguments that it has donated, and takes the results so."""
         device = self._device
         values: list[Any] = list(args) if len(args) == self._arity and not kwargs else self._bind(args, kwargs)
         for position, dtype, ndim, ones in self._fast_checks:
@@ -250,6 +253,8 @@ class Function(Generic[Result]):
             if not fits or (ones and any(value.shape[axis] != 1 for axis in ones)):
                 values[position] = self._filter(position, value)
 
+        if publish:
+            return self._run_for_owner(values, publish)
         previous: list[object] = []
         calls, token = device.calls if self._read else None, object()
         try:
@@ -272,11 +277,24 @@ class Function(Generic[Result]):
         results: list[Array | DeviceArray] = []
         for value, on_device in zip(computed, self._on_device):
             if type(value) is DeviceArray:
+                value._holds += on_device
                 results.append(value if on_device else value.get())
             else:
                 results.append(device.upload(value) if on_device else np.array(value, order="C"))
         if self._written and not previous:  # unless the runner has published them
             deque(self._updates(computed, previous), maxlen=0)
+        return results
+
+    def _run_for_owner(self, values: list[Array | DeviceArray], publish: "Publisher") -> list[Array | DeviceArray]:
+        results: list[Array | DeviceArray] = []
+
+        def on_device(computed: list[Array | DeviceArray]) -> Iterable[object]:
+            results.extend([x if type(x) is DeviceArray else self._device.upload(x) for x in computed])
+            return publish(results)
+
+        computed = self._overwriting(values, on_device) if self._overwriting else self._runner(values)
+        if not results:
+            deque(on_device(computed), maxlen=0)
         return results
 
     def _updates(self, computed: list[Array | DeviceArray], previous: list[object]) -> Iterator[None]:
@@ -322,7 +340,7 @@ class Function(Generic[Result]):
         array = filter_value(spec.variable.type, value, spec.strict, spec.allow_downcast, self._labels[position])
         return array.to(self._device) if type(array) is DeviceArray else array
 
-    def _bind(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> list[object]:
+    def _bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> list[object]:
         """One value for each input, from positions, keywords and defaults."""
         specs = self._definition.inputs
         if len(args) > len(self._passed):

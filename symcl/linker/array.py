@@ -47,8 +47,8 @@ class DeviceArray:
     _data: Any  # an OpenCL buffer, or an ndarray on the NumPy device
     _device: "Device"
     _dtype: np.dtype
-    # How many may rely on its values, apart from a variable that owns it. Only at 0 may an update of that variable take
-    # its buffer. Nearly every array starts at 1, and a hold that is handed to a user is never released.
+    # How many may rely on its values, apart from the one variable that owns it. Only at 0 may that one's update take
+    # its buffer. A hold that is handed to a user is never released.
     _holds: int
     _range: tuple[int, int] | None  # the least and the greatest element, if the host has seen them
     _shape: tuple[int, ...]
@@ -57,13 +57,13 @@ class DeviceArray:
         raise TypeError("Make a DeviceArray with DeviceArray.from_numpy or DeviceArray.from_pyopencl.")
 
     @staticmethod
-    def _wrap(device: "Device", data: Any, shape: tuple[int, ...], dtype: np.dtype) -> "DeviceArray":
+    def _wrap(device: "Device", data: Any, shape: tuple[int, ...], dtype: np.dtype, holds: int = 1) -> "DeviceArray":
         array = object.__new__(DeviceArray)
         array._device = device
         array._data = data
         array._shape = shape
         array._dtype = dtype
-        array._holds = 1
+        array._holds = holds
         array._range = None
         return array
 

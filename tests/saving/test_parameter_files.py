@@ -2,6 +2,7 @@
 
 import json
 import os
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import safetensors.numpy
 
 import symcl
+from symcl.saving import array_writers
 
 VALUES = {
     "layer/w": np.arange(6, dtype="float32").reshape(2, 3),
@@ -194,3 +196,18 @@ def test_a_cast_that_would_overflow_changes_nothing(tmp_path):
     with pytest.raises(ValueError, match="changed:\n  'large' has values .* too large for float16.$"):
         symcl.load_parameters(tmp_path / "a.npz", [small, large], cast=True)
     assert not small.get_value().any()
+
+
+def test_saving_holds_only_a_piece_of_the_model(path, monkeypatch):
+    monkeypatch.setattr(array_writers, "_PIECE_BYTES", 2**16)
+    values = {"table": np.arange(2**20 + 3, dtype="float32"), "flags": np.arange(2**20 + 1) % 3 == 0}
+    variables = [symcl.shared(value, name) for name, value in values.items()]
+    symcl.function([], variables[0][0])()  # one moves to the device, and one stays on the host
+    symcl.save_parameters(path, variables)  # for its imports
+    tracemalloc.start()
+    symcl.save_parameters(path, variables)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**19
+    stored = safetensors.numpy.load_file(path) if path.suffix == ".safetensors" else dict(np.load(path))
+    np.testing.assert_equal(stored, values)

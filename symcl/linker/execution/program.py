@@ -63,7 +63,8 @@ class GraphRunner:
         places = {x: number for number, x in reversed(list(enumerate([*graph.inputs, *constants, *made])))}
         self._rest: list[Any] = [x.data for x in constants] + [None] * len(made)  # None where no array is alive
         self._outputs = [places[x] for x in graph.outputs]
-        self._passed_on = [place for place in self._outputs if place < len(graph.inputs)]
+        # These outputs have another name too.
+        self._aliased = [n for n, count in Counter(self._outputs).items() if count > 1 or n < len(graph.inputs)]
         self._donating: StageRunner | None = None
         last_use = {places[x]: part for part in parts for x in (*part.outputs, *part.inputs)}
         kept, start = {*self._outputs, *range(len(graph.inputs))}, len(graph.inputs) + len(constants)
@@ -111,8 +112,6 @@ class GraphRunner:
 
     def __call__(self, inputs: list[RuntimeValue], transaction: Transaction | None = None) -> list[RuntimeValue]:
         values: list[Any] = [*inputs, *self._rest]
-        if self._passed_on:
-            hold(map(values.__getitem__, self._passed_on))
         last = self._donating if transaction else None
         for runner, taken, made, done in self._schedule[:-1] if last else self._schedule:
             values[made] = runner([values[place] for place in taken])
@@ -124,10 +123,15 @@ class GraphRunner:
 
             def publish_all(outputs: list[RuntimeValue]) -> Iterable[object]:
                 values[made] = outputs
-                return publish([values[place] for place in self._outputs])
+                return publish(self._results(values))
 
             whole = Transaction(transaction.validate, publish_all, transaction.is_local)
             values[made] = last.plan_for(operands).run(operands, whole)
+        return self._results(values)
+
+    def _results(self, values: list[Any]) -> list[RuntimeValue]:
+        if self._aliased:
+            hold(map(values.__getitem__, self._aliased))
         return [values[place] for place in self._outputs]
 
 

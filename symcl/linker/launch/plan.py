@@ -1,10 +1,10 @@
 """Plans: the prepared launches of one stage, replayed for every call whose sizes they accept."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, repeat
 from operator import call
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -41,6 +41,7 @@ class _SlotOutput(NamedTuple):
     slot: int
     shape: tuple[int, ...]
     dtype: np.dtype
+    holds: int  # 0 if nothing else refers to its buffer
 
 
 class Plan:
@@ -71,8 +72,9 @@ class Plan:
         used = [(n, x) for n, x in enumerate(spec.inputs) if n in self._setters]
         self._number_inputs = [(n, DTYPES[x.dtype].compute) for n, x in used if x.by_value]
         self._array_inputs = [n for n, x in used if not x.by_value]
-        self._overwritten = frozenset(spec.overwritten)
         self._result_slots = [n for n, _ in enumerate(spec.results, len(spec.inputs))]
+        uses = Counter(output.slot for output, _ in spec.outputs if isinstance(output, Output))
+        self._exclusive = {slot for slot in (*self._result_slots, *spec.overwritten) if uses[slot] == 1}
 
         self._constants = {slot: device.upload(data) for slot, data in spec.constants.items()}
         for slot, array in self._constants.items():
@@ -149,7 +151,8 @@ class Plan:
                 buffer = self._constants[output.slot]._data
                 self._returns.append(DeviceArray._wrap(self.device, buffer, shape, DTYPES[output.dtype].numpy))
             else:
-                self._returns.append(_SlotOutput(output.slot, shape, DTYPES[output.dtype].numpy))
+                holds = int(output.slot not in self._exclusive)
+                self._returns.append(_SlotOutput(output.slot, shape, DTYPES[output.dtype].numpy, holds))
 
     @property
     def scratch_bytes(self) -> int:
@@ -321,8 +324,10 @@ class Plan:
         except device.errors as error:
             raise device.failure(error) from None
         transaction.validate()
+        # The old arrays lose their buffers, so that a stray use fails rather than reads the new values.
+        ends = map(setattr, [values[slot] for slot in self.spec.overwritten], repeat("_data"), repeat(None))
         try:
-            done: list[Any] = list(chain(map(call, rest), effects))
+            done: list[Any] = list(chain(map(call, rest), effects, ends))
         except device.errors as error:
             failure = device.failure(error)
             failure.add_note("The call had begun to write in place, so the values that it updates are now undefined.")
@@ -339,15 +344,12 @@ class Plan:
             if not isinstance(output, _SlotOutput):
                 outputs.append(output)
                 continue
-            slot, shape, dtype = output
+            slot, shape, dtype, holds = output
             if slot >= count:
-                outputs.append(wrap(device, results[slot - count], shape, dtype))
+                outputs.append(wrap(device, results[slot - count], shape, dtype, holds))
             elif type(value := values[slot]) is DeviceArray:
-                outputs.append(array := wrap(device, value._data, shape, dtype))
-                if slot in self._overwritten:
-                    array._holds = 0
-                else:
-                    value._holds += 1
+                outputs.append(wrap(device, value._data, shape, dtype, holds))
+                value._holds += holds
             else:
                 outputs.append(value.reshape(shape))
         return outputs

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import torch
 
 from symcl.errors import DeviceError
+from symcl.linker.opencl.device import OpenCLDevice
 from symcl.torch._aten import private
 from symcl.torch._lazy import device_state
 
@@ -15,9 +16,17 @@ __all__ = [
     "current_device",
     "device",
     "device_count",
+    "empty_cache",
     "get_rng_state",
     "is_available",
     "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
+    "reset_peak_memory_stats",
     "set_rng_state",
     "synchronize",
 ]
@@ -75,6 +84,69 @@ def synchronize(device: _DeviceLike = None) -> None:
     with device_state.lock:
         for state in device_state.open_states() if device is None else [_state(device)]:
             state.synchronize()
+
+
+def _flushed(device: _DeviceLike) -> OpenCLDevice | None:
+    """The device once its recorded work has started, so that it holds what the program's tensors would."""
+    with device_state.lock:
+        state = _state(device)
+        state.raise_postponed()
+        state.flush()
+    return state.device if isinstance(state.device, OpenCLDevice) else None
+
+
+def empty_cache() -> None:
+    """Give the working memory of every open device, and the buffers that it keeps for reuse, back to the driver."""
+    for state in device_state.open_states():
+        if device := _flushed(state.torch_device):
+            device.empty_cache()
+
+
+def memory_stats(device: _DeviceLike = None) -> dict[str, int]:
+    """The figures of the functions below, under the keys of `torch.cuda.memory_stats`. This runs the recorded work."""
+    used = peak = held = peak_held = 0
+    if opencl := _flushed(device):
+        pool = opencl.pool
+        used, peak = pool.used_bytes - opencl.workspace.nbytes, pool.peak_bytes
+        held, peak_held = pool.held_bytes, pool.peak_held_bytes
+    return {
+        "allocated_bytes.all.current": used,
+        "allocated_bytes.all.peak": peak,
+        "reserved_bytes.all.current": held,
+        "reserved_bytes.all.peak": peak_held,
+    }
+
+
+def memory_allocated(device: _DeviceLike = None) -> int:
+    """The bytes that tensors and other arrays take."""
+    return memory_stats(device)["allocated_bytes.all.current"]
+
+
+def max_memory_allocated(device: _DeviceLike = None) -> int:
+    """The most bytes that arrays and working memory have taken together."""
+    return memory_stats(device)["allocated_bytes.all.peak"]
+
+
+def memory_reserved(device: _DeviceLike = None) -> int:
+    """The bytes that symcl has from the driver, with the working memory and the buffers that it keeps for reuse."""
+    return memory_stats(device)["reserved_bytes.all.current"]
+
+
+def max_memory_reserved(device: _DeviceLike = None) -> int:
+    """The most that `memory_reserved` has been."""
+    return memory_stats(device)["reserved_bytes.all.peak"]
+
+
+def reset_peak_memory_stats(device: _DeviceLike = None) -> None:
+    """Start both peaks again from the present figures."""
+    if opencl := _flushed(device):
+        opencl.pool.reset_peaks()
+
+
+def mem_get_info(device: _DeviceLike = None) -> tuple[int, int]:
+    """The bytes that symcl has not reserved, and the device's total. OpenCL cannot tell what other programs use."""
+    opencl = _flushed(device)
+    return (max(opencl.info.memory - opencl.pool.held_bytes, 0), opencl.info.memory) if opencl else (0, 0)
 
 
 def manual_seed_all(seed: int) -> None:

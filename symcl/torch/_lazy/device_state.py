@@ -4,8 +4,7 @@ import hashlib
 import itertools
 import os
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -16,8 +15,8 @@ import torch
 
 import symcl
 from symcl.configuration import compile_flags
-from symcl.errors import DeviceError, DeviceMemoryError
-from symcl.linker.array import DeviceArray
+from symcl.errors import DeviceError
+from symcl.linker.array import DeviceArray, hold
 from symcl.linker.base_device import Device
 from symcl.linker.devices import default_device
 from symcl.linker.opencl.driver import list_devices
@@ -84,8 +83,17 @@ class DeviceState:
         by_number = dict(zip(trace.numbers(alive), alive))
         wanted = tuple(sorted(by_number))
         targets = list(map(by_number.__getitem__, wanted))
+
+        def publish(predicted: PredictedTrace, results: list[DeviceArray | None]) -> Iterator[None]:
+            # In one step, or after Ctrl-C the trace could run again on some of its own results.
+            names = ["trace", *["array"] * len(targets)]
+            return map(setattr, [self, *targets], names, [LazyTrace(predicted), *results])
+
         try:
-            results, predicted = self.run(trace, wanted) if wanted else ([], trace.predicted)
+            if wanted:
+                self.run(trace, wanted, publish)
+            else:
+                self.trace = LazyTrace(trace.predicted)
         except Exception as error:
             self._drop(trace, targets)
             error.add_note(
@@ -93,11 +101,6 @@ class DeviceState:
                 "that were waiting have been dropped, and tensors that they changed keep their earlier values."
             )
             raise
-        # In one call, or after Ctrl-C the trace could run again on some of its own results.
-        deque(
-            map(setattr, [self, *targets], ["trace", *["array"] * len(targets)], [LazyTrace(predicted), *results]),
-            maxlen=0,
-        )
         self._uploads = self._uploaded_bytes = 0
         if wanted:
             self._carry_over(trace, targets)
@@ -120,14 +123,18 @@ class DeviceState:
         for shadow in older:
             shadow.forget_formula()
 
-    def run(self, trace: LazyTrace, wanted: tuple[int, ...]) -> tuple[list[DeviceArray | None], PredictedTrace]:
-        """Compile a trace if it is new, and start it. Gives the wanted slots' arrays and the next prediction."""
+    def run(
+        self,
+        trace: LazyTrace,
+        wanted: tuple[int, ...],
+        publish: Callable[[PredictedTrace, list[DeviceArray | None]], Iterable[object]] = lambda *_: (),
+    ) -> tuple[list[DeviceArray | None], PredictedTrace]:
+        """Compile a trace if it is new, and start it. Gives the wanted slots' arrays and the next prediction.
+
+        A wanted slot that had a value may lose it, so `publish` must then put the new one in its place.
+        """
         compiled, arguments, predicted = self.compiled_traces.prepare(trace, wanted)
-        try:
-            results = compiled(arguments)
-        except DeviceMemoryError:
-            self.compiled_traces.clear()  # each holds working memory
-            results = compiled(arguments)
+        results = compiled(arguments, partial(publish, predicted))
         trace.mark_as_run()
         return results, predicted
 
@@ -168,11 +175,17 @@ class DeviceState:
                 if not is_saving.get() or buffer.is_lost:
                     raise
                 self.postponed = error  # the file is open, so it gets the values from before the dropped work
-        if buffer.is_lost:
-            raise lost_error()
-        shape, strides, _, dtype = buffer.layout
+            if buffer.is_lost:
+                raise lost_error()
+            (shape, strides, _, dtype), array = buffer.layout, buffer.array
+            hold([array])  # while this thread waits for it, another may record and run an update
         whole = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-        return whole.zero_() if buffer.array is None else whole.copy_(torch.from_numpy(np.asarray(buffer.array.get())))
+        if array is None:
+            return whole.zero_()
+        values = np.asarray(array.get())
+        with lock:
+            array._holds -= 1
+        return whole.copy_(torch.from_numpy(values))
 
     def store(self, buffer: LazyBuffer, values: torch.Tensor) -> None:
         """Replace a buffer's contents by a CPU tensor of its shape and dtype."""
@@ -184,7 +197,7 @@ class DeviceState:
             self.shadows[array] = ShadowValue.of_upload(source, array)
             self.storages.give_away(buffer)
             self.trace.detach_from(buffer)
-            buffer.array = array
+            buffer.array, array._holds = array, 0
             buffer.lay_out(buffer.layout)
 
     def _count_upload(self, nbytes: int) -> None:
