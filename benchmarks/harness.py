@@ -122,7 +122,7 @@ class Bench:
         pool = self.device.pool if self.is_opencl else None
         gc.collect()
         if pool:
-            pool.release_unused()
+            self.device.empty_cache()
             before = pool.peak_bytes = pool.used_bytes
         usage, start = Usage(), time.perf_counter()
         with symcl.change_flags(**flags):

@@ -114,7 +114,7 @@ def network(
     ours = bench.time(step)
     del step, first
     if bench.is_opencl:
-        bench.device.pool.release_unused()
+        bench.device.empty_cache()
 
     key = model, batch, training
     exact = bench.once((key, "float64"), lambda: _twin_results(bench, problem, training, "float64", False))

@@ -17,9 +17,9 @@ from benchmarks.models import LEARNING_RATE, MOMENTUM, compile_step, make_proble
 
 def _breakdown(record: Callable[[], object], repeats: int) -> str:
     """Where a step's time goes when nothing overlaps."""
-    from symcl.torch._lazy.device_state import queue_for
+    from symcl.torch._lazy.device_state import state_for
 
-    state, samples = queue_for(None), []
+    state, samples = state_for(None), []
     for _ in range(repeats):
         state.synchronize()
         times = [time.perf_counter()]
@@ -40,7 +40,7 @@ def _on_ocl(
     """The time of a step, its parts, the first step's gradients, and what that step took."""
     import torch
 
-    from symcl.torch._lazy.device_state import queue_for
+    from symcl.torch._lazy.device_state import state_for
 
     with symcl.change_flags(**flags):
         bench, problem, count = Bench(small, seconds), make_problem(model, small), 2 if small else 30
@@ -62,7 +62,8 @@ def _on_ocl(
         gc.collect()  # what compiling left, which Python would otherwise walk during the timed steps
         ours = bench.time(steps, torch.ocl.synchronize) / count
         note = _breakdown(partial(steps, 1), min(count, 7))
-        queue_for(None).compiled_traces.clear()  # with their working memory
+        state_for(None).compiled_traces.clear()
+        torch.ocl.empty_cache()
         return ours, note, gradients, usage
 
 

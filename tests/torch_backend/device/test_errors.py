@@ -314,10 +314,10 @@ def test_a_step_that_lacks_memory_changes_nothing(bad):
 def test_a_batch_too_large_for_memory_fails_in_its_own_step_with_no_read(monkeypatch):
     run = CompiledTrace.__call__
 
-    def with_little_memory(compiled_trace, leaves):
+    def with_little_memory(compiled_trace, leaves, publish):
         if any(len(x.shape) == 2 and x.shape[0] > 100 for x in leaves):
             raise DeviceMemoryError("The device ran out of memory.")
-        return run(compiled_trace, leaves)
+        return run(compiled_trace, leaves, publish)
 
     def fit(device, sizes):
         torch.manual_seed(0)
