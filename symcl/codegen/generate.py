@@ -11,6 +11,7 @@ from symcl.codegen.horizontal_fusion import fuse_horizontally
 from symcl.codegen.matmul.kernels import ScheduleChooser, matmul_kernels
 from symcl.codegen.pointwise.maps import map_kernel
 from symcl.codegen.reduction.kernels import reduction_kernels
+from symcl.codegen.repetition import memoised
 from symcl.opt.ir.matmul import Matmul
 from symcl.opt.ir.tensors import Setting
 from symcl.opt.scheduling.groups import Group
@@ -24,6 +25,7 @@ def generate(
     if choose:
         generators[Matmul] = partial(matmul_kernels, choose=choose)
 
+    @memoised
     def kernels_of(groups: Sequence[Group]) -> list[Kernel]:
         group = groups[0]
         if group.anchor:
