@@ -1,29 +1,33 @@
 """The disk cache of compiled programs, plans and verdicts on devices: one SQLite file.
 
+Programs are also indexed by the kernels in them.
 Everything in it can be made again. Any fault reads as a miss, and a damaged file is replaced.
 """
 
 import contextlib
 import hashlib
+import json
 import logging
 import os
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from symcl.configuration import config
 
 Result = TypeVar("Result")
 
 _logger = logging.getLogger("symcl.cache")
-FILE_NAME = "programs-v1.sqlite"  # a new layout takes a new name, so that releases can share a folder
+FILE_NAME = "programs-v1.sqlite"  # a layout that older releases cannot use takes a new name
 PLAN_PREFIX = "plan-"  # of the keys of plans, which share the programs' table and its cap
 _LOCK_WAIT_SECONDS = 3.0
 _LOCKED_PAUSE_SECONDS = 30.0
+_KEYS_PER_QUERY = 500  # older versions of SQLite take at most 999 values
+_HAS_SCHEMA = "SELECT count(*) FROM sqlite_master WHERE name = 'unindex'"
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 BEGIN IMMEDIATE;
@@ -32,6 +36,13 @@ CREATE TABLE IF NOT EXISTS programs (
 );
 CREATE INDEX IF NOT EXISTS programs_by_use ON programs (used, size);
 CREATE TABLE IF NOT EXISTS verdicts (key TEXT PRIMARY KEY, problem TEXT, made REAL);
+CREATE TABLE IF NOT EXISTS contents (program TEXT PRIMARY KEY, kernels INTEGER, digest BLOB, data BLOB);
+CREATE TABLE IF NOT EXISTS kernels (key TEXT, program TEXT, PRIMARY KEY (key, program)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS kernels_by_program ON kernels (program);
+CREATE TRIGGER IF NOT EXISTS unindex AFTER DELETE ON programs BEGIN
+    DELETE FROM contents WHERE program = old.key;
+    DELETE FROM kernels WHERE program = old.key;
+END;
 PRAGMA user_version = 1;
 COMMIT;
 """
@@ -49,8 +60,31 @@ class CacheUsage:
     size: int
 
 
+class ProgramContents(NamedTuple):
+    """A program's source, and the keys of its kernels."""
+
+    source: str
+    kernels: list[str]
+
+
+class Holder(NamedTuple):
+    """A stored program that has some kernels which are wanted."""
+
+    key: str
+    kernels: int  # how many it has in all
+    wanted: set[str]
+
+
 def _digest(key: str, data: bytes) -> bytes:
     return hashlib.sha256(key.encode() + data).digest()
+
+
+def _evict(connection: sqlite3.Connection) -> None:
+    """Drop the least recently used entries beyond the size cap."""
+    if connection.execute("SELECT total(size) FROM programs").fetchone()[0] > config.cache_size:
+        running = "SELECT rowid AS id, total(size) OVER (ORDER BY used DESC, rowid DESC) AS kept FROM programs"
+        excess = f"SELECT id FROM ({running}) WHERE kept > ?"
+        connection.execute(f"DELETE FROM programs WHERE rowid IN ({excess})", (float(config.cache_size),))
 
 
 def _error_code(error: BaseException) -> int:
@@ -77,7 +111,7 @@ class DiskCache:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # private, because it holds machine code
         with contextlib.closing(sqlite3.connect(self.path, timeout=_LOCK_WAIT_SECONDS)) as connection:
             connection.execute("PRAGMA synchronous = OFF")  # a power cut costs only a rebuild
-            if connection.execute("PRAGMA user_version").fetchone() != (1,):
+            if connection.execute(_HAS_SCHEMA).fetchone() != (1,):
                 connection.executescript(_SCHEMA)
             with connection:
                 return action(connection)
@@ -121,17 +155,14 @@ class DiskCache:
 
     def store(self, key: str, identity: str, model: str, binary: bytes) -> None:
         """Keep a binary, and drop the least recently used ones beyond the size cap."""
-        data, cap = zlib.compress(binary, 1), config.cache_size
-        if len(data) > cap:
+        data = zlib.compress(binary, 1)
+        if len(data) > config.cache_size:
             return
 
         def insert(connection: sqlite3.Connection) -> bool:
             row = (key, identity, model, len(data), time.time(), _digest(key, data), data)
             connection.execute("INSERT OR REPLACE INTO programs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-            if connection.execute("SELECT total(size) FROM programs").fetchone()[0] > cap:
-                running = "SELECT rowid AS id, total(size) OVER (ORDER BY used DESC, rowid DESC) AS kept FROM programs"
-                excess = f"SELECT id FROM ({running}) WHERE kept > ?"
-                connection.execute(f"DELETE FROM programs WHERE rowid IN ({excess})", (float(cap),))
+            _evict(connection)
             return True
 
         if not self._attempt(insert) and not self._warned:
@@ -142,6 +173,45 @@ class DiskCache:
                 self.path,
                 self.last_fault,
             )
+
+    def has(self, key: str) -> bool:
+        """Whether something is stored under a key. It may be damaged."""
+        return bool(self._rows("SELECT 1 FROM programs WHERE key = ?", key))
+
+    def store_contents(self, key: str, contents: ProgramContents) -> None:
+        """Index a stored program by its kernels, for as long as it stays."""
+        data = zlib.compress(json.dumps(contents).encode(), 1)
+        size = len(data) + sum(2 * (len(kernel) + len(key)) for kernel in contents.kernels)
+
+        def insert(connection: sqlite3.Connection) -> None:
+            if connection.execute("UPDATE programs SET size = length(data) + ? WHERE key = ?", (size, key)).rowcount:
+                row = (key, len(contents.kernels), _digest(key, data), data)
+                connection.execute("INSERT OR REPLACE INTO contents VALUES (?, ?, ?, ?)", row)
+                connection.executemany(
+                    "INSERT OR IGNORE INTO kernels VALUES (?, ?)", [(x, key) for x in contents.kernels]
+                )
+                _evict(connection)
+
+        self._attempt(insert)
+
+    def holders(self, kernels: Collection[str]) -> list[Holder]:
+        """The programs that the index gives for any of these keys of kernels."""
+        found: dict[str, Holder] = {}
+        keys = list(kernels)
+        for start in range(0, len(keys), _KEYS_PER_QUERY):
+            part = keys[start : start + _KEYS_PER_QUERY]
+            query = "SELECT key, program, contents.kernels FROM kernels JOIN contents USING (program) WHERE key IN "
+            for key, program, count in self._rows(f"{query} ({', '.join('?' * len(part))})", *part):
+                if isinstance(program, str) and isinstance(count, int):
+                    found.setdefault(program, Holder(program, count, set())).wanted.add(key)
+        return list(found.values())
+
+    def load_contents(self, key: str) -> ProgramContents | None:
+        """What was indexed of a program, if that is intact."""
+        for data, digest in self._rows("SELECT data, digest FROM contents WHERE program = ?", key):
+            if isinstance(data, bytes) and digest == _digest(key, data):
+                return ProgramContents(*json.loads(zlib.decompress(data)))
+        return None
 
     def discard(self, key: str) -> None:
         """Forget one binary."""

@@ -53,15 +53,16 @@ class CompileState:
         atom = target.matrix_atom or working_atom(self.device, self.precision)
         return replace(target, matrix_atom=atom, matmul_precision=self.precision)
 
+    @deferred_gc()
     def new_plan(self, stage: Stage, request: Request, excluding: frozenset[str], rows: Rows | None) -> Plan:
         """A plan that accepts the request. Raises the error of the first node that its shapes do not fit."""
         device, has_matmuls = self.device, any(isinstance(node.op, Contraction | Convolution) for node in stage.nodes)
         target = self._target(has_matmuls)
         tuned = load_results(device.info) if has_matmuls and not target.heuristics.packs_matmuls else {}
 
+        @deferred_gc()  # `explain` may call it later
         def compile_stage() -> GeneratedCode:
-            with deferred_gc():
-                specialisation = specialise(stage, request, target, excluding, rows)
+            specialisation = specialise(stage, request, target, excluding, rows)
             return GeneratedCode(specialisation, device, self.choose or self.tuner.chooser(specialisation, tuned))
 
         if self.make_plan:

@@ -11,7 +11,7 @@ from subprocess import DEVNULL, Popen
 from time import perf_counter, sleep
 from typing import TypeAlias
 
-from symcl.codegen.emit.kernel import Kernel
+from symcl.codegen.emit.sources import KernelSource
 from symcl.configuration import config
 from symcl.linker.opencl import driver
 from symcl.linker.opencl.device import OpenCLDevice
@@ -59,16 +59,16 @@ def _equal_shares(lengths: dict[str, int], count: int) -> list[list[str]]:
     return list(filter(None, shares))
 
 
-def into_programs(device: OpenCLDevice, kernels: Sequence[Kernel]) -> list[list[Kernel]]:
-    """The kernels of each program. Those of one program have the same options."""
-    by_options: dict[tuple[str, ...], dict[str, list[Kernel]]] = {}
+def into_programs(device: OpenCLDevice, kernels: Sequence[KernelSource]) -> list[list[KernelSource]]:
+    """Distinct kernels, divided among programs. Those of one program have the same options."""
+    by_options: dict[tuple[str, ...], dict[str, KernelSource]] = {}
     for kernel in kernels:
-        by_options.setdefault(kernel.options, {}).setdefault(kernel.name, []).append(kernel)
-    programs: list[list[Kernel]] = []
+        by_options.setdefault(kernel.options, {})[kernel.name] = kernel
+    programs: list[list[KernelSource]] = []
     for by_name in by_options.values():
-        lengths = {name: len(alike[0].text) for name, alike in by_name.items()}
+        lengths = {name: len(kernel.text) for name, kernel in by_name.items()}
         shares = _equal_shares(lengths, _program_count(device, len(lengths), sum(lengths.values())))
-        programs += [[kernel for name in share for kernel in by_name[name]] for share in shares]
+        programs += [[by_name[name] for name in share] for share in shares]
     return programs
 
 

@@ -7,12 +7,13 @@ import tempfile
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from symcl.configuration import config
 from symcl.errors import BuildError, DeviceError
-from symcl.linker.cache import disk_cache
+from symcl.linker.cache import ProgramContents, disk_cache
 from symcl.linker.opencl import driver, health
 from symcl.linker.opencl.bindings import kernels, library
 from symcl.linker.opencl.bindings.handles import DeviceEvent, DeviceKernel, Handle, ProgramHandle
@@ -50,6 +51,7 @@ class Program:
         self.handle = handle
         self._builder = builder
         self._key = key
+        self._folder: Path | None = None  # where PoCL keeps its files
 
     def new_kernel(self, name: str) -> DeviceKernel:
         """A new kernel object, whose arguments nobody else sets."""
@@ -73,6 +75,11 @@ class Program:
                 raise DeviceError(f"A kernel did not run. {error}\n{save_source(self.source)}") from None
 
 
+def keep_loaded(kernels: Sequence[tuple[Program, str]]) -> None:
+    """Tell the driver's workarounds of kernels, each by its program and name, that will run together many times."""
+    pocl_programs.hold([(program._folder, name) for program, name in kernels if program._folder])
+
+
 class ProgramBuilder:
     """The compiler of one device's programs, with an LRU cache in memory over the disk cache."""
 
@@ -85,6 +92,7 @@ class ProgramBuilder:
         self.has_native_kernels = info.kind != "simulator" and kernels.extension_problem() is None
         self._context = context
         self._programs: OrderedDict[str, Program] = OrderedDict()
+        self._holders: WeakValueDictionary[str, Program] = WeakValueDictionary()  # by the key of each kernel
         self._lock = threading.RLock()
         exact = info.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = ("-cl-fp32-correctly-rounded-divide-sqrt",) if exact else ()
@@ -93,10 +101,29 @@ class ProgramBuilder:
         flags = " ".join((*self._options, *options))
         return flags, hashlib.sha256("\0".join((self.info.identity, flags, source)).encode()).hexdigest()
 
+    def key_of(self, source: str, options: tuple[str, ...]) -> str:
+        """What identifies the binary of a source, or of its digest, on this device and driver."""
+        return self._flags_and_key(source, options)[1]
+
+    def in_memory(self, kernels: Iterable[str]) -> dict[str, Program]:
+        """Those of the kernels' keys that a program in memory has, each with that program."""
+        with self._lock:
+            found = {key: program for key in kernels if (program := self._holders.get(key))}
+            for key in self._programs.keys() & {program._key for program in found.values()}:
+                self._programs.move_to_end(key)
+        return found
+
+    def note_kernels(self, program: Program, kernels: list[str], is_new: bool) -> None:
+        """Record the keys of a program's kernels in memory, and on disk if it `is_new` to the index there."""
+        with self._lock:
+            self._holders.update(dict.fromkeys(kernels, program))
+        if is_new:
+            disk_cache().store_contents(program._key, ProgramContents(program.source, kernels))
+
     def has_built(self, source: str, options: tuple[str, ...]) -> bool:
         """Whether a cache has the program."""
-        key = self._flags_and_key(source, options)[1]
-        return key in self._programs or disk_cache().load(key) is not None
+        key = self.key_of(source, options)
+        return key in self._programs or disk_cache().has(key)
 
     def build(self, source: str, options: tuple[str, ...]) -> Program:
         """The program for this source, from the first place that has it."""
@@ -110,7 +137,7 @@ class ProgramBuilder:
             handle, binary = self._load(key, flags) or self._compile(key, source, flags)  # threads may build at once
             program = Program(self, key, source, handle)
             if self.info.is_pocl:
-                pocl_programs.adopt(program, handle, binary)
+                program._folder = pocl_programs.adopt(program, handle, binary)
         with self._lock:
             self._programs[key] = program
             if len(self._programs) > MAX_PROGRAMS_IN_MEMORY:
@@ -121,6 +148,8 @@ class ProgramBuilder:
         """Drop a program from both caches."""
         with self._lock:
             self._programs.pop(key, None)
+            for kernel in [kernel for kernel, program in self._holders.items() if program._key == key]:
+                del self._holders[kernel]
         disk_cache().discard(key)
 
     def _from_binary(self, binary: bytes) -> ProgramHandle:

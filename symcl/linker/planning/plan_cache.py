@@ -17,6 +17,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from symcl.codegen.emit.sources import HelperSource, KernelSource
 from symcl.configuration import IMPORT_TIME
 from symcl.graph.core import Constant, Op, Variable
 from symcl.graph.dtypes import DTYPES
@@ -35,7 +36,18 @@ _PACKAGE = Path(__file__).parents[2]
 _IMPORTED_FROM = _PACKAGE.resolve()  # a link on the way may later be pointed at another release
 
 # All that an entry can make, apart from built-in containers, numbers, strings and arrays. They are plain data.
-_PLAN_CLASSES = (PlanSpec, Launch, Input, Output, StatusCheck, HostExpression, Expression, Symbol, Division)
+_PLAN_CLASSES: tuple[type, ...] = (
+    PlanSpec,
+    Launch,
+    Input,
+    Output,
+    StatusCheck,
+    HostExpression,
+    Expression,
+    Symbol,
+    Division,
+)
+_PLAN_CLASSES += (KernelSource, HelperSource)
 
 # What is stored outside pickle's own scheme: a part of the stage by its position, or an array's dtype, shape and bytes.
 _Reference: TypeAlias = int | tuple[str, tuple[int, ...] | None, bytes]  # a NumPy scalar has no shape

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from symcl.codegen.emit.kernel import Kernel, Status, program_source
+from symcl.codegen.emit.kernel import Kernel, Status
+from symcl.codegen.emit.sources import KernelSource, source_of
 from symcl.codegen.generate import generate
 from symcl.codegen.matmul.kernels import ScheduleChooser
 from symcl.graph.core import Apply, Array
@@ -12,7 +13,6 @@ from symcl.graph.garbage_collection import deferred_gc
 from symcl.graph.shapes.integers import Expression, Integer, Shape, Symbol
 from symcl.linker.array import integer_range
 from symcl.linker.opencl.device import OpenCLDevice
-from symcl.linker.opencl.parallel_builds import Build, into_programs
 from symcl.linker.planning.memory import assign_buffers, at_offsets
 from symcl.opt.host_values import HostExpression
 from symcl.opt.ir.tensors import Source, Tensor
@@ -59,7 +59,7 @@ class StatusCheck(NamedTuple):
 class PlanSpec:
     """A plan as plain data. Each thing that kernels take has a numbered slot: first the inputs, then the results."""
 
-    programs: list[Build]
+    programs: list[KernelSource]  # one for each distinct kernel; they are built several at a time
     launches: list[Launch]
     once: int  # how many launches, at the start, only a loop's first step needs
     overwritten: list[int]  # the inputs that kernels write, each of which is then the slot of just one output
@@ -101,7 +101,7 @@ class GeneratedCode:
         writers = {tensor: number for number, kernel in enumerate(self.kernels) for tensor in kernel.written}
         integers = {slot: x for x, slot in slots.items() if isinstance(x, tuple)}
         self.spec = PlanSpec(
-            *self._programs_and_launches(device),
+            *self._programs_and_launches(),
             once=sum(kernel.runs_once for kernel in self.kernels),
             overwritten=[slot for slot, source in enumerate(self.sources) if source in writers],
             commit=next((n for n, k in enumerate(self.kernels) if any(isinstance(x, Source) for x in k.written)), 0),
@@ -122,13 +122,11 @@ class GeneratedCode:
             demoted=specialisation.demoted,
         )
 
-    def _programs_and_launches(self, device: OpenCLDevice) -> tuple[list[Build], list[Launch]]:
-        batches = into_programs(device, self.kernels)
-        places = {kernel: number for number, batch in enumerate(batches) for kernel in batch}
-        # Without -w, drivers print warnings to stderr.
-        programs = [(program_source(batch, self.setting), ("-w", *batch[0].options)) for batch in batches]
-        return programs, [
-            Launch(places[k], k.name, [self.slots[x] for x in _arguments(k)], k.work_groups, k.group_size)
+    def _programs_and_launches(self) -> tuple[list[KernelSource], list[Launch]]:
+        distinct = {kernel.name: kernel for kernel in self.kernels}
+        places = {name: number for number, name in enumerate(distinct)}
+        return [source_of(kernel, self.setting.target) for kernel in distinct.values()], [
+            Launch(places[k.name], k.name, [self.slots[x] for x in _arguments(k)], k.work_groups, k.group_size)
             for k in self.kernels
         ]
 

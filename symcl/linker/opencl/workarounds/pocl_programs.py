@@ -17,7 +17,7 @@ import shutil
 import sys
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,7 +38,7 @@ _BYTES_PER_PROGRAM, _BYTES_PER_KERNEL, _BYTES_PER_CHARACTER = 2**20, 2**15, 8
 
 _lock = threading.Lock()
 _folders: dict[Path, list[tuple[weakref.ref[object], ProgramHandle]]] = {}  # the programs in each, and their owners
-_held: dict[Path, list[ctypes.CDLL]] = {}  # the libraries that are kept loaded, the oldest folder first
+_held: dict[tuple[Path, str], list[ctypes.CDLL]] = {}  # the libraries of kernels that stay loaded, the oldest first
 _builds_under_way = 0
 _kept_by_last_sweep = 0
 _pinned_kernels = 0
@@ -86,29 +86,39 @@ def binary_of(handle: ProgramHandle, context: Handle, device: "DeviceHandle", na
     return b"" if failed else binary.raw
 
 
-def _hold(folder: Path) -> None:
-    """Keep a large program's kernels loaded. In a step with more than PoCL keeps, each launch would map one anew."""
-    libraries = list(folder.glob("*/*/*.so"))
-    if folder not in _held and _MIN_KERNELS_TO_HOLD <= len(libraries) <= _MAX_HELD_KERNELS:
-        while sum(map(len, _held.values())) + len(libraries) > _MAX_HELD_KERNELS:
-            _unload(next(iter(_held)))
-        _held[folder] = []
-        _held[folder].extend(ctypes.CDLL(str(path)) for path in libraries)
+def hold(kernels: Sequence[tuple[Path, str]]) -> None:
+    """Keep a large step's kernels loaded, given the folder and the name of each.
+
+    In a step with more than PoCL keeps, each launch would map one anew.
+    """
+    if not _MIN_KERNELS_TO_HOLD <= len(kernels) <= _MAX_HELD_KERNELS:
+        return
+    with _lock:
+        for kernel in kernels:
+            if kernel in _held:
+                _held[kernel] = _held.pop(kernel)
+            else:
+                _held[kernel] = []
+                with contextlib.suppress(OSError):  # a library that does not load is for its launch to report
+                    _held[kernel].extend(ctypes.CDLL(str(path)) for path in Path(*kernel).glob("*/*.so"))
+        for kernel in list(_held)[:-_MAX_HELD_KERNELS]:
+            _unload(kernel)
 
 
-def _unload(folder: Path) -> None:
-    for loaded in _held.pop(folder, ()):
+def _unload(kernel: tuple[Path, str]) -> None:
+    for loaded in _held.pop(kernel):
         ctypes.CDLL(None).dlclose(ctypes.c_void_p(loaded._handle))
 
 
-def adopt(owner: object, handle: ProgramHandle, binary: bytes) -> None:
-    """Have a program's files removed some time after its owner, its kernels and their launches have gone."""
+def adopt(owner: object, handle: ProgramHandle, binary: bytes) -> Path | None:
+    """The folder of a program's files, which is removed some time after its owner, kernels and launches have gone."""
     name, parent = re.search(rb"[A-P]{2}/[A-P]{37}", binary[:_HEADER_BYTES]), pocl_scratch.folder()
-    if name and parent:
-        folder = Path(parent, name[0].decode())
-        with _lock, contextlib.suppress(OSError):  # a library that does not load is for its launch to report
-            _folders.setdefault(folder, []).append((weakref.ref(owner), handle))
-            _hold(folder)
+    if not (name and parent):
+        return None
+    folder = Path(parent, name[0].decode())
+    with _lock:
+        _folders.setdefault(folder, []).append((weakref.ref(owner), handle))
+    return folder
 
 
 def _sweep() -> None:
@@ -118,7 +128,8 @@ def _sweep() -> None:
         programs[:] = [(owner, handle) for owner, handle in programs if owner() or handle.get_info(references) > 1]
         if not programs:
             del _folders[folder]
-            _unload(folder)
+            for kernel in [kernel for kernel in _held if kernel[0] == folder]:
+                _unload(kernel)
             shutil.rmtree(folder, ignore_errors=True)
     _kept_by_last_sweep = len(_folders)
 

@@ -43,12 +43,13 @@ def test_functions_that_are_gone_leave_no_mappings_and_no_files(count):
     assert built == count + 1 and mapped <= 3 and stored <= 8
 
 
-def test_only_the_latest_large_programs_are_kept_loaded():
+def test_only_the_latest_large_steps_are_kept_loaded():
     script = f"""{ON_POCL}
         from symcl.linker.opencl.workarounds import pocl_programs as pocl
         pocl._MAX_PINNED_KERNELS, pocl._MIN_KERNELS_TO_HOLD, pocl._MAX_HELD_KERNELS = 0, 2, 4
         for name in "abcd":
-            get_device().build("".join(f"kernel void {{name}}{{n}}() {{{{}}}}" for n in range(2)))
+            program = get_device().build("".join(f"kernel void {{name}}{{n}}() {{{{}}}}" for n in range(2)))
+            programs.keep_loaded([(program, f"{{name}}{{n}}") for n in range(2)])
         lines = Path("/proc/self/maps").read_text().splitlines()
         print(*sorted({{Path(line.split()[5]).stem for line in lines if scratch.folder() in line}} - {{"idle"}}))
     """
