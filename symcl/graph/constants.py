@@ -5,8 +5,10 @@ from numpy.typing import DTypeLike
 
 from symcl.configuration import config
 from symcl.graph.core import Constant, Variable
-from symcl.graph.dtypes import DTYPES, SIGNED_DTYPES, dtype_name
+from symcl.graph.dtypes import DTYPES, SIGNED_DTYPES, dtype_name, name_of
 from symcl.graph.types import TensorType, interned_type
+
+_SIZE = interned_type("int64", ())
 
 
 def _literal_dtype(value: int | float) -> str:
@@ -28,10 +30,10 @@ def constant(value: object, dtype: DTypeLike | None = None, name: str | None = N
         dtype = _literal_dtype(value)
     with np.errstate(over="ignore"):
         data = np.asarray(value, dtype=None if dtype is None else dtype_name(dtype))
-    if data.dtype.name not in DTYPES:
+    if (data_dtype := name_of(data.dtype)) not in DTYPES:
         raise TypeError(f"Expected a symbolic variable, a number or an array of real numbers, but got {value!r:.80}.")
     pattern = tuple(extent == 1 for extent in data.shape)
-    return TensorType.constant_class(interned_type(data.dtype.name, pattern), data, name)
+    return TensorType.constant_class(interned_type(data_dtype, pattern), data, name)
 
 
 def as_variable(value: object) -> Variable:
@@ -41,7 +43,7 @@ def as_variable(value: object) -> Variable:
 
 def as_size(value: object) -> Variable:
     """A shape operand: Python integers become int64."""
-    return constant(value, "int64") if isinstance(value, int) else as_variable(value)
+    return TensorType.constant_class(_SIZE, value) if isinstance(value, int) else as_variable(value)
 
 
 def constant_size(variable: Variable) -> int | None:

@@ -17,7 +17,7 @@ from symcl.errors import NullTypeGradError
 from symcl.graph.dtypes import INTEGER_DTYPES
 from symcl.graph.shapes.environment import ShapeEnv
 from symcl.graph.shapes.integers import Shape
-from symcl.graph.source_info import current_origin, located
+from symcl.graph.source_info import current_origin, located, made_by
 from symcl.graph.types import TensorType
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class Variable(TensorMethods):
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return self.type.ndim
+        return len(self.type.broadcastable)
 
     @property
     def broadcastable(self) -> tuple[bool, ...]:
@@ -276,7 +276,9 @@ class Primitive(Op):
 
     def make_node(self, *inputs: Variable) -> Apply:
         """The node that applies this operation to the inputs."""
-        node = Apply(self, inputs, [output_type() for output_type in self.output_types(*inputs)])
+        types = self.output_types(*inputs)
+        with made_by(current_origin()):  # so that the stack is searched once
+            node = Apply(self, inputs, [output_type() for output_type in types])
         for operand in self.shape_operands(node):
             if operand.ndim or operand.dtype not in INTEGER_DTYPES:
                 raise TypeError(f"{self} needs integer scalars for sizes and positions, but got {operand.type}.")

@@ -110,11 +110,17 @@ SIGNED_DTYPES, UNSIGNED_DTYPES, FLOAT_DTYPES = (
 INTEGER_DTYPES = SIGNED_DTYPES + UNSIGNED_DTYPES
 
 
+@cache
+def name_of(dtype: np.dtype) -> str:
+    """`dtype.name`, which NumPy takes microseconds to work out each time."""
+    return dtype.name
+
+
 def dtype_name(dtype: DTypeLike | None) -> str:
     """The name of a supported dtype, from anything that NumPy understands or from "floatX"."""
     if isinstance(dtype, str) and dtype in DTYPES:
         return dtype
-    name = config.floatX if isinstance(dtype, str) and dtype == "floatX" else np.dtype(dtype).name
+    name = config.floatX if isinstance(dtype, str) and dtype == "floatX" else name_of(np.dtype(dtype))
     if name not in DTYPES:
         raise TypeError(f"symcl has no dtype {name!r}. Use one of: {', '.join(DTYPES)}.")
     return name

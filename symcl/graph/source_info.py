@@ -46,14 +46,19 @@ def is_origin_inherited() -> bool:
     return _inherited.get() is not None
 
 
-@contextmanager
-def made_by(origin: Origin | None) -> Iterator[None]:
+class made_by:  # a class, since a generator's overhead would be paid for each node
     """Attribute new nodes to `origin`: a gradient or a rewrite belongs to the line that it derives from."""
-    token = _inherited.set(origin)
-    try:
-        yield
-    finally:
-        _inherited.reset(token)
+
+    __slots__ = ("_origin", "_token")
+
+    def __init__(self, origin: Origin | None) -> None:
+        self._origin = origin
+
+    def __enter__(self) -> None:
+        self._token = _inherited.set(self._origin)
+
+    def __exit__(self, *error: object) -> None:
+        _inherited.reset(self._token)
 
 
 def located(message: str, origin: Origin | None) -> str:

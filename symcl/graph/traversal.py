@@ -22,8 +22,10 @@ def postorder(roots: Iterable[Node], children: Callable[[Node], Iterable[Node]])
             for child in pending:
                 if child not in seen:
                     seen.add(child)
-                    stack.append((child, iter(children(child))))
-                    break
+                    if below := children(child):
+                        stack.append((child, iter(below)))
+                        break
+                    order.append(child)
             else:
                 order.append(item)
                 stack.pop()

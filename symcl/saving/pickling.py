@@ -140,7 +140,8 @@ def _variable(x: Variable) -> Reduced:
         made = _stored("alias", x.original, x.name)
     elif isinstance(x, SharedVariable):
         options = {"strict": x.strict, "allow_downcast": x.allow_downcast, "device": _UnstoredDevice(x.device)}
-        made = _stored("shared", _SHARED_NAMES[type(x)], x.type, np.asarray(x.storage), x.name, options)
+        with x.borrowed_storage() as value:
+            made = _stored("shared", _SHARED_NAMES[type(x)], x.type, np.asarray(value), x.name, options)
     elif isinstance(x, Constant):
         made = _stored("constant", x.type, x.data, x.name)
     else:

@@ -172,7 +172,9 @@ def as_axes(axes: Axes | None, ndim: int) -> tuple[int, ...]:
 
 def as_integer(value: TensorLike, what: str = "A size") -> Variable:
     """An int64 scalar, which is a constant if its value is known."""
-    x = as_size(value) if isinstance(value, int) else as_tensor_variable(value)
+    if isinstance(value, int):
+        return as_size(value)
+    x = as_tensor_variable(value)
     if x.ndim or is_float(x.dtype):
         remedy = " Divide with // or cast with .astype('int64')." if is_float(x.dtype) else ""
         raise TypeError(f"{what} must be an integer scalar, but got {value!r:.80}, a {x.type}.{remedy}")

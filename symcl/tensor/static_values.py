@@ -27,6 +27,8 @@ def made_by_op(x: Variable, kinds: type[Op] | tuple[type[Op], ...]) -> bool:
 
 def known_value(x: Variable) -> Array | None:
     """The value of a constant, or of cheap arithmetic on constants; otherwise None."""
+    if isinstance(x, Constant):
+        return x.data
     pending, seen = [x], {x}
     while pending:
         variable = pending.pop()

@@ -38,7 +38,8 @@ def get_test_value(variable: object) -> Array:
     if isinstance(variable, Constant):
         return variable.data
     if isinstance(variable, SharedVariable):
-        return np.array(variable.storage)
+        with variable.borrowed_storage() as stored:
+            return np.array(stored)
     if not hasattr(variable.tag, "test_value"):
         raise AttributeError(f"{variable} has no test value. Set its tag.test_value.")
     value = np.asarray(variable.tag.test_value)

@@ -102,7 +102,7 @@ def dimshuffle(x: Variable, order: Sequence[int | str]) -> Variable:
 
 def pad_left(x: Variable, ndim: int) -> Variable:
     """`x` with broadcastable axes in front, up to `ndim`."""
-    return dimshuffle(x, [*"x" * (ndim - x.ndim), *range(x.ndim)])
+    return x if ndim <= x.ndim else dimshuffle(x, [*"x" * (ndim - x.ndim), *range(x.ndim)])
 
 
 def pad_right(x: Variable, ndim: int) -> Variable:

@@ -10,6 +10,7 @@ from support.targets import assert_close, device_for, numbers
 import symcl
 import symcl.tensor as T
 from symcl import Dim, In
+from symcl.ifelse import ifelse
 from symcl.linker.execution.compile_state import CompileState
 
 
@@ -49,6 +50,16 @@ def test_unnamed_axes_that_start_equal_may_part(requests):
     x = T.fmatrix()
     calls = [(numbers(*shape),) for shape in [(3, 3), (1, 7), (40, 1)]]
     assert compiling_calls([In(x, dynamic=[0, -1])], [x.sum(1), x.T * 2], calls, requests) == [0]
+
+
+def test_sizes_reach_loops_and_branches(requests):
+    x, flag, w = T.ftensor3(), T.bscalar(), T.constant(numbers(4, 4) / 4)
+    history, _ = symcl.scan(lambda row, state: T.tanh(row + state @ w), x, T.zeros((x.shape[1], 4), "float32"))
+    cost = (history**2).mean()
+    chosen = ifelse(flag, history.sum(0), history.max(0))
+    calls = [(numbers(steps, rows, 4), n % 2) for n, (steps, rows) in enumerate([(4, 4), (4, 4), (2, 1), (30, 1100)])]
+    inputs = [In(x, dynamic={0: Dim("steps", min=2), 1: "batch"}), flag]
+    assert compiling_calls(inputs, [chosen * 2, symcl.grad(cost, x)], calls, requests) == [0, 1]  # one for each branch
 
 
 def test_sizes_reach_a_stage_after_a_shape_from_data(requests):
