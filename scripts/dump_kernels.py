@@ -77,9 +77,16 @@ def with_gradients(y: Variable, *wrt: Variable) -> Outputs:
     return [y, *symcl.grad((y * y).sum(), list(wrt))]
 
 
+def replacing(old: Variable, new: Variable) -> Variable:
+    """The new value of an input, which is donated to it as a shared variable is to its update."""
+    new.tag.replaces = old
+    return new
+
+
 def descent(loss: Variable, weights: Sequence[Variable], rate: Variable) -> Outputs:
     """The loss, and the weights after a step of gradient descent."""
-    return [loss, *(w - rate * gradient for w, gradient in zip(weights, symcl.grad(loss, list(weights))))]
+    gradients = symcl.grad(loss, list(weights))
+    return [loss, *(replacing(w, w - rate * gradient) for w, gradient in zip(weights, gradients))]
 
 
 def normalised(new: Inputs, x: Variable, channels: int, weights: list[Variable]) -> Variable:
@@ -194,6 +201,19 @@ def routines(new: Inputs) -> Outputs:
     return [*outputs, *with_gradients(T.take_along_axis(short, new(10, 2, dtype="int64"), 1), short)]
 
 
+def updates(new: Inputs) -> Outputs:
+    """Updates in place: rows of a table, a step of descent on two look-ups, a cache, a ragged slice and momentum."""
+    table, words, cache, ragged = new(2**20, 512), new(50000, 96), new(8, 4, 1024, 64), new(1000, 301)
+    rows = T.inc_subtensor(table[new(4096, dtype="int64")], new(4096, 512))
+    loss = (words[new(256, dtype="int32")] * words[new(256, dtype="int32")]).sum()
+    written = T.set_subtensor(cache[:, :, new(dtype="int64")], new(8, 4, 64))
+    outputs = [replacing(table, rows), *descent(loss, [words], new()), replacing(cache, written), written.sum(2)]
+    weight, velocity = new(300, 77), new(300, 77)
+    moved = 0.9 * velocity + new(300, 77)
+    outputs += [replacing(velocity, moved), replacing(weight, weight - moved)]
+    return [*outputs, replacing(ragged, T.set_subtensor(ragged[5:8, 1:], ragged[4:7, :-1] * 2))]
+
+
 def draws(new: Inputs) -> Outputs:
     """Random numbers of several distributions."""
     stream = RandomStreams(1)
@@ -288,6 +308,7 @@ MODELS = {
     "reductions": Model(reductions, (*_PORTABLE, "wgmma")),
     "views": Model(views, (*_PORTABLE, "small")),
     "routines": Model(routines, _PORTABLE),
+    "updates": Model(updates, (*_PORTABLE, "wgmma")),
     "draws": Model(draws, _PORTABLE),
     "integers": Model(integers, _PORTABLE),
     "special_functions": Model(special_functions, (*_PORTABLE, "narrow_cpu")),
@@ -314,7 +335,9 @@ def _loop_body(node: Apply, shapes: Mapping[Variable, Shape]) -> tuple[Stage, li
 def requests(model: Model) -> list[tuple[Stage, Request, Rows | None]]:
     """Each stage of the simplified model, with what a call would tell it of its inputs."""
     new = Inputs()
-    outputs = simplify(model.build(new), model.excluding)
+    built = model.build(new)
+    outputs = simplify(built, model.excluding)
+    replaced = {y: x.tag.replaces for x, y in zip(built, outputs) if hasattr(x.tag, "replaces")}
     values = {x: np.asarray(x.get_value()) for x in leaves(outputs) if isinstance(x, SharedVariable)}
     parts = split_into_stages([*new.shapes, *values], outputs)
     if len(parts) > 1:  # the interpreter finds the shapes and integers that pass between stages
@@ -331,7 +354,9 @@ def requests(model: Model) -> list[tuple[Stage, Request, Rows | None]]:
         integers = {x: int(values[x]) for x in stage.inputs if x in stage.needed_on_host}
         arguments = [x for x in stage.inputs if x in new.shapes]
         by_value = {*integers, *(x for x in arguments if x.ndim == 0)}
-        found.append((stage, Request(given, symbols, integers, {}, by_value, arguments), rows))
+        donated = {n: stage.inputs.index(replaced[y]) for n, y in enumerate(stage.outputs) if y in replaced}
+        donated = dict(enumerate(rows.states)) if rows else donated
+        found.append((stage, Request(given, symbols, integers, {}, by_value, arguments, donated), rows))
     return found
 
 

@@ -6,10 +6,10 @@ Each keeps its own code and gets a range of the work-groups. So the results do n
 from collections.abc import Sequence
 from itertools import accumulate
 
-from symcl.codegen.emit.kernel import Argument, Kernel, LocalArray, Parameter
+from symcl.codegen.emit.kernel import Argument, Kernel, LocalArray, Parameter, Status
 from symcl.codegen.emit.statements import Declare, If, Let, Scope, Statement
 from symcl.graph.shapes.integers import total
-from symcl.opt.ir.tensors import Setting, Tensor
+from symcl.opt.ir.tensors import Setting, Source, Tensor
 from symcl.opt.scheduling.inlining import most_arguments
 
 _LAUNCH_CLOCKS = 16000  # that the host needs for one launch
@@ -88,10 +88,14 @@ def fuse_horizontally(sequences: Sequence[list[Kernel]], setting: Setting) -> li
     launches: list[list[Kernel]] = []
     open_: set[int] = set()  # the launches that others may join
     written_in: dict[Argument, int] = {}
+    used_in: dict[Argument, int] = {}  # the last launch to take each
     for sequence in sequences:
         for kernel in sequence:
             can_fuse = len(sequence) == 1 and _can_fuse(kernel, setting)
-            ready = 1 + max((written_in.get(argument, -1) for argument in kernel.arguments), default=-1)
+            # What it overwrites has been read by then, and if that is an input, all checks have been made.
+            awaited: list[Argument] = [*kernel.written, *(Status() for x in kernel.written if isinstance(x, Source))]
+            earlier = [*(written_in.get(x, -1) for x in kernel.arguments), *(used_in.get(x, -1) for x in awaited)]
+            ready = 1 + max(earlier, default=-1)
             places = range(max(ready, len(launches) - _LOOK_BACK), len(launches)) if can_fuse else ()
             place = next((n for n in places if n in open_ and _has_room(launches[n], kernel, setting)), len(launches))
             if place == len(launches):
@@ -99,4 +103,5 @@ def fuse_horizontally(sequences: Sequence[list[Kernel]], setting: Setting) -> li
                 open_.update([place] * can_fuse)
             launches[place].append(kernel)
             written_in.update(dict.fromkeys(kernel.written, place))
+            used_in.update({x: max(used_in.get(x, place), place) for x in kernel.arguments})
     return [parts[0] if len(parts) == 1 else _fused(parts) for parts in launches]

@@ -41,6 +41,12 @@ def _distance(left: Array, right: Array) -> Array:
     return np.where(_same(left, right), 0, gap)
 
 
+def _stored_by(kernel: Kernel) -> dict[Tensor, Tensor]:
+    """For each array that the kernel writes, the tensor that it then holds."""
+    in_place = {x.storage: x for group in kernel.groups for x in group.tensors if x.overwrites}
+    return {storage: in_place.get(storage, storage) for storage in kernel.written}
+
+
 class CheckedPlan(InstrumentedPlan):
     """A plan that runs its kernels one by one, and checks each against the interpreter.
 
@@ -59,7 +65,7 @@ class CheckedPlan(InstrumentedPlan):
         self._replaced: set[int] = set()  # the states of a loop, which move on from the values given
         self._given: dict[Variable, Array] = {}
         for tensor, slot in generated.slots.items():
-            if isinstance(tensor, Tensor) and not isinstance(tensor, Source):
+            if isinstance(tensor, Tensor) and (slot in self.spec.overwritten or not isinstance(tensor, Source)):
                 self._setters[slot].append(partial(self._slot_buffers.__setitem__, slot))
         # For each tensor, a variable whose values it holds, with the shape and the address of its elements.
         self._views: dict[Tensor, tuple[Variable, Tensor, Integer]] = {}
@@ -68,10 +74,11 @@ class CheckedPlan(InstrumentedPlan):
             self._views.setdefault(tensor, (variable, tensor, tensor.address(tensor.axes)))
             if isinstance(tensor, Map) and isinstance(read := tensor.body, Read) and not (read.mask or read.lookups):
                 self._views.setdefault(read.tensor, (variable, tensor, address_of(read)))
+        last_in = {x: last for kernel in generated.kernels for x, last in _stored_by(kernel).items()}
         for variable, (holder, shape) in zip(stage.outputs, specialisation.outputs, strict=True):
             if isinstance(holder, Tensor):
                 rows = Tensor(shape, holder.dtype)
-                self._views.setdefault(holder, (variable, rows, rows.address(rows.axes)))
+                self._views.setdefault(last_in.get(holder, holder), (variable, rows, rows.address(rows.axes)))
 
     def set_inputs(self, values: list[Array | DeviceArray]) -> None:
         """Pass the inputs to the kernels, and keep copies for the interpreter."""
@@ -96,7 +103,7 @@ class CheckedPlan(InstrumentedPlan):
         """Run the kernels one by one. Raises AssertionError after the first that disagrees."""
         self._known: dict[Variable, Array] = {}
         for (variable, value), source in zip(self._given.items(), self.generated.sources, strict=True):
-            if self.generated.slots[source] in self._replaced:
+            if (slot := self.generated.slots[source]) in self._replaced or slot in self.spec.overwritten:
                 value = self._fetch(source, source, source.address(source.axes))
             elif source.offset != 0:
                 value = value[self._row, ...]
@@ -106,7 +113,7 @@ class CheckedPlan(InstrumentedPlan):
     def launch_one(self, kernel: Kernel, launch: "partial[Any]") -> Any:
         """Run one kernel, and check each value of the graph that it stores."""
         event = launch()
-        for tensor in kernel.written:
+        for tensor in _stored_by(kernel).values():
             if tensor in self._views:
                 variable, view, address = self._views[tensor]
                 got = self._fetch(tensor, view, address)
@@ -119,7 +126,8 @@ class CheckedPlan(InstrumentedPlan):
         size, offset, *shape = calculator([tensor.size, tensor.offset, *view.shape])(values)
         data = np.empty(size, DTYPES[tensor.dtype].numpy)
         if size:
-            buffer, start = self._slot_buffers[self.generated.slots[tensor]], self.generated.offsets.get(tensor, 0)
+            storage = tensor.storage
+            buffer, start = self._slot_buffers[self.generated.slots[storage]], self.generated.offsets.get(storage, 0)
             self.device.wait(
                 self.device.enqueue_read(self.device.queue, buffer, data, offset=start + offset * data.itemsize)
             )

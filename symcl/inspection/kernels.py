@@ -19,6 +19,7 @@ from symcl.linker.planning.plan_spec import GeneratedCode
 from symcl.linker.planning.sizes import calculator
 from symcl.opt.ir.anchors import Anchor
 from symcl.opt.ir.tensors import Map, Source, Tensor, address_of
+from symcl.opt.ir.updates import Copy, Update
 from symcl.opt.ir.values import Call, Value, reads, walk
 from symcl.opt.partition import Stage
 from symcl.opt.scheduling.groups import Group
@@ -43,7 +44,10 @@ class KernelSummary:
     @cached_property
     def _arrays(self) -> list[Tensor]:
         tensors = (x for x in self.kernel.arguments if isinstance(x, Tensor) and not isinstance(x, Zeros))
-        return [x for x in tensors if not (isinstance(x, Source) and x.by_value)]
+        arrays = [x for x in tensors if not (isinstance(x, Source) and x.by_value)]
+        groups = (group for group in self.kernel.groups if not isinstance(group.anchor, Update))
+        # One argument stands for both the load and the store of a donated input.
+        return arrays + [x for g in groups for x in g.tensors if x.overwrites in arrays and x.overwrites in g.sources]
 
     @cached_property
     def _calculate(self) -> Callable[[Mapping[str, int]], list[int]]:
@@ -56,13 +60,18 @@ class KernelSummary:
 def _elements_read(groups: Iterable[Group]) -> dict[Tensor, Integer]:
     counts: dict[Tensor, Integer] = {}
     for group in groups:
+        update = group.anchor if isinstance(group.anchor, Update) else None
+        space = update.region if update else group.shape + group.reduction_shape
         bodies = [member.body for member in group.members if member.body]
         for read in reads([*bodies, *(group.anchor.bodies if group.anchor else ())]):
             extents = [symbol.extent for symbol in symbols_of(address_of(read)) if symbol.extent is not None]
-            count = product(group.shape + group.reduction_shape if read.lookups else extents)
-            counts[read.tensor] = counts.get(read.tensor, 0) + count
-        for tensor in group.tensors:
-            counts.pop(tensor, None)
+            count = product(space if read.lookups else extents)
+            counts[read.tensor.storage] = counts.get(read.tensor.storage, 0) + count
+        if update:
+            counts[update.storage] = counts.get(update.storage, 0) + update.pointwise_iterations * (1 + update.add)
+        else:
+            for tensor in group.tensors:
+                counts.pop(tensor, None)
     return counts
 
 
@@ -79,7 +88,9 @@ def _elementwise_flops(group: Group) -> Integer:
 
 
 def _rearranges(tensor: Tensor) -> bool:
-    """Whether it is a copy in the layout that an anchor wants or gives."""
+    """Whether it is a copy in the layout that an anchor wants or gives, or one that an update needs."""
+    if isinstance(tensor, Copy):
+        return True
     kinds = Contraction | Convolution | ArgSort | SearchSorted | Cumulative | Recurrence
     is_copy = tensor.is_rearrangement if isinstance(tensor, Anchor) else isinstance(tensor, Map)
     return is_copy and tensor.node is not None and isinstance(tensor.node.op, kinds)
@@ -121,7 +132,8 @@ def summarise_kernels(stage: Stage, generated: GeneratedCode, names: ValueNames)
             if tensor.node and tensor in results and _rearranges(tensor):
                 held = results[tensor] or [x for t in tensor.sources for x in results.get(t, ())]
                 what = names(held[0]) if held and held[0].owner is not tensor.node else "data"
-                lines.append(f"lays out {what} for {operation_name(tensor.node.op)}")
+                verb = "copies" if isinstance(tensor, Copy) else "lays out"
+                lines.append(f"{verb} {what} for {operation_name(tensor.node.op)}")
         summaries.append(
             KernelSummary(
                 kernel, list(nodes), origins, list(dict.fromkeys(lines)) or ["copies a value, or checks indices"], True

@@ -20,11 +20,13 @@ class Heuristics:
     has_prefetcher: bool  # a transposing map follows a few lines at once; otherwise work-items cover patches
     has_fast_float64: bool  # fast enough to accumulate float32 sums in; most GPUs are 32 or 64 times slower in it
 
-    # Reductions and scans
+    # Reductions, scans and sorts
     least_elements_to_split: int  # of a reduction, for a second kernel to pay
     fuses_reduction_epilogues: bool
     coarsens_reductions: bool
     scan_lines_per_unit: int  # with fewer lines than this for each compute unit, a prefix scan cuts them into runs
+    least_sorted_run: int  # keys that are sorted by counting, before the merges
+    comparisons_for_launch: int  # of keys, that a compute unit makes in about the time of one more launch
 
     # Matmuls and convolutions
     packs_matmuls: bool  # the right operand is packed into panels; otherwise tiles go through local memory
@@ -51,6 +53,8 @@ CPU = Heuristics(
     fuses_reduction_epilogues=False,
     coarsens_reductions=False,
     scan_lines_per_unit=0,
+    least_sorted_run=32,
+    comparisons_for_launch=2**17,
     packs_matmuls=True,
     multiplies_narrow_floats=False,
     pads_images=True,
@@ -72,6 +76,8 @@ GPU = Heuristics(
     fuses_reduction_epilogues=True,
     coarsens_reductions=True,
     scan_lines_per_unit=256,
+    least_sorted_run=32,
+    comparisons_for_launch=2**17,
     packs_matmuls=False,
     multiplies_narrow_floats=True,
     pads_images=False,

@@ -25,15 +25,17 @@ from symcl.opt.rewrites.loops.drivers import rewrite_loops, rewrite_loops_to_fix
 from symcl.opt.rewrites.loops.hoisting import hoist_invariants, hoist_sequence_work
 from symcl.opt.rewrites.loops.matmuls import merge_matmuls
 from symcl.opt.rewrites.loops.merging import merge_loops
-from symcl.opt.rewrites.loops.pruning import drop_unused, keep_last_rows, shift_histories
+from symcl.opt.rewrites.loops.pruning import drop_unused, keep_last_rows, shift_histories, start_from_last_row
 from symcl.opt.rewrites.loops.reuse import reuse_forward_values
 from symcl.opt.rewrites.loops.rotation import rotate_matmuls
 from symcl.opt.rewrites.loops.splitting import split_loop
+from symcl.opt.scheduling.donation import donate_inputs, order_for_donation
 from symcl.opt.scheduling.fusion import fuse, fuse_reduction_epilogues
 from symcl.opt.scheduling.inlining import inline
 from symcl.opt.scheduling.layout import choose_layouts
 from symcl.opt.scheduling.liveness import drop_dead_groups, hoist_invariant_groups
 from symcl.opt.scheduling.ordering import order_launches
+from symcl.opt.scheduling.overwriting import overwrite_bases
 from symcl.opt.scheduling.rematerialisation import rematerialise
 from symcl.opt.scheduling.state import StageIR
 from symcl.opt.scheduling.verifier import verify_fused, verify_inlined, verify_launches, verify_layouts, verify_tensors
@@ -123,6 +125,7 @@ PIPELINE: list[GraphPhase | LoweringPass | SchedulingPass] = [
         [
             _MERGE_LOOPS,
             Pass("loop_reuse", transform=reuse_forward_values),
+            Pass("loop_last_row", transform=partial(rewrite_loops, rewrite=start_from_last_row)),
             _MERGE_LOOPS,
             _PRUNE_LOOPS,
             _KEEP_LAST_ROWS,
@@ -145,7 +148,7 @@ PIPELINE: list[GraphPhase | LoweringPass | SchedulingPass] = [
     GraphPhase(
         [
             *CLEAN_UP,
-            Pass("algebra", [updates.scale_before_scattering, updates.fold_add_into_update]),
+            Pass("algebra", [updates.scale_before_scattering, updates.fold_add_into_update, updates.fold_scaled_add]),
             Pass("gemm", [gemm.recognise_matmul, gemm.absorb_operand_transposes, gemm.absorb_result_transpose]),
         ]
     ),
@@ -154,12 +157,15 @@ PIPELINE: list[GraphPhase | LoweringPass | SchedulingPass] = [
     SchedulingPass(choose_layouts, verify_layouts, ["layout"]),
     SchedulingPass(rematerialise, verify_layouts, skipped_without=["fusion"]),
     SchedulingPass(inline, verify_inlined, ["fusion"]),
-    SchedulingPass(hoist_invariant_groups, verify_inlined, skipped_without=["loop_invariants"]),
     SchedulingPass(drop_dead_groups, verify_inlined),
+    SchedulingPass(overwrite_bases, verify_inlined, ["in_place"], skipped_without=["in_place"]),
+    SchedulingPass(hoist_invariant_groups, verify_inlined, skipped_without=["loop_invariants"]),
     SchedulingPass(fuse, verify_fused, ["fusion", "epilogue_fusion"]),
     SchedulingPass(fuse_reduction_epilogues, verify_fused, skipped_without=["fusion", "epilogue_fusion"]),
+    SchedulingPass(order_for_donation, verify_fused, skipped_without=["in_place"]),
     # This one fuses small maps horizontally. Code generation does the same for whole kernels, under the same name.
     SchedulingPass(order_launches, verify_launches, ["launch_packing"]),
+    SchedulingPass(donate_inputs, verify_launches, skipped_without=["in_place"]),
 ]
 
 NAMES = tuple(dict.fromkeys(name for each in PIPELINE for name in each.names))

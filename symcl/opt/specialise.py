@@ -37,7 +37,8 @@ def specialise(
 ) -> Specialisation:
     """The stage's launches for one request. Raises the error of the first node that the shapes do not fit."""
     lowering, sources, copies, changing = passes.LOWERING.run(stage, request, target, excluding, rows)
-    ir = StageIR(lowering.setting, list(copies.values()), list(lowering.checks.values()), changing)
+    donated = {n: sources[request.donated[output]] for n, output in enumerate(copies) if output in request.donated}
+    ir = StageIR(lowering.setting, list(copies.values()), list(lowering.checks.values()), changing, donated)
     if passes.verifying:
         passes.LOWERING.verify(ir)
     for each in passes.PIPELINE:
@@ -45,9 +46,11 @@ def specialise(
             each.run(ir)
             if passes.verifying:
                 each.verify(ir)
-    holders = dict(zip(copies, ir.results, strict=True))
-    for position in rows.outputs if rows else ():
-        holders[position].offset = ROW * holders[position].size
+    holders = {position: result.storage for position, result in zip(copies, ir.results, strict=True)}
+    histories = {holders[position] for position in rows.outputs} if rows else set()
+    for tensor in (*histories, *ir.groups) if histories else ():
+        if tensor.storage in histories:
+            tensor.offset = ROW * tensor.size
     host, shape_env = lowering.host, lowering.shape_env
     outputs = [(holders.get(n) or host.expression(x), lowering.tensors[x].shape) for n, x in enumerate(stage.outputs)]
     found = host.derived, lowering.demoted, lowering.tensors, shape_env.values

@@ -24,6 +24,9 @@ SUITES = {
     **{("wrong_indices", target): set() for target in ("gpu", "cpu")},
     **{("matmuls", target): {"matmul_cpu", "reduction"} for target in ("cpu", "wide_cpu")},
     **{("blocked_sums", target): {"reduction", "prefix_scan"} for target in ("gpu", "cpu")},
+    **{("updates", target): {"update", "sort_runs"} for target in ("gpu", "cpu")},
+    **{("donations", target): {"map", "reduction"} for target in ("gpu", "cpu")},
+    **{("random_updates", target): {"update"} for target in ("gpu", "cpu")},
     ("horizontal_fusion", "gpu"): {"horizontal_fusion"},
     ("matmuls", "small"): {"matmul_portable", "reduction"},
     ("convolutions", "cpu"): {"matmul_cpu"},
@@ -39,6 +42,7 @@ SUITES = {
     ("tf32_tilings", "emulation"): {"matmul_register_staged", "matmul_async_copy"},
     **{("random_graphs", target): set() for target in ("gpu", "small", "cpu")},
 }
+SLOW_SUITES = ("random_graphs", "random_updates", "reduction_epilogues", "blocked_sums")
 
 
 def simulate(suite, target, folder):
@@ -63,12 +67,7 @@ def simulate(suite, target, folder):
 
 @pytest.mark.parametrize(
     ("suite", "target"),
-    [
-        pytest.param(
-            *case, marks=[pytest.mark.full] * (case[0] in ("random_graphs", "reduction_epilogues", "blocked_sums"))
-        )
-        for case in SUITES
-    ],
+    [pytest.param(*case, marks=[pytest.mark.full] * (case[0] in SLOW_SUITES)) for case in SUITES],
 )
 def test_no_reports(suite, target, tmp_path):
     kinds, reports = simulate(suite, target, tmp_path)
@@ -81,7 +80,7 @@ def test_a_short_overrun_is_reported(tmp_path):
 
 
 def test_the_suites_reach_every_kind_of_kernel():
-    """A kernel's kind is the first argument of `Kernel` or of a writer's `finish`."""
+    """A kernel's kind is the first argument of `Kernel`, of `pointwise_kernel` or of a writer's `finish`."""
     source = "".join(path.read_text(encoding="utf-8") for path in Path(*symcl.codegen.__path__).rglob("*.py"))
-    kinds = set(re.findall(r'(?:\bKernel|\.finish)\(\s*"(\w+)"', source))
+    kinds = set(re.findall(r'(?:\bKernel|\.finish|pointwise_kernel)\(\s*"(\w+)"', source))
     assert kinds | {f"matmul_{tiling.template}" for tiling in TILING_KINDS} == set().union(*SUITES.values())

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from differential.graphs import Graph, Kind
 from differential.judging import disagreements
+from differential.updates import check_programs
 
 import symcl
 import symcl.tensor as T
 from support.targets import TARGETS, assert_close, device_for, launches, numbers
+from support.updates import CASES, DONATIONS, checked_updates, in_place_at_any_size
 from symcl.codegen.matmul import cpu
 from symcl.codegen.matmul import writer as matmul_writer
 from symcl.codegen.matmul.async_copy import AsyncCopyTiling
@@ -23,7 +25,7 @@ from symcl.codegen.reduction import kernels as reduction_kernels
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.opencl.pool import BufferPool
 from symcl.linker.planning import memory, sizes
-from symcl.opt.lowering import winograd
+from symcl.opt.lowering import indexing, winograd
 from symcl.opt.scheduling import fusion
 from symcl.opt.scheduling.groups import Group
 from symcl.tensor.nnet.bn import batch_normalization_train
@@ -85,6 +87,7 @@ def long_reductions(device):
 
 
 def library_kernels(device):
+    override(indexing, _first_run=lambda *_: 64)  # so that short lines are merged too
     x, long = shared(10, 7), shared(2, 301)
     i = symcl.shared(np.random.default_rng(0).integers(-10, 10, 75))
     outputs = [*with_gradients(x[i], x), T.set_subtensor(x[i], shared(75, 7)), T.sort(long), T.cumsum(long, 1)]
@@ -101,6 +104,26 @@ def wrong_indices(device):
         except IndexError:
             continue
         raise AssertionError(f"{wrong} was accepted")
+
+
+def updates(device):
+    in_place_at_any_size(setattr)
+    for case in CASES.values():
+        used.update(launches(checked_updates(case, device)))
+
+
+def donations(device):
+    """Ragged maps, matmul epilogues and the sum of a split K, each of which overwrites what it reads."""
+    in_place_at_any_size(setattr)
+    override(cpu, _MOST_CHUNK_TERMS=4, BLOCK_TERMS=4, _LEAST_SPLIT_BYTES=64)
+    for case in DONATIONS.values():
+        used.update(launches(checked_updates(case, device)))
+
+
+def random_updates(device):
+    in_place_at_any_size(setattr)
+    for seed in range(0, 24, 4):
+        used.update(launches(check_programs(range(seed, seed + 4), device)))
 
 
 def convolutions(device):
@@ -235,7 +258,7 @@ if __name__ == "__main__":
     symcl.config.floatX = "float32"
     override(sizes, _STATIC_PLANS=1)
     # The pool rounds sizes up, which would hide a short overrun.
-    override(BufferPool, allocate=BufferPool.allocate_unpooled)
+    override(BufferPool, allocate=lambda pool, nbytes, may_reclaim=True: pool.allocate_unpooled(nbytes))
     TARGETS["emulation"] = replace(TARGETS["gpu"], matrix_atom="stand_in", max_group_size=512, local_memory=2**18)
     globals()[sys.argv[1]](device_for(sys.argv[2]))
     print(*sorted(used))

@@ -5,6 +5,7 @@ On a CPU, neighbours are computed as explicit vectors. On a GPU only loads and s
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from symcl.codegen.emit import narrow_floats, ptxas
 from symcl.codegen.emit.c_types import literal_text, register_bytes, register_type
@@ -302,15 +303,16 @@ class Block:
             self._loaded[key] = self._new_load(read, address, mask, lookups)
         return self._loaded[key]
 
+    def _place(self, address: Integer, lookups: Sequence[tuple[Lanes, Integer]], lane: int) -> str:
+        """A lane's whole address, given each computed position with its stride."""
+        jumps = [f"(index_t){code.lane(lane)} * {self.indices.text(stride)}" for code, stride in lookups]
+        return " + ".join([self.indices.text(self.at(address, lane)), *jumps])
+
     def _new_load(self, read: Read, address: Integer, mask: frozenset[Integer], lookups: list[Lanes]) -> Lanes:
         tensor, dtype, width = read.tensor, read.dtype, self.width
         buffer = self.writer.buffer(tensor)
         strides = [tensor.stride(axis) for axis, _ in read.lookups]
-
-        def place(lane: int) -> str:
-            found = zip(lookups, strides, strict=True)
-            jumps = [f"(index_t){code.lane(lane)} * {self.indices.text(stride)}" for code, stride in found]
-            return " + ".join([self.indices.text(self.at(address, lane)), *jumps])
+        place = partial(self._place, address, list(zip(lookups, strides, strict=True)))
 
         def pointer(lane: int) -> str:
             if mask and self.loads_ahead:
@@ -344,12 +346,19 @@ class Block:
             return None
         return self.writer.buffer(read.tensor), self.indices.text(self.at(address, 0)), self._test(mask, 0)
 
-    def store(self, tensor: Tensor, address: Integer, code: Lanes) -> None:
-        """Write a value to memory."""
+    def store_at(self, target: Read, code: Lanes) -> None:
+        """Write a value to the element that a read would load."""
+        lookups = [(self.evaluate(place), target.tensor.stride(axis)) for axis, place in target.lookups]
+        self.store(target.tensor, address_of(target), code, lookups)
+
+    def store(
+        self, tensor: Tensor, address: Integer, code: Lanes, lookups: Sequence[tuple[Lanes, Integer]] = ()
+    ) -> None:
+        """Write a value to memory. Each of the `lookups` is a computed position with its stride."""
         buffer, address = self.writer.buffer(tensor, writes=True), substitute(address, self.binding)
-        dtype = tensor.dtype
-        if self._is_vector_access(tensor, address):
-            width, pointer = self.width, f"{buffer} + {self.indices.text(self.at(address, 0))}"
+        dtype, together = tensor.dtype, all(place.uniform for place, _ in lookups)
+        if together and self._is_vector_access(tensor, address, (stride for _, stride in lookups)):
+            width, pointer = self.width, f"{buffer} + {self._place(address, lookups, 0)}"
             vector = f"convert_uchar{width}({code.vector(width)})" if dtype == "bool" else code.vector(width)
             if is_narrow_float(dtype):
                 self._require_vector_access(dtype)
@@ -359,8 +368,8 @@ class Block:
             else:
                 self.body.append(Assign(f"*(global {DTYPES[dtype].c_type}{width} *)({pointer})", vector))
             return
-        for lane in range(self.width if self._varies(address) else 1):
-            place, value = self.indices.text(self.at(address, lane)), code.lane(lane)
+        for lane in range(self.width if self._varies(address) or not together else 1):
+            place, value = self._place(address, lookups, lane), code.lane(lane)
             if is_narrow_float(dtype):
                 self.body.append(Evaluate(narrow_floats.store(dtype, value, place, buffer)))
             else:

@@ -1,10 +1,10 @@
 """Iteration spaces: loop nests collapsed to one counter, and vectorised along their innermost axis."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from symcl.codegen.emit.block import lane_index
 from symcl.codegen.emit.indices import Indices
-from symcl.codegen.emit.statements import Let, Statement
+from symcl.codegen.emit.statements import For, If, Let, Statement
 from symcl.codegen.emit.writer import KernelWriter
 from symcl.graph.shapes.integers import (
     Integer,
@@ -19,6 +19,7 @@ from symcl.graph.shapes.integers import (
     symbol_of,
     unflatten,
 )
+from symcl.opt.ir.expansion import Binding
 from symcl.opt.ir.strides import stride_estimate
 from symcl.opt.ir.tensors import Setting, integers_in
 from symcl.opt.scheduling.groups import Member
@@ -44,7 +45,8 @@ def _continues(outer: Symbol, inner: Symbol, integers: Iterable[Integer]) -> boo
 class IterationSpace:
     """A collapsed loop nest over `axes`, from outermost. Neighbours that all `integers` treat as one run are merged.
 
-    A CPU covers a ragged run by moving its last vector back to overlap the one before. A GPU takes narrower steps.
+    A CPU covers a ragged run by moving its last vector back to overlap the one before, or in `each_once` with a scalar
+    tail. A GPU takes narrower steps.
     """
 
     def __init__(self, writer: KernelWriter, name: str, axes: Sequence[Integer], integers: set[Integer], width: int):
@@ -65,6 +67,11 @@ class IterationSpace:
         self._patch: tuple[int, int, int] | None = None
         self._strip: tuple[int, int, int] | None = None
         writer.covers(self.steps * width)
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether its innermost run may end in part of a vector."""
+        return exact_quotient(self._inner, self.width) is None
 
     def walk_in_patches(self, address: Integer, setting: Setting) -> None:
         """If an address runs along an outer axis, as in a transposition, let neighbouring steps cover both axes."""
@@ -108,9 +115,23 @@ class IterationSpace:
         *outer, count = self._counters(self.step if step is None else step)
         statements: list[Statement] = []
         start, is_new = count * self.width, []
-        if exact_quotient(self._inner, self.width) is None:
+        if self.is_ragged:
             name, indices, last = f"{self._name}_start", Indices(self._writer), self._inner - self.width
             statements.append(Let(name, f"min((index_t){indices.text(start)}, (index_t){indices.text(last)})"))
             is_new, start = [index(name, last + 1) + lane_index(self.width) - start], index(name, last + 1)
-        places = dict(zip(self._runs, (*outer, start + lane_index(self.width)), strict=False))
-        return statements, {symbol: places.get(symbol, 0) for symbol in self._symbols}, is_new
+        return statements, self._binding(outer, start + lane_index(self.width)), is_new
+
+    def each_once(self, code: Callable[[Binding, int], Sequence[Statement]]) -> list[Statement]:
+        """The statements of a step that repeats no element, from the code for given indices and a width."""
+        *outer, count = self._counters(self.step)
+        vector = code(self._binding(outer, count * self.width + lane_index(self.width)), self.width)
+        if not self.is_ragged:
+            return list(vector)
+        text, name, vectors = Indices(self._writer).text, f"{self._name}_tail", self._inner // self.width
+        scalar = code(self._binding(outer, index(name, self._inner)), 1)
+        tail = For(name, text(vectors * self.width), text(self._inner), scalar)
+        return [If(f"{text(count)} < {text(vectors)}", vector, [tail])]
+
+    def _binding(self, outer: Sequence[Integer], inner: Integer) -> dict[Symbol, Integer]:
+        places = dict(zip(self._runs, (*outer, inner), strict=False))
+        return {symbol: places.get(symbol, 0) for symbol in self._symbols}

@@ -41,7 +41,8 @@ class KernelWriter:
         return f"{prefix}{next(self._numbers)}"
 
     def buffer(self, tensor: Tensor, writes: bool = False) -> str:
-        """The parameter for a tensor."""
+        """The parameter for a tensor. Tensors in one memory share it, so that `restrict` holds."""
+        tensor = tensor.storage
         self.covers(tensor.size)
         if writes:
             self._written.add(tensor)

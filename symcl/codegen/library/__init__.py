@@ -1,3 +1,3 @@
-"""Library kernels: fixed algorithms over whole arrays, with which nothing fuses."""
+"""Library kernels: fixed algorithms over whole arrays and updates in place, after which nothing fuses."""
 
-from symcl.codegen.library import prefix_scan, segment_sum, sorting  # noqa: F401  (they register their generators)
+from symcl.codegen.library import prefix_scan, segment_sum, sorting, updates  # noqa: F401  (they register their generators)

@@ -2,6 +2,7 @@
 
 from symcl.codegen.emit.c_types import register_type
 from symcl.codegen.emit.generators import generates
+from symcl.codegen.emit.grids import largest_group
 from symcl.codegen.emit.kernel import Kernel
 from symcl.codegen.emit.statements import Assign, Comment, Declare, For, If, Let, Statement, While
 from symcl.codegen.library.writer import LibraryWriter
@@ -9,6 +10,7 @@ from symcl.opt.ir.library import BinarySearch, MergeRuns, SortRuns
 from symcl.opt.ir.tensors import Setting
 from symcl.opt.scheduling.groups import Group
 
+_KEYS_FOR_ITEM, _LARGEST_TEAM = 32, 32  # a long run is counted by several work-items for each key
 _PLACE_IN_LINE = (Let("own", "i % length"), Let("line", "i - own"), Let("start", "own / run * run"))
 
 
@@ -30,7 +32,21 @@ def _bisect(entry: str, key_type: str, wins_ties: str) -> Statement:
 def _sort_runs(call: SortRuns, group: Group, setting: Setting) -> list[Kernel]:
     writer, key_type = LibraryWriter(call, group, setting), register_type(call.arrays["keys"].dtype)
     keys = writer.arrays["keys"]
+    run = call.sizes["run"]
+    assert isinstance(run, int)
     count = [Let("other", f"{keys}[line + j]", key_type), Assign("rank", _other_goes_first("j < own"), "+")]
+    largest = 1 if setting.target.heuristics.serial_work_groups else largest_group(setting, _LARGEST_TEAM)
+    team = min(run // _KEYS_FOR_ITEM, largest)
+    if team > 1:
+        share = [
+            Comment("A team counts the keys of a run that belong before one of them."),
+            *_PLACE_IN_LINE,
+            Let("key", f"{keys}[i]", key_type),
+            Declare("rank", "0"),
+            For("j", "start + member", "min(start + run, length)", count, team, unroll=4),
+        ]
+        store = [Assign(f"{writer.result}[line + start + total]", "own")]
+        return writer.finish_in_teams("sort_runs", team, share, "rank", store)
     work = [
         Comment("Each key counts the keys of its run that belong before it."),
         *_PLACE_IN_LINE,

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from symcl.codegen.emit.grids import largest_group
-from symcl.codegen.emit.kernel import Kernel
-from symcl.codegen.emit.statements import For, If, Let, Statement
+from symcl.codegen.emit.kernel import Kernel, LocalArray
+from symcl.codegen.emit.statements import Assign, Barrier, Comment, Declare, For, If, Let, Statement
 from symcl.codegen.emit.writer import KernelWriter
 from symcl.graph.shapes.integers import ceiling_divide
 from symcl.opt.ir.library import LibraryCall
@@ -38,3 +38,25 @@ class LibraryWriter:
             body = [Let("i", f"group * {span} + item"), If("i < items", work)]
         work_groups = ceiling_divide(call.items, span)
         return [self._writer.finish(kind, [self._group], body, work_groups, size, is_fusible=False)]
+
+    def finish_in_teams(
+        self, kind: str, team: int, share: Sequence[Statement], count: str, work: Sequence[Statement]
+    ) -> list[Kernel]:
+        """The kernel in which each `member` of a team does its share of item `i`, and one of them then the work.
+
+        The work sees the `total` of the members' counts.
+        """
+        size = largest_group(self._writer.setting, 128)
+        add = For("mate", "item", f"item + {team}", [Assign("total", "counts[mate]", "+")])
+        body = [
+            Comment("Spare teams repeat the last item, since all must reach the barrier."),
+            Let("slot", f"group * {size // team} + item / {team}"),
+            Let("member", f"item % {team}"),
+            Let("i", "min(slot, items - 1)"),
+            *share,
+            Assign("counts[item]", count),
+            Barrier(),
+            If("member == 0 && slot == i", [Declare("total", "0"), add, *work]),
+        ]
+        work_groups, counts = ceiling_divide(self._call.items, size // team), LocalArray("int32", 1, "counts", size)
+        return [self._writer.finish(kind, [self._group], body, work_groups, size, [counts], is_fusible=False)]

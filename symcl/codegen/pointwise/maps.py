@@ -1,6 +1,7 @@
 """Kernels for maps: groups whose elements are independent, and have no loops of their own."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from symcl.codegen.emit.block import Block
 from symcl.codegen.emit.grids import largest_group, serial_steps
@@ -10,12 +11,14 @@ from symcl.codegen.emit.space import IterationSpace, integers_of
 from symcl.codegen.emit.statements import For, If, Let, Return, Statement
 from symcl.codegen.emit.writer import KernelWriter
 from symcl.graph.shapes.integers import Integer, ceiling_divide, product
+from symcl.opt.ir.expansion import Binding
 from symcl.opt.ir.tensors import Setting
 from symcl.opt.ir.values import Call
 from symcl.opt.scheduling.groups import CPU_LARGE, Group
 
 
 def pointwise_kernel(
+    kind: str,
     writer: KernelWriter,
     groups: Sequence[Group],
     loops: Sequence[tuple[IterationSpace, Sequence[Statement]]],
@@ -35,7 +38,7 @@ def pointwise_kernel(
         else:
             part += [Let("step", "first + item"), If(f"step < {steps}", statements)]
         body += [If(f"group < {end}", [*part, Return()])] if len(loops) > 1 else part
-    return writer.finish("map", groups, body, end_group, 1 if is_serial else group_size)
+    return writer.finish(kind, groups, body, end_group, 1 if is_serial else group_size)
 
 
 def _lanes(group: Group, writer: KernelWriter) -> int:
@@ -44,6 +47,12 @@ def _lanes(group: Group, writer: KernelWriter) -> int:
         return writer.lanes
     is_costly = any(isinstance(v, Call) and v.function.costly for member in group.members for v in member.values)
     return min(2 * writer.lanes, 16) if is_costly else writer.lanes
+
+
+def _stores(group: Group, writer: KernelWriter, binding: Binding, width: int) -> list[Statement]:
+    block = Block(writer, binding, width, group.members)
+    block.store_members(member for member in group.members if member.tensor in group.stored)
+    return block.take()
 
 
 def map_kernel(groups: Sequence[Group], setting: Setting) -> Kernel:
@@ -58,8 +67,9 @@ def map_kernel(groups: Sequence[Group], setting: Setting) -> Kernel:
                     space.walk_in_strips(address, setting)
             elif tensor.size == product(group.shape):
                 space.walk_in_patches(address, setting)
-        start, binding, _ = space.enter()
-        block = Block(writer, binding, space.width, group.members)
-        block.store_members(member for member in group.members if member.tensor in group.stored)
-        loops.append((space, [*start, *block.take()]))
-    return pointwise_kernel(writer, groups, loops, largest_group(setting))
+        if group.overwrites:
+            loops.append((space, space.each_once(partial(_stores, group, writer))))
+        else:
+            start, binding, _ = space.enter()
+            loops.append((space, [*start, *_stores(group, writer, binding, space.width)]))
+    return pointwise_kernel("map", writer, groups, loops, largest_group(setting))

@@ -47,7 +47,10 @@ class _ReductionWriter:
         integers = integers_of(group.members) | set(integers_in(walk(value for state in updates for value in state)))
         self.is_inner = order[-1] in group.reduction_axes
         widths = (1, writer.lanes) if self.is_inner else (writer.lanes, 1)
-        self.rows = IterationSpace(writer, "row", [axis for axis in order if axis in group.axes], integers, widths[0])
+        kept = [axis for axis in order if axis in group.axes]
+        self.rows = IterationSpace(writer, "row", kept, integers, widths[0])
+        while group.overwrites and self.rows.is_ragged:  # as the sum of a split-K matmul may; it must repeat no row
+            self.rows = IterationSpace(writer, "row", kept, integers, self.rows.width // 2)
         axes = [axis for axis in order if axis in group.reduction_axes]
         may_coarsen = writer.heuristics.coarsens_reductions and not (self.is_inner or any(self.passes.values()))
         squares = coarsened(group, axes, setting) if may_coarsen else None

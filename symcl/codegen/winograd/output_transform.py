@@ -63,7 +63,7 @@ def _with_pointwise_epilogue(transform: OutputTransform, group: Group, setting: 
     space = IterationSpace(writer, "step", order, set(order), writer.lanes if has_lanes else 1)
     start, binding, _ = space.enter()
     body = [*start, *_tile(writer, transform, epilogue, binding, space.width)]
-    kernel = pointwise_kernel(writer, [group], [(space, body)], largest_group(setting, 128))
+    kernel = pointwise_kernel("map", writer, [group], [(space, body)], largest_group(setting, 128))
     return [kernel, *epilogue.later_kernels(kernel, group, setting)]
 
 

@@ -25,4 +25,4 @@ def _transform(tensor: Transform, group: Group, setting: Setting) -> list[Kernel
     block = PrefetchBlock(writer, binding, space.width)
     for address, body in stores:
         block.store(tensor, address, block.evaluate(body))
-    return [pointwise_kernel(writer, [group], [(space, [*start, *block.take()])], largest_group(setting, 128))]
+    return [pointwise_kernel("map", writer, [group], [(space, [*start, *block.take()])], largest_group(setting, 128))]

@@ -67,14 +67,16 @@ def _unshifted(kernel: Kernel, setting: Setting) -> Iterable[Argument]:
 
 
 def assign_buffers(kernels: Sequence[Kernel], results: Collection[Tensor], setting: Setting) -> list[dict[Tensor, int]]:
-    """For each buffer, where each of its temporaries starts. No kernel writes memory that it also reads.
+    """For each buffer, where each of its temporaries starts. A kernel's arguments never share memory.
 
     They take turns at its start. On a GPU they also lie side by side, if no size can change and that saves much.
     """
     last_use = {x: number for number, kernel in enumerate(kernels) for x in kernel.arguments if isinstance(x, Tensor)}
     repeated = {x for kernel in kernels if not kernel.runs_once for x in kernel.arguments}
     last_use |= {x: len(kernels) - 1 for kernel in kernels if kernel.runs_once for x in kernel.written if x in repeated}
-    definitions = {x: number for number, kernel in enumerate(kernels) for x in kernel.written if x not in results}
+    definitions: dict[Tensor, int] = {}  # the first writer of each; updates in place may follow
+    for number, kernel in enumerate(kernels):
+        definitions.update({x: number for x in kernel.written if x not in results and x not in definitions})
     live_ranges = [_LiveRange(x, setting.estimate(x.nbytes), first, last_use[x]) for x, first in definitions.items()]
     in_turn = _greedy_by_size(live_ranges, (), len(kernels))
     is_fixed = all(isinstance(tensor.nbytes, int) for tensor in definitions)

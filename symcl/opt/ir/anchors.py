@@ -27,8 +27,9 @@ class EpilogueHook(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Anchor(Tensor):
-    """A tensor that needs a kernel of its own kind. Whatever its formulas read is materialised."""
+    """A tensor that needs a kernel of its own kind."""
 
+    inlines_operands: ClassVar[bool] = False  # otherwise whatever its formulas read is materialised
     uses_matrix_instructions: ClassVar[bool] = False  # where the device has them
     is_rearrangement: ClassVar[bool] = False  # reports show it as laying out data for the operation that it serves
 

@@ -37,10 +37,17 @@ def bind(axes: Sequence[Integer], position: Sequence[Integer]) -> dict[Symbol, I
 
 
 class Expander:
-    """A memoising substitution, which inlines the tensors that `inlines` accepts and masks reads by their `Choose`s."""
+    """A memoising substitution, which inlines the tensors that `inlines` accepts and masks reads by their `Choose`s.
 
-    def __init__(self, inlines: Callable[[Tensor], bool] = lambda tensor: False) -> None:
-        self._inlines = inlines
+    Each of the `replacements` takes the place of a whole value, as it is.
+    """
+
+    def __init__(
+        self,
+        inlines: Callable[[Tensor], bool] = lambda tensor: False,
+        replacements: Mapping[Value, Value] | None = None,
+    ) -> None:
+        self._inlines, self._replacements = inlines, replacements or {}
         self._done: dict[_Task, Value] = {}
 
     def __call__(self, value: Value, binding: Binding | None = None) -> Value:
@@ -71,6 +78,8 @@ class Expander:
                     stack.append((wanted, self._expand(*wanted)))
 
     def _expand(self, value: Value, pairs: _Pairs, mask: Conditions) -> Generator[_Task, Value, Value]:
+        if value in self._replacements:
+            return self._replacements[value]
         binding = dict(pairs)
         if isinstance(value, Choose):
             own = conditions(substitute(member, binding) for member in value.conditions) - mask

@@ -112,6 +112,17 @@ class PairSum(Reducer):
 
 
 @dataclass(frozen=True)
+class DoubleWordSum(PairSum):
+    """A compensated sum whose errors rejoin it at each term. They then stay small, so it needs no blocks."""
+
+    def update(self, state: State, value: Value, position: Integer) -> State:
+        rounded, error = super().update(state, value, position)
+        error = call("switch", call("isnan", error), 0, error)
+        total = call("add", rounded, error)
+        return total, call("sub", error, call("sub", total, rounded))
+
+
+@dataclass(frozen=True)
 class Extremum(Reducer):
     """An argmax or argmin: the position of the first largest or smallest value. NaN beats all."""
 

@@ -49,7 +49,16 @@ class Tensor:
     materialised: bool = field(default=False, kw_only=True)  # it must exist in memory
     offset: Integer = field(default=0, kw_only=True)  # where it starts in its buffer: a loop's current row
     node: Apply | None = field(default=None, kw_only=True)  # what it was lowered from
+    overwrites: Tensor | None = field(default=None, kw_only=True)  # the tensor whose memory it takes over
     _sources: tuple[tuple[Value, ...], list[Tensor]] = field(default=((), []), init=False)
+
+    @property
+    def storage(self) -> Tensor:
+        """The first tensor in its memory, which stands for that memory in kernels and plans."""
+        tensor = self
+        while tensor.overwrites:
+            tensor = tensor.overwrites
+        return tensor
 
     @property
     def axes(self) -> tuple[Integer, ...]:

@@ -6,7 +6,7 @@ Values are interned, so equal ones are the same object and common subexpressions
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -173,6 +173,16 @@ def integer_of(value: Value) -> Integer | None:
     if isinstance(value, Literal) and value.dtype in INTEGER_DTYPES:
         return int(value.number)
     return value.integer if isinstance(value, IndexValue) else None
+
+
+def split_position(
+    position: Sequence[Integer | Value],
+) -> tuple[tuple[Integer, ...], tuple[tuple[int, Value], ...]]:
+    """The `position` and the `lookups` of an element, of whose indices some may be computed."""
+    places = [integer_of(place) if isinstance(place, Value) else place for place in position]
+    pairs = enumerate(zip(position, places, strict=True))
+    lookups = tuple((axis, value) for axis, (value, place) in pairs if place is None and isinstance(value, Value))
+    return tuple(0 if place is None else place for place in places), lookups
 
 
 def fits(integer: Integer, dtype: str) -> bool:

@@ -1,6 +1,6 @@
 """The state of one lowering, and the building blocks that its rules share."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
@@ -111,6 +111,8 @@ class Lowering:
         self.shared: dict[Hashable, Tensor] = {}  # copies and checks that several nodes can use
         self.much_used: set[Tensor] = set()  # inputs that many matmuls read, so that a copy made once pays
         self.states: list[Source] = []  # the inputs of a loop's body that each step replaces
+        self.donated_chains: Mapping[Apply, int] = {}  # the updates of donated inputs, with the length of each chain
+        self.last_readers: Collection[Apply] = ()  # the updates of arrays that nothing else needs
 
     def estimate(self, size: Integer) -> int:
         """A typical value of a size over the calls that the plan will serve."""

@@ -8,8 +8,9 @@ from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.indexing import Gather, Scatter, out_of_range
 from symcl.graph.ops.sorting import ArgSort, SearchSorted
 from symcl.graph.shapes.integers import Integer, Shape, extreme, flatten, product, symbols_of
-from symcl.opt.ir.library import BinarySearch, MergeRuns, SegmentSum, SortRuns
+from symcl.opt.ir.library import BinarySearch, LibraryCall, MergeRuns, SegmentSum, SortRuns
 from symcl.opt.ir.tensors import Map, Source, Tensor, axes_of
+from symcl.opt.ir.updates import SortedWrites, written
 from symcl.opt.ir.values import (
     ALWAYS,
     Checked,
@@ -24,6 +25,7 @@ from symcl.opt.ir.values import (
     index_value,
     integer_of,
     literal,
+    split_position,
 )
 from symcl.opt.lowering.context import (
     Lowering,
@@ -36,9 +38,8 @@ from symcl.opt.lowering.context import (
     stored,
     transposed,
 )
-from symcl.opt.lowering.views import neutral, with_unit_axes, written
-
-_FIRST_RUN = 32  # sorted by counting, before the merges
+from symcl.opt.lowering.updates import pays_in_place, updated
+from symcl.opt.lowering.views import neutral, with_unit_axes
 
 
 def _position_dtype(extent: Integer) -> str:
@@ -113,10 +114,7 @@ def _nothing(lowering: Lowering, op: Gather | Scatter, node: Apply, region: Shap
 
 def look_up(x: Tensor, position: Sequence[Integer | Value]) -> Value:
     """One element, where some of the position may be computed."""
-    places = [integer_of(place) if isinstance(place, Value) else place for place in position]
-    pairs = enumerate(zip(position, places, strict=True))
-    lookups = tuple((axis, value) for axis, (value, place) in pairs if place is None and isinstance(value, Value))
-    fixed = tuple(0 if place is None else place for place in places)
+    fixed, lookups = split_position(position)
     return Read(x.dtype, x, fixed, ALWAYS, lookups) if lookups else read(x, fixed)
 
 
@@ -128,11 +126,22 @@ def _without_transposition(x: Tensor) -> tuple[Tensor, list[int]]:
     return x, list(range(len(x.shape)))
 
 
+def _just_written(lowering: Lowering, op: Gather, node: Apply) -> Tensor | None:
+    """`values`, if the node reads back an `x[i] = values` of the same stage, for scalar indices."""
+    x, *indices = node.inputs
+    if x.owner is None or x.owner.op != Scatter(op.axes, add=False) or isinstance(lowering.tensors[x], Source):
+        return None
+    return lowering.tensors[x.owner.inputs[1]] if x.owner.inputs[2:] == indices and not indices[0].ndim else None
+
+
 @lowers(Gather)
 def _gather(lowering: Lowering, op: Gather, node: Apply, shape: Shape) -> Tensor:
     if empty := _nothing(lowering, op, node, shape):
         return empty
     positions, rank = _positions(lowering, op, node, shape), node.inputs[1].ndim
+    if written_values := _just_written(lowering, op, node):
+        values = with_unit_axes(lowering, written_values, shape)
+        return define(shape, lambda *i: read_broadcast(values, i))
     x, places = _without_transposition(lowering.operands(node)[0])
 
     def body(*i: Integer) -> Value:
@@ -154,8 +163,19 @@ def _scatter(lowering: Lowering, op: Scatter, node: Apply, shape: Shape) -> Tens
     positions = dict(zip(op.axes, _positions(lowering, op, node, region), strict=True))
     own = axes_of(region[:rank])
     formulas = {axis: integer_of(read_broadcast(index, own)) for axis, index in positions.items()}
+    in_place = pays_in_place(lowering, node, product(region))
+
+    def target(*i: Integer) -> list[Integer | Value]:
+        columns = iter(i[rank:])
+        return [read_broadcast(positions[a], i[:rank]) if a in positions else next(columns) for a in range(len(shape))]
+
     if not all(i == 0 or i in formulas.values() for i in own):
-        return _sorted_scatter(lowering, x, values, positions, region, op.add)
+        writes = _sorted_writes(lowering, x, positions, region[:rank])
+        if in_place or 2 * lowering.estimate(product(region)) <= lowering.estimate(x.size):
+            return updated(x, region, target, lambda *i: read_broadcast(values, i), op.add, writes)
+        return _dense_scatter(x, values, op.axes, region, writes, op.add)
+    if in_place:
+        return updated(x, region, target, lambda *i: read_broadcast(values, i), op.add)
 
     def body(*i: Integer) -> Value:
         """Some index counts along each axis of the region, as in `x[arange(n), y]`, so only one write can land here."""
@@ -176,35 +196,41 @@ def _scatter(lowering: Lowering, op: Scatter, node: Apply, shape: Shape) -> Tens
     return define(shape, body)
 
 
-def _sorted_scatter(
-    lowering: Lowering, x: Tensor, values: Tensor, positions: dict[int, Tensor], region: Shape, add: bool
-) -> Tensor:
-    """Sort the writes by target. Each target then finds its own, in order, so results are the same on every run."""
-    rank = len(region) - len(x.shape) + len(positions)
-    extents = [x.shape[axis] for axis in positions]
-    targets, writes, inner = product(extents), product(region[:rank]), product(region[rank:])
-    dtype = _position_dtype(targets + 1)
+def _sorted_writes(lowering: Lowering, x: Tensor, positions: dict[int, Tensor], shape: Shape) -> SortedWrites:
+    """The writes sorted by target. Those to one target are then taken in order, so every run gives the same."""
+    extents, writes = [x.shape[axis] for axis in positions], product(shape)
+    dtype = _position_dtype(product(extents) + 1)
 
     def target_of(*i: Integer) -> Value:
-        result = index_value(0, dtype)
-        for extent, index in zip(extents, positions.values(), strict=True):
-            result = call(
-                "add", call("mul", result, index_value(extent, dtype)), convert(read_broadcast(index, i), dtype)
-            )
+        result, *places = (convert(read_broadcast(index, i), dtype) for index in positions.values())
+        for extent, place in zip(extents[1:], places, strict=True):
+            result = call("add", call("mul", result, index_value(extent, dtype)), place)
         return result
 
-    keys = stored(reshaped(define(region[:rank], target_of), (writes,)))
-    order = _sorting_order(lowering, keys, writes)
+    targets = define(shape, target_of)
+    if (key := (SortedWrites, targets.body, shape)) not in lowering.shared:  # as for an optimiser's several tables
+        lowering.shared[key] = _sorting_order(lowering, stored(reshaped(targets, (writes,))), writes)
+    order = lowering.shared[key]
+    assert isinstance(order, LibraryCall)
+    return SortedWrites(len(shape), order.arrays["keys"], order)
+
+
+def _dense_scatter(
+    x: Tensor, values: Tensor, axes: Sequence[int], region: Shape, sorted_writes: SortedWrites, add: bool
+) -> Tensor:
+    """A scatter with about as many writes as targets, or more. Each target searches for its own."""
+    (rank, keys, order), extents = sorted_writes, [x.shape[axis] for axis in axes]
+    targets, writes, inner = product(extents), product(region[:rank]), product(region[rank:])
     in_order = define((writes,), lambda p: look_up(keys, [read(order, (p,))]))
-    starts = _search(in_order, define((targets + 1,), lambda t: index_value(t, dtype)), "left")
+    starts = _search(in_order, define((targets + 1,), lambda t: index_value(t, keys.dtype)), "left")
     rows = reshaped(define(region, lambda *i: read_broadcast(values, i)), (writes, inner))
     if add:
         inputs = {"starts": starts, "order": order, "values": stored(converted(rows, widened_dtype(x.dtype)))}
         sums = SegmentSum((targets, inner), widened_dtype(x.dtype), inputs, {"inner": inner}, targets * inner)
 
     def body(*i: Integer) -> Value:
-        target = flatten([i[axis] for axis in positions], extents)
-        column = flatten([j for axis, j in enumerate(i) if axis not in positions], region[rank:])
+        target = flatten([i[axis] for axis in axes], extents)
+        column = flatten([j for axis, j in enumerate(i) if axis not in axes], region[rank:])
         if add:
             return written(read(x, i), read(sums, (target, column)), True)
         first, end = read(starts, (target,)), read(starts, (target + 1,))
@@ -229,12 +255,21 @@ def _search_sorted(lowering: Lowering, op: SearchSorted, node: Apply, shape: Sha
     return define(shape, lambda *i: index_value(0)) if 0 in sequence.shape else _search(sequence, values, op.side)
 
 
+def _first_run(lowering: Lowering, keys: Tensor, length: Integer) -> int:
+    """How many keys to sort by counting. That is quadratic, but each doubling spares the launch of a merge."""
+    run, heuristics = lowering.heuristics.least_sorted_run, lowering.heuristics
+    longest = heuristics.comparisons_for_launch * lowering.target.compute_units // lowering.estimate(keys.size)
+    while run < min(lowering.estimate(length), longest):
+        run *= 2
+    return run
+
+
 def _sorting_order(lowering: Lowering, keys: Tensor, length: Integer) -> Tensor:
     """A stable merge sort of each line along the last axis of stored keys."""
     limit = length if isinstance(length, int) else 1023
     while not lowering.shape_env.at_least(limit, length):
         limit = limit * 64 + 63  # spare merges only copy, and let one plan serve many lengths
-    dtype, run = _position_dtype(length), _FIRST_RUN
+    dtype, run = _position_dtype(length), _first_run(lowering, keys, length)
     order: Tensor = SortRuns(keys.shape, dtype, {"keys": keys}, {"length": length, "run": run}, keys.size)
     while run < limit:
         inputs = {"keys": keys, "order": order}

@@ -8,6 +8,7 @@ from symcl.graph.core import Constant, Variable
 from symcl.graph.ops.contractions import Contraction
 from symcl.opt.ir.tensors import Map, Source, Tensor
 from symcl.opt.lowering.context import Lowering, define, read
+from symcl.opt.lowering.updates import donated_chains, last_readers
 from symcl.opt.partition import Stage, shape_operands
 from symcl.opt.request import ROW, Request, Rows
 from symcl.opt.target import Target
@@ -46,6 +47,7 @@ def lower_stage(
     uses = Counter(x for node in stage.nodes if isinstance(node.op, Contraction) for x in node.inputs)
     lowering.much_used.update(source for x, source in zip(stage.inputs, sources, strict=True) if uses[x] > _FEW_USES)
     lowering.much_used.update(set(sources).difference(changing) if changing is not None else ())
+    lowering.donated_chains, lowering.last_readers = donated_chains(stage, request.donated), last_readers(stage)
     operands = [x for node in stage.nodes for x in shape_operands(node)]
     needed = {x.owner for x in value_ancestors([*stage.outputs, *operands], stage.inputs)}
     for node in stage.nodes:

@@ -19,16 +19,24 @@ from symcl.graph.ops.views import (
     ShapeCheck,
 )
 from symcl.graph.ops.windows import Windows
-from symcl.graph.shapes.integers import Integer, Shape, total
+from symcl.graph.shapes.integers import Integer, Shape, product, total
 from symcl.opt.ir.tensors import Tensor
+from symcl.opt.ir.updates import written
 from symcl.opt.ir.values import Value, apply, call, choose, convert, index_value, literal, within
 from symcl.opt.lowering.context import Lowering, define, lowers, read, read_broadcast, reshaped
+from symcl.opt.lowering.updates import pays_in_place, updated
+from symcl.opt.rewrites.updates import adds_zero_or_nan
 
 _MOST_PIECES = 8  # joined by one formula; more are joined in rounds, which keeps kernels within the argument limit
 
 
 @lowers(Elemwise)
 def _elementwise(lowering: Lowering, op: Elemwise, node: Apply, shape: Shape) -> Tensor:
+    if adds_zero_or_nan(node) and pays_in_place(lowering, node, 0):
+        x, term = lowering.operands(node)
+        nan = read(term, term.axes)
+        is_nan = call("isnan", convert(nan, widened_dtype(nan.dtype)))
+        return updated(x, shape, lambda *i: i, lambda *i: nan, add=False, condition=is_nan)
     dtypes = [lowering.dtype(dtype) for dtype in op.operand_dtypes(node)]
     result = lowering.dtype(node.outputs[0].dtype)
 
@@ -81,15 +89,6 @@ def _slice(lowering: Lowering, op: Slice, node: Apply, shape: Shape) -> Tensor:
     return define(shape, lambda *i: read(x, [r.start + j * r.step for j, r in zip(i, ranges, strict=True)]))
 
 
-def written(old: Value, new: Value, add: bool) -> Value:
-    """What an element becomes when it is set or added to."""
-    if not add or old is literal(0, old.dtype):
-        return convert(new, old.dtype)
-    return convert(
-        call("add", convert(old, widened_dtype(old.dtype)), convert(new, widened_dtype(old.dtype))), old.dtype
-    )
-
-
 def neutral(old: Value) -> Value:
     """What to add where nothing is written. That reads `old` once, so a chain of increments stays linear."""
     return old if old is literal(0, old.dtype) else literal(-0.0, old.dtype)  # adding 0.0 would lose a zero's sign
@@ -106,7 +105,14 @@ def _set_slice(lowering: Lowering, op: SetSlice, node: Apply, shape: Shape) -> T
     (x, values), ranges = lowering.operands(node), op.ranges(node, lowering.shape_env)
     if any(taken.length == 0 for taken in ranges):
         return x
-    values = with_unit_axes(lowering, values, tuple(taken.length for taken in ranges))
+    region = tuple(taken.length for taken in ranges)
+    values = with_unit_axes(lowering, values, region)
+
+    def target(*i: Integer) -> list[Integer]:
+        return [taken.start + j * taken.step for j, taken in zip(i, ranges, strict=True)]
+
+    if pays_in_place(lowering, node, product(region)):
+        return updated(x, region, target, lambda *i: read_broadcast(values, i), op.add)
 
     def body(*i: Integer) -> Value:
         inside, position = [], []

@@ -25,7 +25,7 @@ class _Fuser:
     def add(self, group: Group) -> None:
         """Add a group of one tensor, and fuse it with whichever neighbours it can."""
         (tensor,), sources, graph, estimate = group.tensors, group.sources, self._graph, self._setting.estimate
-        graph.add(group, sources)
+        graph.add(group, [*sources, *group.after])
         produced = sorted((source for source in sources if source in graph.group_of), key=lambda t: -graph.rank[t])
         large = [source for source in sources if 4 * estimate(source.size) >= self._volume(group) or not group.shape]
         siblings = [reader for source in large for reader in self._readers.get(source, [])[-_SIBLINGS_TRIED:]]

@@ -11,7 +11,7 @@ _SEARCH_BUDGET = 256  # groups visited in one test for a cycle, which keeps fusi
 
 
 class GroupGraph:
-    """A DAG with an edge from each group to those that read it. A group's level is above those of all that it reads."""
+    """A DAG with an edge from each group to those that must follow it, and whose levels are above its own."""
 
     def __init__(self, tensors: Iterable[Tensor] = ()) -> None:
         self.dag: nx.DiGraph[Group] = nx.DiGraph()
@@ -19,9 +19,9 @@ class GroupGraph:
         self.group_of: dict[Tensor, Group] = {}
         self.level: dict[Group, int] = {}
 
-    def add(self, group: Group, sources: Iterable[Tensor]) -> None:
-        """Add a group, after those that compute its sources."""
-        producers = list(dict.fromkeys(self.group_of[source] for source in sources if source in self.group_of))
+    def add(self, group: Group, earlier: Iterable[Tensor]) -> None:
+        """Add a group, after those that compute the earlier tensors."""
+        producers = list(dict.fromkeys(self.group_of[tensor] for tensor in earlier if tensor in self.group_of))
         self.group_of.update(dict.fromkeys(group.tensors, group))
         self.level[group] = 1 + max((self.level[producer] for producer in producers), default=0)
         self.dag.add_node(group)

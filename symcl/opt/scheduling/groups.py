@@ -88,6 +88,7 @@ class Group:
     unfused: list[tuple[Tensor, str]] = field(default_factory=list)  # why it is not fused with what it reads
     runs_once: bool = False  # in a loop's body: it is the same at every step, so only the first one runs it
     reduction_epilogue: ReductionEpilogue | None = None
+    after: Sequence[Tensor] = ()  # what must be computed before it overwrites something, though it does not read them
 
     @property
     def axes(self) -> list[Integer]:
@@ -117,6 +118,16 @@ class Group:
         read += self.anchor.sources if self.anchor else []
         read += self.reduction_epilogue.group.sources if self.reduction_epilogue else []
         return [t for t in dict.fromkeys(read) if t not in own]
+
+    @property
+    def predecessors(self) -> list[Tensor]:
+        """All that must be computed before it."""
+        return [*self.sources, *self.after]
+
+    @property
+    def overwrites(self) -> bool:
+        """Whether it writes in place, so that no element may be computed twice."""
+        return any(tensor.overwrites for tensor in self.tensors)
 
     @property
     def sizes(self) -> set[Symbol]:

@@ -72,12 +72,14 @@ def choose_layouts(stage: StageIR) -> None:
             tensor.replace_arrays(lambda array: _holder(array, holders))
         if isinstance(tensor, Map) and tensor.wanted_order is not None:
             _settle_relayout(tensor, setting)
+        if tensor.overwrites:
+            tensor.order = tensor.overwrites.order
         if tensor.order is None and isinstance(tensor, Map | Reduction) and "layout" not in setting.excluding:
             tensor.order, weight = _followed_order(tensor, weights, setting)
             weights[tensor] = min(weights[tensor], weight)
         for read in reads(tensor.bodies):
             is_relayout = isinstance(read.tensor, Map) and read.tensor.wanted_order is not None
-            if read.lookups or (isinstance(tensor, Anchor) and not is_relayout):
+            if read.lookups or (isinstance(tensor, Anchor) and not (tensor.inlines_operands or is_relayout)):
                 read.tensor.materialised = True
     _drop_relayouts(tensors)
     results: dict[Tensor, None] = {}

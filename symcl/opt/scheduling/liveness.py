@@ -10,7 +10,7 @@ def hoist_invariant_groups(stage: StageIR) -> None:
     """
     if stage.changing is None:
         return
-    changing = {*stage.changing, *stage.results}
+    changing = {*stage.changing, *stage.results, *(x.overwrites for x in stage.groups if x.overwrites)}
     for tensor, group in stage.groups.items():
         if tensor in changing or not changing.isdisjoint(group.sources):
             changing.add(tensor)

@@ -31,9 +31,8 @@ def _memory_saving_order(graph: "nx.DiGraph[Group]", rank: Callable[[Group], int
 
     def offer(group: Group) -> None:
         freed = sum(setting.estimate(t.nbytes) for t in sources[group] if len(readers[t]) == 1)
-        heapq.heappush(
-            ready, (_MOST_GROWTH * freed <= sum(setting.estimate(t.nbytes) for t in group.stored), rank(group))
-        )
+        taken = sum(setting.estimate(t.nbytes) for t in group.stored)
+        heapq.heappush(ready, (_MOST_GROWTH * freed <= taken and not group.overwrites, rank(group)))
 
     for group in graph:
         if not waiting[group]:
@@ -53,6 +52,11 @@ def _memory_saving_order(graph: "nx.DiGraph[Group]", rank: Callable[[Group], int
             if not waiting[later]:
                 offer(later)
     return list(order)
+
+
+def is_small_map(group: Group, setting: Setting) -> bool:
+    """Whether the group may wait to share a launch."""
+    return not (group.anchor or group.reduces) and setting.estimate(product(group.shape)) <= _SMALL
 
 
 def _packs(groups: list[Group], setting: Setting) -> list[list[Group]]:
@@ -81,7 +85,7 @@ def _launches(graph: "nx.DiGraph[Group]", rank: Callable[[Group], int], setting:
         parts = graph.subgraph(once), graph.subgraph(graph.nodes - once)
         return [launch for part in parts for launch in _launches(part, rank, setting)]
     order = _memory_saving_order(graph, rank, setting)
-    small = [g for g in order if not (g.anchor or g.reduces) and setting.estimate(product(g.shape)) <= _SMALL]
+    small = [group for group in order if is_small_map(group, setting)]
     if not setting.excluding.isdisjoint({"fusion", "launch_packing"}):
         small = []
     first = [group for group in small if not graph.in_degree(group) and graph.out_degree(group)]

@@ -10,7 +10,9 @@ from symcl.graph.dtypes import DTYPES, INTEGER_DTYPES
 from symcl.graph.shapes.integers import Integer, symbols_of
 from symcl.opt.ir.anchors import Anchor
 from symcl.opt.ir.tensors import Map, Source, Tensor, address_of, integers_in, tensor_order
+from symcl.opt.ir.updates import Update
 from symcl.opt.ir.values import Call, Choose, Read, Register, Value, reads, walk
+from symcl.opt.scheduling.donation import can_overwrite
 from symcl.opt.scheduling.groups import Group
 from symcl.opt.scheduling.inlining import is_pointwise
 from symcl.opt.scheduling.state import StageIR
@@ -70,9 +72,8 @@ def verify_layouts(stage: StageIR) -> None:
     for result in stage.results:
         _require(is_in_memory(result), result, "a result must be materialised")
     for tensor in _tensors(stage):
-        indexed = (
-            tensor.sources if isinstance(tensor, Anchor) else [r.tensor for r in reads(tensor.bodies) if r.lookups]
-        )
+        needs_all = isinstance(tensor, Anchor) and not tensor.inlines_operands
+        indexed = tensor.sources if needs_all else [read.tensor for read in reads(tensor.bodies) if read.lookups]
         _require(all(map(is_in_memory, indexed)), tensor, "what an anchor or a look-up reads must be materialised")
 
 
@@ -142,3 +143,32 @@ def verify_launches(stage: StageIR) -> None:
                 len(launch) == 1 or not (group.anchor or group.reduces), group.tensors[0], "only maps share launches"
             )
             _require(group.runs_once or numbers[group] > last_once, group.tensors[0], "invariant groups come first")
+    _verify_overwrites(stage, numbers)
+
+
+def _verify_overwrites(stage: StageIR, numbers: dict[Group, int]) -> None:
+    """No value is overwritten while something still needs it, and no input before all checks have run."""
+    writers = {tensor: group for group in numbers for part in _with_epilogue(group) for tensor in part.tensors}
+    readers: dict[Tensor, list[Group]] = {}
+    for group in numbers:
+        for source in group.sources:
+            readers.setdefault(source, []).append(group)
+    taken, wanted, heirs = Counter(x.overwrites for x in writers), stage.wanted, stage.heirs
+    last_check = max((numbers[writers[check]] for check in stage.checks if check in writers), default=-1)
+    for tensor, group in writers.items():
+        if (old := tensor.overwrites) is None:
+            continue
+        _require((old.size, old.dtype) == (tensor.size, tensor.dtype), tensor, "it must fit the memory that it takes")
+        _require(taken[old] == 1 and old not in wanted, tensor, "it overwrites what another tensor or an output needs")
+        is_last = all(numbers[other] < numbers[group] for other in readers.get(old, ()) if other is not group)
+        _require(is_last, tensor, "its launch must follow those that read what it overwrites")
+        if isinstance(tensor, Update):
+            is_own = all(tensor.is_own_element(read) for read in reads(tensor.bodies) if read.tensor is old)
+        else:
+            is_own = can_overwrite(group, tensor, old, stage)
+        _require(is_own, tensor, "it may read what it overwrites only at the element that it writes")
+        if isinstance(old, Source):
+            _require(old in heirs and heirs[old].storage is old, tensor, "an overwritten input must end as its output")
+            _require(last_check < numbers[group], tensor, "every check must come before an input is overwritten")
+        else:
+            _require(not writers[old].runs_once, tensor, "what each step overwrites must be made at each step")

@@ -1,12 +1,15 @@
 """Dead code elimination for loops, and other rewrites that make a loop carry and store less."""
 
-from symcl.graph.constants import constant, constant_size
+from symcl.graph.constants import as_size, constant, constant_size
 from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.control import stacked_type
-from symcl.graph.ops.indexing import Gather
+from symcl.graph.ops.elementwise import elementwise
+from symcl.graph.ops.indexing import Gather, Scatter
 from symcl.graph.ops.loop_builder import CarriedState, LoopBuilder
 from symcl.graph.ops.slicing import take_slices
 from symcl.graph.ops.views import Concatenate, Extent, broadcast, extents, filled_like, pad_left, rebroadcast
+from symcl.graph.rewriting.engine import conform
+from symcl.graph.rewriting.patterns import function_name, is_zero
 from symcl.graph.traversal import leaves
 from symcl.opt.rewrites.loops.body_analysis import BodyAnalysis
 from symcl.opt.rewrites.loops.drivers import Readers
@@ -75,6 +78,34 @@ def keep_last_rows(loop: LoopBuilder, readers: Readers) -> list[Variable] | None
         last = finals[carriers[x]] if any(map(_reads_last_row, reading[x])) else constant(0, x.dtype)
         histories[x] = rebroadcast(broadcast(last, [loop.steps, *extents(like)]), stacked_type(x).broadcastable)
     return [finals[x] for x in loop.states] + [histories[x] for x in loop.collected]
+
+
+def _is_last_row_alone(sequence: Variable) -> bool:
+    if (node := sequence.owner) is None or node.op != Scatter((0,), add=True):
+        return False
+    return is_zero(node.inputs[0]) and _is_minus_one(node.inputs[2])
+
+
+def start_from_last_row(loop: LoopBuilder, readers: Readers) -> list[Variable] | None:
+    """Put the gradient of `history[-1]` in a gradient loop's first state, not in a sequence of zeros."""
+    sparse = [row for row, sequence in loop.sequences.items() if _is_last_row_alone(sequence)]
+    if not (sparse and loop.op.is_gradient and loop.op.backwards):
+        return None
+    body, sums, initial = BodyAnalysis(loop), {}, {}
+    for row in sparse:
+        if len(body.readers[row]) != 1 or function_name(add := body.readers[row][0]) != "add":
+            continue
+        (state,) = (x for x in add.inputs if x is not row)
+        is_private = body.readers[state] == [add] and not {state, row} & set(loop.outputs)
+        if state in loop.states and state.type == row.type and is_private:
+            sequence = loop.sequences[row]
+            is_reached = elementwise("eq", loop.steps, Extent(0)(sequence))
+            last = elementwise("switch", is_reached, Gather((0,))(sequence, as_size(-1)), constant(0, row.dtype))
+            sums[add.outputs[0]] = state
+            initial[state] = conform(elementwise("add", loop.states[state].initial, last), state.type)
+    new = loop.substituted(sums)
+    new.states |= {x: new.states[x]._replace(initial=first) for x, first in initial.items()}
+    return new.results() if sums else None
 
 
 def shift_histories(loop: LoopBuilder, readers: Readers) -> list[Variable] | None:

@@ -3,6 +3,7 @@
 from symcl.graph.analysis.value_numbering import ValueNumbering
 from symcl.graph.core import Apply, Variable
 from symcl.graph.ops.contractions import Contraction, Convolution
+from symcl.graph.ops.indexing import Gather
 from symcl.graph.ops.loop_builder import LoopBuilder
 from symcl.graph.rewriting.patterns import function_name
 from symcl.opt.rewrites.loops.body_analysis import BodyAnalysis
@@ -40,8 +41,11 @@ def _recorded_values(loop: LoopBuilder, source: Apply) -> dict[Variable, Variabl
     equivalents = {x: by_number[number] for x, number in numbers.items() if number in by_number and body.producer(x)}
 
     worthwhile = {x for x in equivalents if equivalents[x] in forward.collected}
+    states = {*forward.states, *(state.next_value for state in forward.states.values())}
     for x in equivalents:
-        if x.owner and isinstance(x.owner.op, Contraction | Convolution):
+        if _is_row_of(equivalents[x], states):  # that may spare the history of the whole state
+            worthwhile.add(x)
+        elif x.owner and isinstance(x.owner.op, Contraction | Convolution):
             # A sum of matmuls and biases is one array to store instead of several.
             while len(body.readers[x]) == 1 and _is_sum(body.readers[x][0], x, equivalents):
                 x = body.readers[x][0].outputs[0]
@@ -52,6 +56,12 @@ def _recorded_values(loop: LoopBuilder, source: Apply) -> dict[Variable, Variabl
     forward.collected = [equivalents[x] for x in chosen]
     histories = forward.build()[1]
     return {x: histories[equivalents[x]] for x in chosen}
+
+
+def _is_row_of(x: Variable, arrays: set[Variable]) -> bool:
+    if (node := x.owner) is None or not isinstance(node.op, Gather):
+        return False
+    return node.inputs[0] in arrays and node.inputs[1].ndim == 0
 
 
 def _is_sum(reader: Apply, x: Variable, equivalents: dict[Variable, Variable]) -> bool:
