@@ -16,6 +16,8 @@ from symcl.graph.traversal import postorder
 from symcl.opt.ir.tensors import Setting, Source, Tensor
 from symcl.opt.scheduling.groups import Group
 
+INT_LIMIT = 2**31 - 2**24  # for 32-bit indices; it leaves room for the rounding up of a grid
+
 
 @dataclass(frozen=True)
 class Status:
@@ -83,6 +85,7 @@ class Kernel:
     is_fusible: bool = False  # horizontally; the body must then declare no local memory itself
     flops: Integer = 0
     options: tuple[str, ...] = ()  # for the driver's compiler
+    large_integers: frozenset[Integer] = frozenset()  # those for whose sake `index_t` has 64 bits
 
     @property
     def index_type(self) -> str:

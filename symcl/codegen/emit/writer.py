@@ -6,15 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from symcl.codegen.emit.indices import Indices
-from symcl.codegen.emit.kernel import Kernel, LocalArray, Parameter, Status, Zeros
+from symcl.codegen.emit.kernel import INT_LIMIT, Kernel, LocalArray, Parameter, Status, Zeros
 from symcl.codegen.emit.statements import Assign, Statement
 from symcl.graph.dtypes import DTYPES
 from symcl.graph.scalar.c_source import Helper
 from symcl.graph.shapes.integers import Integer, Symbol, bounds, from_factor
 from symcl.opt.ir.tensors import Setting, Source, Tensor
 from symcl.opt.scheduling.groups import Group
-
-_INT_LIMIT = 2**31 - 2**24  # leaves room for the rounding up of a grid
 
 
 class KernelWriter:
@@ -28,7 +26,7 @@ class KernelWriter:
         self._helpers: dict[Helper, None] = {}
         self._zeros: dict[str, Source] = {}
         self._has_checks = False
-        self._largest = 0
+        self._large: set[Integer] = set()  # the integers that may not fit 32 bits
         self._numbers = itertools.count()
 
     @property
@@ -74,7 +72,8 @@ class KernelWriter:
 
     def covers(self, integer: Integer) -> None:
         """Make sure that the index type holds the integer."""
-        self._largest = max(self._largest, *map(abs, bounds(integer)))
+        if max(map(abs, bounds(integer))) >= INT_LIMIT:
+            self._large.add(integer)
 
     def finish(
         self,
@@ -90,7 +89,7 @@ class KernelWriter:
         wide = Indices(self, factor_cast="(size_t)")  # a row of a loop's history may start past what `index_t` holds
         offsets = [Assign(b, f"(size_t){wide.text(t.offset)}", "+") for t, b in self._buffers.items() if t.offset != 0]
         self.covers(work_groups * group_size)
-        index_dtype = "int32" if self._largest < _INT_LIMIT else "int64"
+        index_dtype = "int64" if self._large else "int32"
         parameters = [
             Parameter(name, x, x.dtype, not (isinstance(x, Source) and x.by_value), x in self._written)
             for x, name in self._buffers.items()
@@ -110,4 +109,5 @@ class KernelWriter:
             groups,
             self.heuristics.serial_work_groups,
             is_fusible,
+            large_integers=frozenset(self._large),
         )

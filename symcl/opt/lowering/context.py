@@ -29,7 +29,6 @@ from symcl.opt.target import Target
 
 LoweringRule = Callable[["Lowering", Any, Apply, Shape], Tensor | Sequence[Tensor]]
 _RULES: dict[type, LoweringRule] = {}
-_TYPICAL_GROWTH = 4  # a dynamic size is planned for as at least this many times its bucket's start
 
 
 def lowers(*op_types: type[Primitive]) -> Callable[[LoweringRule], LoweringRule]:
@@ -119,7 +118,7 @@ class Lowering:
         if isinstance(size, int):
             return size
         values = self.shape_env.values
-        typical = {symbol: max(values[symbol], symbol.low * _TYPICAL_GROWTH) for symbol in size.symbols}
+        typical = {symbol: max(values[symbol], symbol.typical) for symbol in size.symbols}
         now = self.shape_env.value(size)
         try:
             grown = substitute(size, typical)
