@@ -29,6 +29,7 @@ from symcl.opt.rewrites.loops.pruning import drop_unused, keep_last_rows, shift_
 from symcl.opt.rewrites.loops.reuse import reuse_forward_values
 from symcl.opt.rewrites.loops.rotation import rotate_matmuls
 from symcl.opt.rewrites.loops.splitting import split_loop
+from symcl.opt.scheduling.checkpointing import checkpoint_activations
 from symcl.opt.scheduling.donation import donate_inputs, order_for_donation
 from symcl.opt.scheduling.fusion import fuse, fuse_reduction_epilogues
 from symcl.opt.scheduling.inlining import inline
@@ -158,6 +159,7 @@ PIPELINE: list[GraphPhase | LoweringPass | SchedulingPass] = [
     SchedulingPass(rematerialise, verify_layouts, skipped_without=["fusion"]),
     SchedulingPass(inline, verify_inlined, ["fusion"]),
     SchedulingPass(drop_dead_groups, verify_inlined),
+    SchedulingPass(checkpoint_activations, verify_inlined, ["checkpointing"], skipped_without=["checkpointing"]),
     SchedulingPass(overwrite_bases, verify_inlined, ["in_place"], skipped_without=["in_place"]),
     SchedulingPass(hoist_invariant_groups, verify_inlined, skipped_without=["loop_invariants"]),
     SchedulingPass(fuse, verify_fused, ["fusion", "epilogue_fusion"]),

@@ -15,7 +15,7 @@ from symcl.codegen.matmul.schedules import Schedule
 from symcl.codegen.reduction import coarsening, epilogues
 from symcl.linker.planning import memory
 from symcl.opt.lowering import winograd
-from symcl.opt.scheduling import fusion
+from symcl.opt.scheduling import checkpointing, fusion
 from symcl.opt.scheduling.groups import Group
 from symcl.tensor.nnet.bn import batch_normalization_train
 from symcl.tensor.signal.pool import pool_2d
@@ -37,6 +37,8 @@ def test_results_and_gradients(seed, monkeypatch):
     for module, name in ((fusion, "_LEAST_FOR_EPILOGUE"), (coarsening, "_LEAST_ELEMENTS"), (memory, "_LEAST_REST")):
         monkeypatch.setattr(module, name, 1)
     monkeypatch.setattr(coarsening, "CACHED", 100)
+    for name, value in {"_LEAST_TOTAL": 0, "_LEAST_BYTES": 0, "_LEAST_WAIT": 4}.items() if seed % 2 else ():
+        monkeypatch.setattr(checkpointing, name, value)
 
     shape = (pick(3, 4, 9), pick(3, 4, 8), pick(5, 8, 10, 13), pick(6, 7, 12))
     arrays, layers, channels = [numbers(*shape) + np.linspace(0, 3, np.prod(shape)).reshape(shape)], [], shape[1]

@@ -60,7 +60,7 @@ def test_two_tensors_with_one_new_value_part_again():
 
 def test_an_optimiser_reuses_the_buffers_of_its_state():
     torch.manual_seed(0)
-    model, x = torch.nn.Linear(32, 16), torch.randn(8, 32)
+    model, x = torch.nn.Linear(256, 128), torch.randn(8, 256)
     ours = copy.deepcopy(model).to("ocl")
     optimisers = [torch.optim.AdamW(each.parameters()) for each in (model, ours)]
     seen = []

@@ -23,7 +23,7 @@ def test_the_queries_follow_tensors_and_working_memory():
     assert 8 * MIB <= torch.ocl.memory_allocated() - before < 9 * MIB
     assert x.cumsum(0).cumsum(0)[1].item() == 3
     assert torch.ocl.memory_allocated("ocl") - before < 9 * MIB
-    assert 24 * MIB <= torch.ocl.max_memory_allocated() - before <= torch.ocl.max_memory_reserved()
+    assert 23 * MIB <= torch.ocl.max_memory_allocated() - before <= torch.ocl.max_memory_reserved()
     free, total = torch.ocl.mem_get_info()
     assert total - free == torch.ocl.memory_reserved() >= 24 * MIB
     del x

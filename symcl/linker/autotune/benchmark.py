@@ -42,7 +42,9 @@ class Benchmark:
         assert isinstance(group.anchor, Matmul)
         self._matmul, self._device, self._symbols = group.anchor, device, specialisation.symbols
         launches = [[without_epilogue(group)]]
-        self._alone = Specialisation(specialisation.setting, [], [(group.anchor, group.shape)], launches, [], [])
+        self._alone = Specialisation(
+            specialisation.setting, [], [(group.anchor.storage, group.shape)], launches, [], []
+        )
         self._operands = {
             tensor: device.upload(_random(self._value(tensor.size), tensor.dtype, seed))
             for seed, tensor in enumerate(group.anchor.sources)
@@ -61,7 +63,7 @@ class Benchmark:
         plan.bind({symbol.name: value for symbol, value in self._symbols.items()}, {})
         plan.set_row(0)
         for tensor, array in self._operands.items():
-            plan.set_buffer(generated.slots[tensor], array._data)
+            plan.set_buffer(generated.slots[tensor.storage], array._data)
         return plan
 
     def _run(self, plan: TimedPlan) -> float:
