@@ -25,7 +25,6 @@ class Heuristics:
     fuses_reduction_epilogues: bool
     coarsens_reductions: bool
     scan_lines_per_unit: int  # with fewer lines than this for each compute unit, a prefix scan cuts them into runs
-    least_sorted_run: int  # keys that are sorted by counting, before the merges
     comparisons_for_launch: int  # of keys, that a compute unit makes in about the time of one more launch
 
     # Matmuls and convolutions
@@ -53,8 +52,7 @@ CPU = Heuristics(
     fuses_reduction_epilogues=False,
     coarsens_reductions=False,
     scan_lines_per_unit=0,
-    least_sorted_run=32,
-    comparisons_for_launch=2**17,
+    comparisons_for_launch=2**16,
     packs_matmuls=True,
     multiplies_narrow_floats=False,
     pads_images=True,
@@ -76,7 +74,6 @@ GPU = Heuristics(
     fuses_reduction_epilogues=True,
     coarsens_reductions=True,
     scan_lines_per_unit=256,
-    least_sorted_run=32,
     comparisons_for_launch=2**17,
     packs_matmuls=False,
     multiplies_narrow_floats=True,

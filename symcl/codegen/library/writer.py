@@ -25,14 +25,14 @@ class LibraryWriter:
             self._writer.size(name, value)
         self.result = self._writer.buffer(call, writes=True)
 
-    def finish(self, kind: str, work: Sequence[Statement]) -> list[Kernel]:
-        """The kernel that does the work for each item `i`."""
+    def finish(self, kind: str, work: Sequence[Statement], carried: Sequence[Statement] = ()) -> list[Kernel]:
+        """The kernel that does the work for each item `i`. A serial work-group keeps the `carried` variables."""
         call, setting = self._call, self._writer.setting
         body: list[Statement]
         if self._writer.heuristics.serial_work_groups:
             elements_in_item = max(setting.estimate(call.size) // setting.estimate(call.items), 1)
             size, span = 1, max(_SERIAL_ELEMENTS // elements_in_item, 1)
-            body = [For("i", f"group * {span}", f"min(group * {span} + {span}, items)", work)]
+            body = [*carried, For("i", f"group * {span}", f"min(group * {span} + {span}, items)", work)]
         else:
             size = span = largest_group(setting, 128)
             body = [Let("i", f"group * {span} + item"), If("i < items", work)]

@@ -41,6 +41,8 @@ from symcl.opt.lowering.context import (
 from symcl.opt.lowering.updates import pays_in_place, updated
 from symcl.opt.lowering.views import neutral, with_unit_axes
 
+_LEAST_RUN = 32  # keys that are sorted by counting, before the merges
+
 
 def _position_dtype(extent: Integer) -> str:
     return "int32" if fits(extent, "int32") else "int64"
@@ -257,7 +259,7 @@ def _search_sorted(lowering: Lowering, op: SearchSorted, node: Apply, shape: Sha
 
 def _first_run(lowering: Lowering, keys: Tensor, length: Integer) -> int:
     """How many keys to sort by counting. That is quadratic, but each doubling spares the launch of a merge."""
-    run, heuristics = lowering.heuristics.least_sorted_run, lowering.heuristics
+    run, heuristics = _LEAST_RUN, lowering.heuristics
     longest = heuristics.comparisons_for_launch * lowering.target.compute_units // lowering.estimate(keys.size)
     while run < min(lowering.estimate(length), longest):
         run *= 2
