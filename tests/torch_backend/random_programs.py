@@ -1,6 +1,7 @@
-"""Seeded PyTorch compiled_traces, as source text, that take tensors through views, in-place writes and memory formats.
+"""Seeded PyTorch programs, as source text, that take tensors through views, in-place writes and memory formats.
 
 Every value is a small multiple of 1/4, which even float16 holds exactly. So no result depends on rounding.
+A program takes a shift `s`, which it adds to its offsets and numbers, and by which some axes of its inputs grow.
 """
 
 import contextlib
@@ -9,7 +10,7 @@ import io
 import random
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -30,10 +31,10 @@ x.to(torch.float16, copy=True)
 """
 PURE = """
 x + y; x - y; x * y; x * c; c - x; -x; x.abs(); x.relu(); x > y; x == c; torch.where(x > 0, x, y); x.maximum(y)
-x.clamp(-1, 2); x.sum(d); x.sum(d, keepdim=True); x.amax(d); x.argmax(d); x.max(d).values; x.cumsum(d); x.flip(d)
-x.sort(dim=d, stable=True).values; x.sort(dim=d, stable=True).indices; x.roll(1, d); x.tril(); x @ x.mT; x / 2
-x // 2; torch.cat([x, y], d); torch.stack([x, x], d); F.pad(x, (1, 2)); x.masked_fill(y > 0, c); x.index_select(d, i)
-x[i]; x.repeat_interleave(2, d); x.gather(d, x.argsort(dim=d, stable=True)); x.flatten()[y.long()]
+x.clamp(-1, 2 + s); x.sum(d); x.sum(d, keepdim=True); x.amax(d); x.argmax(d); x.max(d).values; x.cumsum(d); x.flip(d)
+x.sort(dim=d, stable=True).values; x.sort(dim=d, stable=True).indices; x.roll(1 + s, d); x.tril(s); x @ x.mT
+x / 2; x // 2; torch.cat([x, y], d); torch.stack([x, x], d); F.pad(x, (1, 2 + s)); x.masked_fill(y > 0, c)
+x.index_select(d, i); x[i]; x.repeat_interleave(2, d); x.gather(d, x.argsort(dim=d, stable=True)); x.flatten()[y.long()]
 x.index_add(d, i, x.index_select(d, i)); F.embedding(y.long().abs(), x); F.max_pool2d(x, 2, 1); F.avg_pool2d(x, 2)
 F.conv2d(x, x[:2, :, :2, :2].sign()); F.interpolate(x, scale_factor=2); F.linear(x, y); x % 3
 x + torch.arange(x.shape[-1], device=x.device); checkpoint(lambda a, b: (a * b).relu() + a, x, y, use_reentrant=False)
@@ -90,12 +91,24 @@ class Program:
     seed: int
     inputs: list  # for each a shape, a dtype, a memory format and whether it needs a gradient
     lines: list
+    shift: int = 0
+
+    def shifted(self, shift):
+        """The program at other sizes, offsets and numbers, or None if it is not valid or not exact there."""
+        choose = random.Random(self.seed)
+        growth = [choose.choice([0, shift, shift, 2 * shift, shift * shift % 3]) for _ in range(4)]
+        inputs = [
+            ([n + more * (n > 1) for n, more in zip(shape, growth[-len(shape) :])], *rest)
+            for shape, *rest in self.inputs
+        ]
+        other = replace(self, inputs=inputs, shift=shift)
+        return other if _tensors(other) else None
 
     def source(self):
         names = [f"t{n}" for n in range(len(self.inputs))]
         made = [line.partition(" = ")[0] for line in self.lines if line.partition(" = ")[0].isidentifier()]
         body = "\n".join([*self.lines, f"return {', '.join(names + made)},"]).replace("\n", "\n    ")
-        return f"def program(log, {', '.join(names)}):\n    {body}\n"
+        return f"def program(log, s, {', '.join(names)}):\n    {body}\n"
 
     def function(self):
         names = {"torch": torch, "F": F, "LAST": torch.channels_last, "checkpoint": checkpoint, "grow": _grow}
@@ -110,7 +123,7 @@ class Program:
             x = torch.randint(-3, 4, shape, generator=generator).to(dtype, memory_format=memory_format)
             leaves.append(x.to(device).requires_grad_(needs_gradient))
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            return leaves, function(log, *(x.clone() if x.requires_grad else x for x in leaves)), log
+            return leaves, function(log, self.shift, *(x.clone() if x.requires_grad else x for x in leaves)), log
 
     def run(self, function, device):
         """All that can be observed: values, strides, shared storages, errors and gradients."""
@@ -125,7 +138,7 @@ class Program:
         }
 
     def __str__(self):
-        return f"seed {self.seed}, inputs {self.inputs}\n{self.source()}"
+        return f"seed {self.seed}, shift {self.shift}, inputs {self.inputs}\n{self.source()}"
 
 
 def _repeats_elements(x):
@@ -133,9 +146,9 @@ def _repeats_elements(x):
     return len(places.unique()) < x.numel()
 
 
-def _is_exact(x):
+def _is_exact(x, most):
     x = x.detach().double()
-    return 0 < x.numel() <= 400 and x.ndim <= 5 and bool(((x.abs() <= 64) & (x * 4 == (x * 4).round())).all())
+    return 0 < x.numel() <= most and x.ndim <= 5 and bool(((x.abs() <= 64) & (x * 4 == (x * 4).round())).all())
 
 
 def _statement(choose, tensors, is_eager):
@@ -146,8 +159,9 @@ def _statement(choose, tensors, is_eager):
     x, y = tensors[first], tensors[second]
     d, e = (choose.randrange(max(x.ndim, 1)) for _ in range(2))
     n = x.shape[d] if x.ndim else 1
-    names = {"x": f"t{first}", "y": f"t{second}", "d": d, "e": e, "n": n, "k": choose.randrange(n)}
-    names |= {"c": choose.choice([2, -1, 0, 3, 0.5]), "order": choose.sample(range(x.ndim), x.ndim)}
+    names = {"x": f"t{first}", "y": f"t{second}", "d": d, "e": e, "n": f"t{first}.shape[{d}]" if x.ndim else 1}
+    names["k"] = f"(({choose.randrange(n)} + s) % {names['n']})"
+    names |= {"c": f"({choose.choice([2, -1, 0, 3, 0.5])} + s)", "order": choose.sample(range(x.ndim), x.ndim)}
     names["i"] = f"torch.tensor({[choose.randrange(n) for _ in range(2)]}, device=t0.device)"
     if kind in (WRITES, EAGER):  # the order in which overlapping elements are written is not defined
         if _repeats_elements(x) or ("[x, y]" in text and _repeats_elements(y)):
@@ -168,7 +182,8 @@ def _tensors(program):
         _gradients(leaves, tensors)
     except (IndexError, RuntimeError, TypeError, ValueError):
         return None
-    return tensors if all(map(_is_exact, tensors)) and (False, True) not in log else None
+    most = 20_000 if program.shift else 400
+    return tensors if all(_is_exact(x, most) for x in tensors) and (False, True) not in log else None
 
 
 def random_program(seed, is_eager):
@@ -191,7 +206,7 @@ def random_program(seed, is_eager):
 def shrunk(program, fails):
     """A program with as few of the lines as will do for it to fail."""
     for position in reversed(range(len(program.lines))):
-        shorter = Program(program.seed, program.inputs, program.lines[:position] + program.lines[position + 1 :])
+        shorter = replace(program, lines=program.lines[:position] + program.lines[position + 1 :])
         with contextlib.suppress(NameError):
             if _tensors(shorter) and fails(shorter):
                 program = shorter

@@ -63,12 +63,24 @@ def difference(program, function, device, calls):
     return None
 
 
+def difference_at_any_size(program, function, device, calls):
+    """The same, and then at other sizes, offsets and numbers, which make them arguments, and at the first again."""
+    others = filter(None, map(program.shifted, [1, 3, 2, 4]))
+    for variant, count in [(program, calls), *((other, 1) for other in others), (program, 1)]:
+        if found := difference(variant, function, device, count):
+            return f"with the shift {variant.shift}: {found}"
+    return None
+
+
 def fault(route, program):
     if route == "eager":
-        return difference(program, program.function(), "ocl", 3)
-    found = difference(program, compiled(program.function()), "cpu" if route == "compiled_for_cpu" else "ocl", 2)
+        return difference_at_any_size(program, program.function(), "ocl", 3)
+    device = "cpu" if route == "compiled_for_cpu" else "ocl"
+    found = difference_at_any_size(program, compiled(program.function()), device, 2)
     # Capturing a graph has limits of its own, which show with PyTorch's plainest back end too.
-    return found if found and not difference(program, compiled(program.function(), "aot_eager"), "cpu", 2) else None
+    if found and difference_at_any_size(program, compiled(program.function(), "aot_eager"), "cpu", 2):
+        return None
+    return found
 
 
 @pytest.mark.parametrize(

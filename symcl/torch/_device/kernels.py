@@ -124,7 +124,7 @@ _DIRECT: dict[Operator, Callable[..., object]] = {
     aten.set_.source_Storage_storage_offset: memory.set_storage,
     aten.is_set_to.default: private.cpu_kernel(aten.is_set_to.default),
     aten.record_stream.default: lambda x, stream: None,
-    aten._local_scalar_dense.default: lambda x: memory.download(x).item(),
+    aten._local_scalar_dense.default: memory.item,
     aten.arange.start_out: _arange_out,
     aten.linspace.out: _linspace_out,
 }

@@ -48,6 +48,7 @@ class InlineCache:
         trace: LazyTrace,
     ) -> None:
         self.op, self.numbers, self.has_backward = op, numbers, trace.has_backward
+        self.rival: SpecialisedOp | None = None  # the operation of the latest call that was not recognised
         values = *args, *kwargs.values()
         lists = list(map(_is_tensor_list, values))
         self._has_tensors = lists if any(lists) else [isinstance(value, torch.Tensor) for value in values]
@@ -56,6 +57,8 @@ class InlineCache:
         may_list_numbers = recorder.passes_numbers or any(lists)  # one for each tensor of a list
         is_possible = all(_is_told_by_equality(value, may_list_numbers) for value in self._settings)
         self.recorder = recorder if is_possible else None
+        if not is_possible:
+            self._settings = []  # which may hold tensors, and must not keep them alive
         self._types, self._names, self._dtype = list(map(type, values)), list(kwargs), torch.get_default_dtype()
         self._lengths = list(map(len, tensors)) if any(lists) else None
         tensors = list(chain(*tensors)) if any(lists) else tensors

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -13,6 +13,7 @@ from symcl.linker.array import DeviceArray
 from symcl.tensor import TensorVariable
 from symcl.torch._aten.arguments import Scalar
 from symcl.torch._aten.layouts import Layout
+from symcl.torch._lazy.templates import OpBuilder, OpForm, OpLowering, SlotValues
 from symcl.torch._lowerings.registry import ValueCheck, converted
 from symcl.torch._values.shadows import ShadowValue
 
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from symcl.torch._lazy.value_checks import CheckAnalysis
 
 Leaf: TypeAlias = DeviceArray | Array  # what a trace starts from: a buffer's array, or a number on the host
-SlotValues: TypeAlias = Sequence[TensorVariable | None]  # None stands for a slot that has never been written
-OpLowering: TypeAlias = Callable[[SlotValues, list[ValueCheck]], SlotValues]
 PredictedTrace: TypeAlias = dict[int, "InlineCache"]  # for each position in a trace, the call that came there last time
 
 
@@ -32,6 +31,7 @@ class AllValueChecks(list[ValueCheck]):
 
     def __init__(self) -> None:
         self.visited: set[Apply] = set()  # the nodes whose own checks are listed
+        self.needs_floats = False  # whether the float results of the operation that is being lowered are used
 
 
 @lru_cache(4096)
@@ -89,13 +89,18 @@ class TracedOp:
     It reads `reads` slots. Its results go to those of them that `written` lists, and then to `creates` new ones.
     """
 
-    lower: OpLowering
+    build: OpBuilder
     written: Sequence[int]
     creates: int
     reads: int = 0
     analysis: "CheckAnalysis | None" = None  # made at its first call
     is_plain: bool = False  # it is known to have no checks and no integer results
     has_run: bool = False  # in some compiled trace, so there was memory for it
+
+    @cached_property
+    def form(self) -> OpForm:
+        """Its template, its vector and its lowering."""
+        return OpForm(self.build, (self.reads, tuple(self.written), self.creates))
 
 
 class TraceNode(NamedTuple):
@@ -121,6 +126,7 @@ class LazyTrace:
         self.shadows: dict[TraceSlot, ShadowValue] = {}  # for those of them that hold integers
         self.undo: list[Callable[[set[TraceSlot]], None]] = []  # each gets `written` if the operations fail to run
         self.has_backward = False
+        self.host_reads = 0  # of its results, which the host could work out and so did not end it
         self._numbers: dict[TraceSlot, int] = {}
         self._uses: list[int] = []
         self._counter = itertools.count()
@@ -135,7 +141,9 @@ class LazyTrace:
         self.written.update(created, map(reads.__getitem__, op.written))
 
     def scalar(self, value: Scalar, dtype: str) -> TraceSlot:
-        """The slot of a number. Equal ones share it, so that an optimiser's kernels take few arguments."""
+        """The slot of a number. Equal floats share it, so that an optimiser's kernels take few arguments."""
+        if type(value) is int:  # a position or a length, which would change the wiring whenever it met another
+            return TraceSlot(converted(value, dtype))
         slot = self._scalars.get((value, dtype))
         if slot is None:
             slot = self._scalars[value, dtype] = TraceSlot(converted(value, dtype))
@@ -173,10 +181,10 @@ class LazyTrace:
         for op in itertools.filterfalse(attrgetter("has_run"), self.ops):
             op.has_run = True
 
-    def signature(self) -> Hashable:
-        """Equal for two traces only if their nodes are."""
+    def wiring(self) -> Hashable:
+        """Which slots each operation reads and creates. With the operations themselves, it gives the nodes."""
         self._number_the_rest()
-        return tuple(self.ops), tuple(self._uses)
+        return tuple(self._uses)
 
     def nodes(self) -> list[TraceNode]:
         """The operations in order."""
@@ -192,17 +200,55 @@ class LazyTrace:
 
 def replay(
     nodes: Sequence[TraceNode],
+    lowerings: Sequence[OpLowering],
     leaves: Mapping[int, TensorVariable | None],
     wanted: Sequence[int],
     checks: list[ValueCheck],
 ) -> SlotValues:
-    """The expressions of the wanted slots. Operations that they do not need are left out."""
+    """The expressions of the wanted slots, by a lowering for each node. Nodes that they do not need are left out."""
+    if isinstance(checks, AllValueChecks):
+        return _replay_for_checks(nodes, lowerings, leaves, wanted, checks)
     needed, chosen = set(wanted), []
-    for node in reversed(nodes):
-        if isinstance(checks, AllValueChecks) or not needed.isdisjoint(node.writes):
+    for node, lower in zip(reversed(nodes), reversed(lowerings), strict=True):
+        if not needed.isdisjoint(node.writes):
             needed.update(node.reads)
-            chosen.append(node)
+            chosen.append((node, lower))
     values = dict(leaves)
-    for op, reads, writes in reversed(chosen):
-        values.update(zip(writes, op.lower(list(map(values.get, reads)), checks), strict=True))
+    for (_, reads, writes), lower in reversed(chosen):
+        values.update(zip(writes, lower(list(map(values.get, reads)), checks), strict=True))
+    return list(map(values.get, wanted))
+
+
+def _replay_for_checks(
+    nodes: Sequence[TraceNode],
+    lowerings: Sequence[OpLowering],
+    leaves: Mapping[int, TensorVariable | None],
+    wanted: Sequence[int],
+    checks: AllValueChecks,
+) -> SlotValues:
+    """Lower only what checks and integer results depend on, which is little of a network. Other results are None."""
+    analyses = [node.op.analysis for node in nodes if node.op.analysis is not None]
+    needs_floats = checks.needs_floats
+    needs_all = needs_floats or any(analysis.summary.divides for analysis in analyses)
+    needed, integers = set(wanted if needs_all else ()), set(wanted)
+    chosen: list[bool | None] = []  # for each node, whether its floats are needed, or None if nothing of it is
+    for (_, reads, writes), analysis in zip(reversed(nodes), reversed(analyses), strict=True):
+        summary = analysis.summary
+        own = {writes[n] for n in summary.integers}
+        if not needed.isdisjoint(set(writes) - own):
+            chosen.append(True)
+            needed.update(reads)
+        elif summary.has_checks or not needed.isdisjoint(own) or not integers.isdisjoint(own):
+            chosen.append(False)
+            needed.update(reads[n] for n in summary.reads)
+        else:
+            chosen.append(None)
+    values = dict(leaves)
+    for (_, reads, writes), analysis, lower, choice in zip(nodes, analyses, lowerings, reversed(chosen)):
+        if choice is None:
+            values.update(dict.fromkeys(writes))
+        else:
+            checks.needs_floats = choice
+            values.update(zip(writes, lower(analysis.completed(list(map(values.get, reads))), checks), strict=True))
+    checks.needs_floats = needs_floats
     return list(map(values.get, wanted))

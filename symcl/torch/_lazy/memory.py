@@ -6,11 +6,16 @@ from typing import Any
 import torch
 
 from symcl.torch._aten import private
+from symcl.torch._aten.arguments import Scalar
 from symcl.torch._aten.dtypes import symcl_dtype
 from symcl.torch._aten.layouts import Layout
 from symcl.torch._lazy.device_state import NAME, DataDependent, DeviceState, state_for
 from symcl.torch._lazy.lazy_trace import LazyBuffer, key_of
 from symcl.torch._lazy.storages import BUFFERS
+
+_MOST_HOST_READS = 16  # of a trace that is short, and otherwise 1
+_SHORT_TRACE = 64
+_MOST_HOST_ELEMENTS = 2**17
 
 aten = torch.ops.aten
 _set_storage = private.cpu_kernel(aten.set_.source_Storage_storage_offset)
@@ -62,6 +67,23 @@ def download(tensor: torch.Tensor) -> torch.Tensor:
         tensor = tensor.detach().clone()
         buffer = buffer_of(tensor)
     return showing(buffer.state.fetch(buffer), Layout.of(tensor))
+
+
+def item(tensor: torch.Tensor) -> Scalar:
+    """The value of a tensor of one element.
+
+    Models often test small masks and lengths that came from the host. Its own copies answer that, with no compile, no
+    wait and no cut in the trace. Only a few reads are answered so, or a loop that reads nothing else would never run.
+    """
+    buffer = buffer_of(tensor)
+    state, trace = buffer.state, buffer.state.trace
+    shadow = trace.shadows.get(buffer) if buffer.layout.size == 1 and tensor.dtype is buffer.layout.dtype else None
+    if shadow and trace.host_reads < (_MOST_HOST_READS if len(trace.ops) < _SHORT_TRACE else 1):
+        state.raise_postponed()
+        if (values := shadow.values(may_wait=False, most=_MOST_HOST_ELEMENTS)) is not None:
+            trace.host_reads += 1
+            return values.item()
+    return download(tensor).item()
 
 
 def reinterpret(buffer: LazyBuffer, dtype: torch.dtype) -> None:

@@ -1,7 +1,8 @@
 """The preparation of a call's tensors: those that an operation cannot read as they are become ones that it can."""
 
-from collections.abc import Callable, Collection
-from functools import lru_cache
+import math
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -9,21 +10,28 @@ import torch
 from symcl.torch._aten.layouts import Layout
 from symcl.torch._lazy import memory
 from symcl.torch._lazy.device_state import DeviceState, lost_error
-from symcl.torch._lazy.lazy_trace import LazyBuffer, SlotValues, TracedOp, TraceSlot
+from symcl.torch._lazy.lazy_trace import LazyBuffer, TracedOp, TraceSlot
+from symcl.torch._lazy.templates import OpLowering, Parameters, SlotValues
 from symcl.torch._lazy.value_checks import add_checked, check_call
 from symcl.torch._lowerings.registry import ValueCheck
+from symcl.torch._lowerings.symbols import operand_of
 from symcl.torch._lowerings.views import read, reshaped
 
 
 @lru_cache(4096)
 def _window_op(whole: Layout, part: Layout) -> TracedOp:
-    def lower(inputs: SlotValues, checks: list[ValueCheck]) -> SlotValues:
-        stored, start = inputs
-        assert start is not None
-        flat = read(stored, whole, Layout.contiguous([whole.size], whole.dtype))
-        return [reshaped(flat[start : start + part.size], part.shape)]
+    def build(parameters: Parameters) -> OpLowering:
+        parameters.fixed("window")
+        return partial(_lower_window, parameters.layout(whole), parameters.shape(part.shape))
 
-    return TracedOp(lower, [], creates=1, reads=2)
+    return TracedOp(build, [], creates=1, reads=2)
+
+
+def _lower_window(whole: Layout, shape: Sequence[int], inputs: SlotValues, checks: list[ValueCheck]) -> SlotValues:
+    stored, start = inputs
+    assert start is not None
+    flat = read(stored, whole, Layout((whole.size,), (1,), 0, whole.dtype))
+    return [reshaped(flat[start : start + operand_of(math.prod(shape))], shape)]
 
 
 def _window(buffer: LazyBuffer, tensor: torch.Tensor) -> torch.Tensor:

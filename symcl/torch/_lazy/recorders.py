@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, repeat
+from typing import TypeAlias, cast
 
 import numpy as np
 import torch
 
-import symcl.tensor as T
+from symcl.graph.core import Array
 from symcl.graph.dtypes import widened_dtype
 from symcl.tensor import TensorVariable
 from symcl.torch._aten import private, validation
@@ -21,10 +22,13 @@ from symcl.torch._aten.precision import COMPUTED_WIDE, call_widened
 from symcl.torch._aten.private import Operator
 from symcl.torch._lazy import memory
 from symcl.torch._lazy.device_state import DataDependent
-from symcl.torch._lazy.lazy_trace import SlotValues, replay
+from symcl.torch._lazy.lazy_trace import replay
+from symcl.torch._lazy.lowered_calls import LoweredCall
 from symcl.torch._lazy.recording import CallOperands, KeyOffset, Recorder, SpecialisedOp
-from symcl.torch._lowerings.registry import LoweringContext, OperatorLowering, ValueCheck
-from symcl.torch._lowerings.views import expanded, read, shaped, write, zeros
+from symcl.torch._lazy.templates import OpLowering, Parameters, SlotValues
+from symcl.torch._lowerings.registry import OperatorLowering, ValueCheck, typed
+
+_LeafMaker: TypeAlias = Callable[[SlotValues], TensorVariable]  # takes the operation's inputs
 
 
 class LoweringRecorder(Recorder):
@@ -90,42 +94,20 @@ class LoweringRecorder(Recorder):
         if target:
             self._validate_target(target, arguments[1:])
 
-        def lower(inputs: SlotValues, checks: list[ValueCheck]) -> SlotValues:
-            def symbolic(value: object) -> object:
-                if isinstance(value, TensorRef):
-                    return read(inputs[value.buffer], wholes[value.buffer], value.layout)
-                return inputs[len(wholes) + value.position] if isinstance(value, NumberRef) else value
-
-            if any(layout.size for layout in created):
-                context = LoweringContext(layouts[0], inputs[-1] if lowering.draws else None, checks, examples)
-                values = flattened(lowering.lower(context, *mapped(symbolic, arguments)))
-            else:
-                values = [None] * len(layouts)
-            results = [_conformed(x, layout) for x, layout in zip(values, layouts, strict=True) if layout is not None]
-            if target is None:
-                return results
-            value = _conformed(results[0], target.layout)
-            return [write(inputs[target.buffer], wholes[target.buffer], target.layout, value)]
-
+        build = LoweredCall(lowering, wholes, arguments, layouts, self.writes).build
         number_dtype = widened_dtype(SYMCL_DTYPES[created[0].dtype]) if created else ""
         if target:
-            return SpecialisedOp(lower, [target.buffer], draws=lowering.draws, number_dtype=number_dtype)
+            return SpecialisedOp(build, [target.buffer], draws=lowering.draws, number_dtype=number_dtype)
         views = iter(TensorRef(number, *layout) for number, layout in enumerate(created, len(wholes)))
         results = mapped(lambda x: None if x is None else next(views), meta)
         return SpecialisedOp(
-            lower, [], created=created, results=results, draws=lowering.draws, number_dtype=number_dtype
+            build, [], created=created, results=results, draws=lowering.draws, number_dtype=number_dtype
         )
 
 
 def _dense(layout: Layout) -> Layout:
     symcl_dtype(layout.dtype)
     return layout if layout.is_dense else Layout.contiguous(layout.shape, layout.dtype)
-
-
-def _conformed(x: TensorVariable | None, layout: Layout) -> TensorVariable:
-    if x is None or not layout.size:
-        return zeros(layout)
-    return expanded(T.cast(x, SYMCL_DTYPES[layout.dtype]), layout.shape)
 
 
 class ForeachRecorder(Recorder):
@@ -165,17 +147,21 @@ class ForeachRecorder(Recorder):
         written = list(dict.fromkeys(n for part in parts for n in part.written))
         created = [layout for part in parts for layout in part.created]
 
-        def lower(inputs: SlotValues, checks: list[ValueCheck]) -> SlotValues:
+        def build(parameters: Parameters) -> OpLowering:
+            parameters.fixed(self)
+            return partial(lower, [parameters.form(part.form) for part in parts])
+
+        def lower(lowerings: list[OpLowering], inputs: SlotValues, checks: list[ValueCheck]) -> SlotValues:
             inputs, results = list(inputs), []
-            for part in parts:
-                (value,) = part.lower(inputs, checks)
+            for part, lower_part in zip(parts, lowerings):
+                (value,) = lower_part(inputs, checks)
                 if part.written:
                     inputs[part.written[0]] = value
                 results.append(value)
             return [inputs[n] for n in written] or results
 
         views = [TensorRef(number, *layout) for number, layout in enumerate(created, len(call.buffers))]
-        return SpecialisedOp(lower, written, created=created, results=views or None, number_dtype=parts[0].number_dtype)
+        return SpecialisedOp(build, written, created=created, results=views or None, number_dtype=parts[0].number_dtype)
 
 
 def _as_on_the_cpu(operator: Operator, function: Callable[..., object], *args: object, **kwargs: object) -> object:
@@ -264,17 +250,32 @@ class FunctionRecorder(Recorder):
         written = [n for n in range(given) if buffers[n] in trace.written or after[n] != before[n]]
         wanted, nodes = [after[n] for n in written] + after[given:], trace.nodes()
         own = {number: x if isinstance(x, KeyOffset) else np.asarray(x) for number, x in trace.leaves().items()}
+        wiring = trace.wiring(), tuple(before), tuple(wanted), tuple(own)
 
-        def lower(inputs: SlotValues, checks: list[ValueCheck]) -> SlotValues:
-            leaves = dict(zip(before, inputs))
-            for number, x in own.items():
-                if isinstance(x, KeyOffset):
-                    assert inputs[-1] is not None
-                    leaves[number] = inputs[-1] + int(x)
-                else:
-                    leaves[number] = shaped(T.constant(x), x.shape)
-            return replay(nodes, leaves, wanted, checks)
+        def build(parameters: Parameters) -> OpLowering:
+            parameters.fixed(wiring)
+            lowerings = [parameters.form(node.op.form) for node in nodes]
+            return partial(lower, lowerings, [_own_leaf(parameters, x) for x in own.values()])
+
+        def lower(
+            lowerings: list[OpLowering], makers: list[_LeafMaker], inputs: SlotValues, checks: list[ValueCheck]
+        ) -> SlotValues:
+            leaves = dict(zip(before, inputs)) | {number: make(inputs) for number, make in zip(own, makers)}
+            return replay(nodes, lowerings, leaves, wanted, checks)
 
         return SpecialisedOp(
-            lower, written, created=[buffer.layout for buffer in buffers[given:]], results=results, draws=draws
+            build, written, created=[buffer.layout for buffer in buffers[given:]], results=results, draws=draws
         )
+
+
+def _own_leaf(parameters: Parameters, x: Array) -> _LeafMaker:
+    """What makes a value that a captured function has brought along: a random key, a number or an array."""
+    dtype = parameters.fixed(x.dtype.name)
+    if parameters.fixed(isinstance(x, KeyOffset)):
+        offset = parameters.fixed(int(x))
+        return lambda inputs: cast(TensorVariable, inputs[-1]) + offset
+    if not x.ndim and dtype != "bool":
+        number = parameters.number(x.item())
+        return lambda inputs: typed(number, dtype)
+    parameters.fixed((x.shape, x.tobytes()))
+    return lambda inputs: typed(x, dtype)

@@ -23,7 +23,7 @@ from symcl.torch._lazy.inline_cache import InlineCache
 from symcl.torch._lazy.lazy_trace import LazyBuffer, LazyTrace, TracedOp, TraceSlot, key_of
 from symcl.torch._lazy.operands import is_part, readable
 from symcl.torch._lazy.signatures import describe, describe_tensors, restored, state_of
-from symcl.torch._lazy.value_checks import add_checked, check_call, lower_with_checks
+from symcl.torch._lazy.value_checks import add_checked, analyse, build_with_checks, check_call
 
 _MOST_OPS = 10_000
 _MOST_SIGNATURES = 4096  # for each operator
@@ -56,6 +56,9 @@ class SpecialisedOp(TracedOp):
     number_dtype: str = ""
     storages: Sequence[tuple[Layout, str]] = ()  # the layout and the key of each created buffer
     arrange: _Arranger = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.creates = len(self.created)
 
 
 def _arranger(results: object, views: Sequence[TensorRef]) -> _Arranger:
@@ -154,9 +157,24 @@ class Recorder:
                 self._remember(signature, values, CallOperands(state, buffers, numbers), tensors, len(args), kwargs)
             if (op := self._specialisations[signature]) is None:
                 return self._run_directly(args, kwargs)
-        elif not state.is_capturing and getattr(trace.predicted.get(len(trace.ops)), "op", None) is not op:
-            trace.predicted[len(trace.ops)] = InlineCache(self, op, args, kwargs, numbers, trace)
+        elif op.has_run and not state.is_capturing:
+            self._predict(trace, op, args, kwargs, numbers)
         return self._record(state, op, args, tensors, buffers, numbers)
+
+    def _predict(
+        self,
+        trace: LazyTrace,
+        op: SpecialisedOp,
+        args: Sequence[object],
+        kwargs: dict[str, object],
+        numbers: list[Scalar],
+    ) -> None:
+        """An inline cache is dear, so one gives way only to an operation that has come twice in a row in its place."""
+        cached = trace.predicted.get(len(trace.ops))
+        if cached is None or (cached.op is not op and cached.rival is op):
+            trace.predicted[len(trace.ops)] = InlineCache(self, op, args, kwargs, numbers, trace)
+        else:
+            cached.rival = op
 
     def _record(
         self,
@@ -173,7 +191,7 @@ class Recorder:
             key = np.asarray(state.next_key, "int64")
             reads.append(TraceSlot(key.view(KeyOffset) if state.is_capturing else key))
             state.next_key += op.draws
-        if op.is_plain or state.is_capturing:
+        if op.is_plain or (state.is_capturing and analyse(op, reads)):
             state.trace.add(op, reads, state.storages.lend(op.storages, tensors) if op.storages else ())
         else:
             check_call(state, op, reads)
@@ -198,8 +216,7 @@ class Recorder:
         values = restored(described, views)
         op = self._specialise(call, values[:count], dict(zip(names, values[count:])))
         if op is not None:
-            op.lower = partial(lower_with_checks, op.lower, self.name, self.is_operator)
-            op.creates = len(op.created)
+            op.build = partial(build_with_checks, op.build, self.name, self.is_operator)
             op.reads = len(call.buffers) + len(call.numbers) + bool(op.draws)
             op.storages = [(layout, key_of(call.state.serial, layout)) for layout in op.created]
             views += [TensorRef(number, *layout) for number, layout in enumerate(op.created, len(call.buffers))]

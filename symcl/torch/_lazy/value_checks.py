@@ -5,7 +5,8 @@ reading them from the device, or by running it there. Only the last two wait.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,15 +28,14 @@ from symcl.torch._lazy.lazy_trace import (
     AllValueChecks,
     LazyBuffer,
     LazyTrace,
-    OpLowering,
-    SlotValues,
     TracedOp,
     TraceSlot,
 )
+from symcl.torch._lazy.templates import CheckSummary, OpBuilder, OpLowering, Parameters, SlotValues
 from symcl.torch._lowerings.registry import ValueCheck
 from symcl.torch._lowerings.views import expanded, placeholder
 from symcl.torch._values.bounds import TRUE
-from symcl.torch._values.shadows import IntegerFormula, ShadowValue, ShapedGraph
+from symcl.torch._values.shadows import DeferredFormula, IntegerFormula, ShadowValue, ShapedGraph
 
 
 class IndexOutOfRangeError(IndexError, RuntimeError):
@@ -84,7 +84,12 @@ def _of_operator(
             yield _IndexCheck(*check._replace(error=next(errors, check.error)))
 
 
-def lower_with_checks(
+def build_with_checks(build: OpBuilder, name: str, is_operator: bool, parameters: Parameters) -> OpLowering:
+    """An operation's lowering, which can list all its checks."""
+    return partial(_lower_with_checks, build(parameters), name, parameters.fixed(is_operator))
+
+
+def _lower_with_checks(
     lower: OpLowering, name: str, is_operator: bool, inputs: SlotValues, checks: list[ValueCheck]
 ) -> SlotValues:
     """An operation's results. Where all checks are wanted, those that its symcl operations would make are added."""
@@ -126,7 +131,9 @@ def _shadow(state: DeviceState, slot: TraceSlot) -> ShadowValue | None:
     return shadow
 
 
-def _operands(state: DeviceState, formula: IntegerFormula, reads: Sequence[TraceSlot]) -> list[ShadowValue | None]:
+def _operands(
+    state: DeviceState, formula: IntegerFormula | DeferredFormula, reads: Sequence[TraceSlot]
+) -> list[ShadowValue | None]:
     return [_shadow(state, reads[n]) for n in formula.positions]
 
 
@@ -134,7 +141,8 @@ def _on_host(state: DeviceState, formula: IntegerFormula, reads: Sequence[TraceS
     """A formula's value, unless that is work for the device."""
     if not formula.runs_on_host:
         return None
-    shadow = ShadowValue(formula.output.dtype, None, formula, _operands(state, formula, reads))
+    known = DeferredFormula(lambda: formula, formula.positions)
+    shadow = ShadowValue(formula.output.dtype, None, known, _operands(state, formula, reads))
     for may_wait in (False, True):
         if (values := shadow.values(may_wait)) is not None:
             return values
@@ -144,35 +152,77 @@ def _on_host(state: DeviceState, formula: IntegerFormula, reads: Sequence[TraceS
     return _on_host(state, formula, reads)
 
 
+class _Lowered(NamedTuple):
+    """An operation's checks and integer results, as expressions of its inputs."""
+
+    inputs: list[TensorVariable]
+    checks: list[ValueCheck]
+    divisions: list[ValueCheck]  # those of the checks
+    integers: dict[int, TensorVariable]
+    graph: ShapedGraph
+
+
 class CheckAnalysis:
-    """The checks that an operation needs at each call, and the formulas of its integer results."""
+    """The checks that an operation needs at each call, and the formulas of its integer results.
+
+    The first operation of a template is lowered to find them. Its summary spares most others that work.
+    """
 
     def __init__(self, op: TracedOp, reads: Sequence[TraceSlot]) -> None:
-        self._types = list(map(_type_of, reads))
-        self._inputs, checks = [placeholder(*pair) for pair in self._types], AllValueChecks()
-        results = op.lower(list(self._inputs), checks)
-        checks += _division_checks([x for x in results if x is not None], checks.visited)
+        self._form, self._types = op.form, list(map(_type_of, reads))
+        self.summary = op.form.template.checks = op.form.template.checks or self._summarise(op)
+        self._results = [
+            (n, dtype, DeferredFormula(partial(self._formula, n), positions))
+            for n, (dtype, positions) in self.summary.integers.items()
+            if n not in self.summary.counters
+        ]
+        self.changed = [read for n, read in enumerate(op.written) if n in self.summary.integers]  # integers it writes
+        self._device_ops: dict[tuple[TensorVariable, ...], tuple[TracedOp, set[int]]] = {}
+
+    @cached_property
+    def _lowered(self) -> _Lowered:
+        inputs, checks = [placeholder(*pair) for pair in self._types], AllValueChecks()
+        results = self._form.lower(list(inputs), checks)
+        checks += (divisions := _division_checks([x for x in results if x is not None], checks.visited))
         integers = {n: x for n, x in enumerate(results) if x is not None and not is_float(x.dtype)}
         checks[:] = [check._replace(holds=T.cast(T.as_tensor_variable(check.holds), "bool")) for check in checks]
-        graph = self._graph([*integers.values(), *(check.holds for check in checks)])
-        formulas = {n: IntegerFormula(graph, x) for n, x in integers.items()}
+        graph = self._graph(inputs, [*integers.values(), *(check.holds for check in checks)])
+        return _Lowered(inputs, checks, divisions, integers, graph)
+
+    def _summarise(self, op: TracedOp) -> CheckSummary:
+        inputs, checks, divisions, results, _ = self._lowered
+        integers = {n: (x.dtype, self._formula(n).positions) for n, x in results.items()}
         # Following a counter, such as each batch norm has, would cost every training step time and settle no check.
         counters = [
-            n
-            for n, read in enumerate(op.written)
-            if n in formulas and not integers[n].ndim and read in formulas[n].positions
+            n for n, read in enumerate(op.written) if n in results and not results[n].ndim and read in integers[n][1]
         ]
-        self._results = [(n, f.output.dtype, f) for n, f in formulas.items() if n not in counters]
-        self.changed = [read for n, read in enumerate(op.written) if n in formulas]  # the integers among its reads
-        pairs = [(check, IntegerFormula(graph, check.holds)) for check in checks]
-        self._checks = [(check, formula) for check, formula in pairs if not _always_holds(formula)]
-        self._device_op = cache(self._new_device_op)
+        used = set(value_ancestors([*results.values(), *(x for c in checks for x in (c.holds, *c.details))]))
+        uses_floats = any(is_float(x.dtype) for x in used.intersection(inputs))
+        reads = [n for n, x in enumerate(inputs) if uses_floats or not is_float(x.dtype)]
+        return CheckSummary(bool(checks), bool(divisions), integers, counters, reads)
 
-    def __bool__(self) -> bool:
-        return bool(self._checks or self._results or self.changed)
+    def _formula(self, result: int) -> IntegerFormula:
+        return IntegerFormula(self._lowered.graph, self._lowered.integers[result])
 
-    def _graph(self, outputs: list[TensorVariable]) -> ShapedGraph:
-        return ShapedGraph(self._inputs, [shape for _, shape in self._types], outputs)
+    @cached_property
+    def _checks(self) -> list[tuple[ValueCheck, IntegerFormula]]:
+        if not self.summary.has_checks:
+            return []
+        pairs = [(check, IntegerFormula(self._lowered.graph, check.holds)) for check in self._lowered.checks]
+        return [(check, formula) for check, formula in pairs if not _always_holds(formula)]
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether a call needs neither checks nor shadows."""
+        return not (self._checks or self._results or self.changed)
+
+    def _graph(self, inputs: list[TensorVariable], outputs: list[TensorVariable]) -> ShapedGraph:
+        return ShapedGraph(inputs, [shape for _, shape in self._types], outputs)
+
+    def completed(self, inputs: SlotValues) -> list[TensorVariable]:
+        """The operation's inputs, with zeros for those that are missing."""
+        pairs = zip(inputs, self._types, strict=True)
+        return [expanded(T.constant(np.zeros((), dtype)), shape) if x is None else x for x, (dtype, shape) in pairs]
 
     def check(self, state: DeviceState, reads: Sequence[TraceSlot]) -> None:
         """Raise the error of a check that fails for these operands."""
@@ -200,7 +250,7 @@ class CheckAnalysis:
     def _error(self, state: DeviceState, check: ValueCheck, reads: Sequence[TraceSlot]) -> Exception:
         if not check.details:
             return check.error(check.message)
-        graph = self._graph(list(check.details))
+        graph = self._graph(self._lowered.inputs, list(check.details))
         values = [_on_host(state, IntegerFormula(graph, x), reads) for x in check.details]
         if any(value is None for value in values):
             values[:] = self._on_device(state, tuple(check.details), reads)
@@ -211,17 +261,18 @@ class CheckAnalysis:
         scalars = [T.all(x) if x.ndim else x for x in outputs]
 
         def lower(inputs: SlotValues, checks: list[ValueCheck]) -> SlotValues:
-            zeros = (expanded(T.constant(np.zeros((), dtype)), shape) for dtype, shape in self._types)
-            return replace(scalars, {x: zero if y is None else y for x, y, zero in zip(self._inputs, inputs, zeros)})
+            return replace(scalars, dict(zip(own, self.completed(inputs))))
 
-        used = set(value_ancestors(scalars))
-        op = TracedOp(lower, [], len(outputs), len(self._inputs))
-        return op, {n for n, x in enumerate(self._inputs) if x in used}
+        own, used = self._lowered.inputs, set(value_ancestors(scalars))
+        op = TracedOp(lambda parameters: parameters.fixed(lower), [], len(outputs), len(own))
+        return op, {n for n, x in enumerate(own) if x in used}
 
     def _on_device(
         self, state: DeviceState, outputs: tuple[TensorVariable, ...], reads: Sequence[TraceSlot]
     ) -> list[Array]:
-        op, positions = self._device_op(outputs)
+        if outputs not in self._device_ops:
+            self._device_ops[outputs] = self._new_device_op(outputs)
+        op, positions = self._device_ops[outputs]
         if not state.trace.written.isdisjoint(reads[n] for n in positions):
             state.flush()
         trace, results = LazyTrace({}), [TraceSlot(None) for _ in outputs]
@@ -239,12 +290,18 @@ def _always_holds(formula: IntegerFormula) -> bool:
     return not formula.positions and formula.runs_on_host and bool(formula.values([]).all())
 
 
-def check_call(state: DeviceState, op: TracedOp, reads: Sequence[TraceSlot]) -> None:
-    """Raise the error, if any, that an operation would meet. This may run the trace."""
+def analyse(op: TracedOp, reads: Sequence[TraceSlot]) -> CheckAnalysis:
+    """The analysis of an operation, which is made at its first call."""
     if op.analysis is None:
         op.analysis = CheckAnalysis(op, reads)
-        op.is_plain = not op.analysis
-    op.analysis.check(state, reads)
+    return op.analysis
+
+
+def check_call(state: DeviceState, op: TracedOp, reads: Sequence[TraceSlot]) -> None:
+    """Raise the error, if any, that an operation would meet. This may run the trace."""
+    analysis = analyse(op, reads)
+    op.is_plain = analysis.is_empty
+    analysis.check(state, reads)
 
 
 def add_checked(state: DeviceState, op: TracedOp, reads: Sequence[TraceSlot], created: Sequence[LazyBuffer]) -> None:

@@ -12,12 +12,13 @@ from symcl.tensor import TensorVariable
 from symcl.tensor.shared_randomstreams import _categories, _sampling
 from symcl.torch._aten.arguments import Scalar
 from symcl.torch._lowerings.registry import LoweringContext, Operand, lowering
+from symcl.torch._lowerings.symbols import Symbolic, operands_of
 
 
 def _source(ctx: LoweringContext) -> tuple[_sampling.State, _sampling.Extents]:
     """The generator's state, whose key is the call's, and the sample's extents."""
     assert ctx.key is not None
-    return (T.cast(ctx.key, "uint64"), constant(0, "uint64")), [as_size(n) for n in ctx.shape]
+    return (T.cast(ctx.key, "uint64"), constant(0, "uint64")), list(map(as_size, operands_of(ctx.shape)))
 
 
 def _fill(names: str) -> Callable[[Callable[..., TensorVariable]], Callable[..., TensorVariable]]:
@@ -79,12 +80,18 @@ def _cauchy(ctx: LoweringContext, x: TensorVariable, median: float, scale: float
 
 @_fill("geometric_")
 def _geometric(ctx: LoweringContext, x: TensorVariable, chance: float, generator: None) -> TensorVariable:
-    return _sampling.geometric(*_source(ctx), chance, ctx.dtype)
+    return _sampling.geometric(*_source(ctx), float(chance), ctx.dtype)
 
 
 @_fill("bernoulli_.float")
 def _bernoulli_of_number(ctx: LoweringContext, x: TensorVariable, chance: float, generator: None) -> TensorVariable:
-    return _sampling.bernoulli(*_source(ctx), constant(chance, "float64"))
+    """A symbolic chance gives the very draws that a constant one does. The host works out its threshold."""
+    if not isinstance(chance, Symbolic):
+        return _sampling.bernoulli(*_source(ctx), constant(chance, "float64"))
+    bits = _sampling.random_bits(*_source(ctx))
+    if 2.0**-7 <= chance <= 1 - 2.0**-7:
+        return _sampling.bit_field(bits, 33, 31) < chance.apply(round, chance * 2.0**31).variable("int32")
+    return _sampling.bit_field(bits, 2, 62) < (chance * 2.0**62).variable("int64")
 
 
 def _floats(name: str, *tensors: torch.Tensor) -> None:

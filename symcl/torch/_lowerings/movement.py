@@ -11,6 +11,7 @@ from symcl.graph.dtypes import is_float, widened_dtype
 from symcl.tensor import TensorVariable
 from symcl.torch._aten.arguments import Scalar
 from symcl.torch._lowerings.registry import LoweringContext, Operand, converted, lowering, positions, typed
+from symcl.torch._lowerings.symbols import between, is_symbolic, operand_of, operands_of, same
 from symcl.torch._lowerings.views import expanded, reshaped, shape_of, shaped
 
 lowering("clone")(lambda ctx, x, memory_format: x)
@@ -20,27 +21,32 @@ lowering("zero_", fills=True)(lambda ctx, x: typed(0, ctx.dtype))
 lowering("flip")(lambda ctx, x, dims: T.flip(x, [dim % x.ndim for dim in dims]) if x.ndim and dims else x)
 
 
+def _truncated(number: Scalar) -> Operand:
+    return typed(number, "int64") if is_symbolic(number) else int(number)
+
+
 @lowering("arange.start_step")
 def _arange(ctx: LoweringContext, start: Scalar, end: Scalar, step: Scalar, *_: object) -> TensorVariable:
-    steps = T.arange(ctx.shape[0], dtype="int64")
+    steps = T.arange(operand_of(ctx.shape[0]), dtype="int64")
     if not is_float(ctx.dtype):
-        return steps * int(step) + int(start)
+        return steps * _truncated(step) + _truncated(start)
     dtype = widened_dtype(ctx.dtype)
     return typed(steps, dtype) * typed(step, dtype) + typed(start, dtype)
 
 
-@lowering("linspace")
+@lowering("linspace", sizes="steps")
 def _linspace(ctx: LoweringContext, start: Scalar, end: Scalar, steps: int, *_: object) -> TensorVariable:
     """Each half counts from its own end, so that both ends are exact."""
     if steps == 1:
         return typed(start, ctx.dtype)
     if not is_float(ctx.dtype):  # the ends are truncated first, and the rest needs float64, which a device may lack
-        start, end, places = int(start), int(end), np.arange(steps)
-        step = (end - start) / (steps - 1)
+        start, end, steps = int(start), int(end), int(steps)
+        places, step = np.arange(steps), (end - start) / (steps - 1)
         return typed(np.where(places < steps // 2, start + step * places, end - step * places[::-1]), ctx.dtype)
     up, stride = positions(steps, 0, 1), ctx.operand((end - start) / (steps - 1))
     rising = ctx.operand(start) + stride * ctx.operand(up)
-    return T.switch(up < steps // 2, rising, ctx.operand(end) - stride * ctx.operand(steps - 1 - up))
+    falling = ctx.operand(end) - stride * ctx.operand(operand_of(steps - 1) - up)
+    return T.switch(up < operand_of(steps // 2), rising, falling)
 
 
 @lowering("cat")
@@ -49,21 +55,22 @@ def _concatenate(ctx: LoweringContext, tensors: Sequence[TensorVariable], dim: i
     return T.concatenate(parts, dim) if len(parts) > 1 else parts[0]
 
 
-@lowering("repeat")
+@lowering("repeat", sizes="repeats")
 def _repeat(ctx: LoweringContext, x: TensorVariable, repeats: Sequence[int]) -> TensorVariable:
     shape = (1,) * (len(repeats) - x.ndim) + shape_of(x)
     spread = reshaped(x, [n for extent in shape for n in (1, extent)])
     return reshaped(expanded(spread, [n for pair in zip(repeats, shape) for n in pair]), ctx.shape)
 
 
-@lowering("constant_pad_nd")
+@lowering("constant_pad_nd", sizes="pad")
 def _pad(ctx: LoweringContext, x: TensorVariable, pad: Sequence[int], value: Scalar) -> TensorVariable:
     pairs = [(0, 0)] * (x.ndim - len(pad) // 2) + list(zip(pad[-2::-2], pad[::-2]))
-    if any(n > 0 for n in pad):
-        widths = [(max(low, 0), max(high, 0)) for low, high in pairs]
-        x = T.pad(x, widths, constant_values=converted(value, ctx.dtype))
+    widths = [(max(low, 0), max(high, 0)) for low, high in pairs]
+    if not all(same(pair, (0, 0)) for pair in widths):
+        fill = typed(value, ctx.dtype) if is_symbolic(value) else converted(value, ctx.dtype)
+        x = T.pad(x, list(map(operands_of, widths)), constant_values=fill)
     if any(n < 0 for n in pad):
-        x = x[tuple(slice(max(-low, 0), max(-low, 0) + n) for (low, _), n in zip(pairs, ctx.shape))]
+        x = x[tuple(between(max(-low, 0), max(-low, 0) + n) for (low, _), n in zip(pairs, ctx.shape))]
     return x
 
 
@@ -155,8 +162,8 @@ def _scattered(
     if not math.prod(shape_of(index)):
         return x
     source, shape = typed(source, ctx.dtype), shape_of(_at_least_1d(index))
-    if source.ndim and shape_of(source) != shape:
-        source = shaped(source[tuple(map(slice, shape))], shape)
+    if source.ndim and not same(shape_of(source), shape):
+        source = shaped(source[tuple(between(None, n) for n in shape)], shape)
     part = _at_least_1d(x)[_along(ctx, dim, index, "scatter")]
     return reshaped(T.inc_subtensor(part, source) if add else T.set_subtensor(part, source), ctx.shape)
 
@@ -165,12 +172,13 @@ lowering("scatter.src scatter.value")(partial(_scattered, False))
 lowering("scatter_add")(partial(_scattered, True))
 
 
-@lowering("nonzero_static")
+@lowering("nonzero_static", sizes="size")
 def _nonzero(ctx: LoweringContext, x: TensorVariable, size: int, fill: int) -> TensorVariable:
     shape, count = shape_of(x), math.prod(shape_of(x))
     if not count:
         return typed(fill, "int64")
     totals = T.cumsum(typed(typed(reshaped(x, [count]), "bool"), "int64"))
-    flat = T.extra_ops.searchsorted(totals, T.arange(1, size + 1, dtype="int64"))
-    columns = [T.switch(flat < count, flat // math.prod(shape[a + 1 :]) % n, fill) for a, n in enumerate(shape)]
+    flat = T.extra_ops.searchsorted(totals, T.arange(1, operand_of(size + 1), dtype="int64"))
+    places = (flat // operand_of(math.prod(shape[a + 1 :])) % operand_of(n) for a, n in enumerate(shape))
+    columns = [T.switch(flat < operand_of(count), place, fill) for place in places]
     return T.stack(columns, axis=1)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import symcl.tensor as T
 from symcl.graph.constants import as_size
@@ -10,6 +10,7 @@ from symcl.graph.dtypes import is_narrow_float, widened_dtype
 from symcl.graph.ops.contractions import Convolution
 from symcl.tensor import TensorVariable, nnet
 from symcl.torch._lowerings.registry import LoweringContext, along, lowering, per_axis, positions, typed, wide
+from symcl.torch._lowerings.symbols import between, is_symbolic, operand_of, operands_of, same
 from symcl.torch._lowerings.views import reshaped, shape_of, shaped
 
 _Results: TypeAlias = Sequence[TensorVariable | None]
@@ -48,11 +49,13 @@ class _ConvolutionPasses:
 
         operands = [T.unbroadcast(reshaped(x, lifted(shape_of(x))), *range(len(lifted(shape)))) for x in (a, b)]
         sizes = [*self._padding, *(() if role == "output" else lifted(shape)[2:])]
-        result = Convolution(role, *self._settings)(*operands, *map(as_size, sizes))
+        result = Convolution(role, *self._settings)(*operands, *map(as_size, operands_of(sizes)))
         return reshaped(shaped(result, lifted(shape)), shape)
 
     def _cropped(self, image: TensorVariable) -> TensorVariable:
-        return image if self._used == self._image else shaped(image[tuple(map(slice, self._used))], self._used)
+        if same(self._used, self._image):
+            return image
+        return shaped(image[tuple(between(None, n) for n in self._used)], self._used)
 
     def output(self, image: TensorVariable, filters: TensorVariable) -> TensorVariable:
         """The forward pass."""
@@ -61,9 +64,9 @@ class _ConvolutionPasses:
     def image(self, output: TensorVariable, filters: TensorVariable) -> TensorVariable:
         """The gradient for the image."""
         result = self._run("image", filters, output, self._used)
-        if self._used == self._image:
+        if same(self._used, self._image):
             return result
-        return T.pad(result, [(0, n - m) for n, m in zip(self._image, self._used)])
+        return T.pad(result, [(0, operand_of(n - m)) for n, m in zip(self._image, self._used)])
 
     def filters(self, image: TensorVariable, output: TensorVariable) -> TensorVariable:
         """The gradient for the filters."""
@@ -99,7 +102,7 @@ def _all_but_channels(x: TensorVariable) -> tuple[int, ...]:
     return (0, *range(2, x.ndim))
 
 
-@lowering("convolution_backward")
+@lowering("convolution_backward", sizes="bias_sizes")
 def _convolution_backward(
     ctx: LoweringContext,
     grad_output: TensorVariable,
@@ -138,12 +141,18 @@ def _batch_norm(
     epsilon: float,
 ) -> _Results:
     axes = _all_but_channels(x)
+    momentum, epsilon = (_setting(number, x) for number in (momentum, epsilon))
     weight = T.ones_like(mean) if weight is None else weight
     bias = T.zeros_like(mean) if bias is None else bias
     if training:
         return nnet.bn.batch_normalization_train(x, weight, bias, axes, epsilon, momentum, mean, variance)
     output = nnet.bn.batch_normalization_test(x, weight, bias, mean, variance, axes, epsilon)
     return output, mean, _inverse_deviation(variance, epsilon), mean, variance
+
+
+def _setting(number: float, x: TensorVariable) -> float:
+    """A number for symcl's own layers. Averaging over all batches so far gives a new momentum at each step."""
+    return cast(float, typed(number, widened_dtype(x.dtype))) if is_symbolic(number) else number
 
 
 def _inverse_deviation(variance: TensorVariable, epsilon: float) -> TensorVariable:
@@ -179,7 +188,7 @@ def _batch_norm_backward(
     return grad_output * spread(inverse if weight is None else inverse * weight), grad_weight, grad_bias
 
 
-@lowering("native_layer_norm")
+@lowering("native_layer_norm", sizes="normalized_shape")
 def _layer_norm(
     ctx: LoweringContext,
     x: TensorVariable,
@@ -202,7 +211,8 @@ def _chosen(
     classes = shape_of(x)[axis]
     labels = reshaped(typed(target, "int64"), [1 if a == axis else n for a, n in enumerate(shape_of(x))])
     counted = T.neq(labels, ignored)
-    ctx.require(~counted | ((labels >= 0) & (labels < classes)), f"A class label is not between 0 and {classes - 1}.")
+    is_class = (labels >= 0) & (labels < operand_of(classes))
+    ctx.require(~counted | is_class, f"A class label is not between 0 and {classes - 1}.")
     weights = ctx.operand(1) if weight is None else along(ctx.operand(weight), axis, x.ndim)
     return T.eq(labels, positions(classes, axis, x.ndim)) & counted, weights
 

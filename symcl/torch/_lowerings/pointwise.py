@@ -14,6 +14,7 @@ from symcl.tensor import TensorVariable, nnet
 from symcl.torch._aten.arguments import Scalar
 from symcl.torch._aten.dtypes import SYMCL_DTYPES, TORCH_DTYPES
 from symcl.torch._lowerings.registry import LoweringContext, Operand, converted, lowering, typed
+from symcl.torch._lowerings.symbols import Symbolic, example_of
 
 
 def _in_result_dtype(
@@ -28,7 +29,7 @@ def _in_common_dtype(
     def example(x: Operand) -> torch.Tensor | Scalar:
         if isinstance(x, symcl.Variable):
             return torch.empty((1,) * x.ndim, dtype=TORCH_DTYPES[x.dtype], device="meta")
-        return x
+        return example_of(x)
 
     dtype = SYMCL_DTYPES[torch.result_type(example(a), example(b))]
     return function(typed(a, dtype), typed(b, dtype))
@@ -69,9 +70,9 @@ def _divided(
     function: Callable[[TensorVariable, TensorVariable], TensorVariable], ctx: LoweringContext, a: Operand, b: Operand
 ) -> TensorVariable:
     a, b = ctx.operand(a), ctx.operand(b)
-    if not is_float(b.dtype) and not (isinstance(b, symcl.Constant) and b.data.all()):
+    if not is_float(b.dtype):  # also for a number, so that whether there is a check does not depend on its value
         ctx.require(T.neq(b, 0), "ZeroDivisionError: an integer was divided by zero.", RuntimeError)
-        b = b + typed(T.eq(b, 0), b.dtype)
+        b = b if isinstance(b, symcl.Constant) and b.data.all() else b + typed(T.eq(b, 0), b.dtype)
     return function(a, b)
 
 
@@ -92,7 +93,7 @@ def _hypot(a: TensorVariable, b: TensorVariable) -> TensorVariable:
 
 def _rounded_operand(ctx: LoweringContext, x: Operand) -> TensorVariable:
     """The CPU first rounds a number to a narrow tensor's dtype, which moves a remainder or a power far."""
-    return ctx.operand(typed(x, ctx.dtype) if isinstance(x, symcl.Variable) else converted(x, ctx.dtype))
+    return ctx.operand(typed(x, ctx.dtype) if isinstance(x, symcl.Variable | Symbolic) else converted(x, ctx.dtype))
 
 
 def _power(ctx: LoweringContext, base: Operand, exponent: Operand) -> TensorVariable:

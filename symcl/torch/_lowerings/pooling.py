@@ -13,6 +13,7 @@ from symcl.tensor import TensorVariable
 from symcl.tensor.signal import pool
 from symcl.torch._lowerings.pointwise import truncated_quotient
 from symcl.torch._lowerings.registry import LoweringContext, index_last, lowering, per_axis, positions, typed, vjp, wide
+from symcl.torch._lowerings.symbols import operand_of
 from symcl.torch._lowerings.views import reshaped, shape_of
 
 
@@ -106,7 +107,7 @@ def _max_pool_backward(
     if max(windows.dilation) == 1:  # finding the maxima again is quicker than a scatter
         return vjp(lambda point: windows.pooled(point, "max"), wide(x), grad_output)
     planes, count = math.prod(ctx.shape[:-rank]), math.prod(windows.counts)
-    empty = T.zeros((planes, math.prod(windows.extents)), grad_output.dtype)
+    empty = T.zeros((operand_of(planes), math.prod(windows.extents)), grad_output.dtype)
     part = empty[positions(planes, 0, 2), reshaped(indices, [planes, count])]
     return reshaped(T.inc_subtensor(part, reshaped(grad_output, [planes, count])), ctx.shape)
 
@@ -149,7 +150,7 @@ def _average_pool_backward(
 
 
 for _rank in (2, 3):
-    lowering(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
-    lowering(f"max_pool{_rank}d_with_indices_backward")(partial(_max_pool_backward, _rank))
-    lowering(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
-    lowering(f"avg_pool{_rank}d_backward")(partial(_average_pool_backward, _rank))
+    lowering(f"max_pool{_rank}d_with_indices", static_axes=_rank)(partial(_max_pool, _rank))
+    lowering(f"max_pool{_rank}d_with_indices_backward", static_axes=_rank)(partial(_max_pool_backward, _rank))
+    lowering(f"avg_pool{_rank}d", static_axes=_rank)(partial(_average_pool, _rank))
+    lowering(f"avg_pool{_rank}d_backward", static_axes=_rank)(partial(_average_pool_backward, _rank))

@@ -9,6 +9,7 @@ import symcl.tensor as T
 from symcl.tensor import TensorVariable, nnet
 from symcl.torch._aten.arguments import Scalar
 from symcl.torch._lowerings.registry import LoweringContext, lowering, typed, wide
+from symcl.torch._lowerings.symbols import between, operand_of, same
 from symcl.torch._lowerings.views import reshaped, shape_of
 
 _Dims: TypeAlias = int | Sequence[int] | None
@@ -102,16 +103,16 @@ def _sorted(
     """Equal elements keep their order, and NaN is the largest."""
     x, axis = _with_axis(x, dim)
     if descending:
-        order = (shape_of(x)[axis] - 1) - T.flip(T.argsort(T.flip(x, axis), axis), axis)
+        order = operand_of(shape_of(x)[axis] - 1) - T.flip(T.argsort(T.flip(x, axis), axis), axis)
     else:
         order = T.argsort(x, axis)
-    if ctx.shape and ctx.shape[axis] < shape_of(x)[axis]:
-        order = order[(slice(None),) * axis + (slice(ctx.shape[axis]),)]
+    if ctx.shape and not same(ctx.shape[axis], shape_of(x)[axis]):
+        order = order[(slice(None),) * axis + (between(None, ctx.shape[axis]),)]
     return reshaped(T.take_along_axis(x, order, axis), ctx.shape), reshaped(order, ctx.shape)
 
 
 lowering("sort.stable")(lambda ctx, x, stable, dim, descending: _sorted(ctx, x, dim, descending))
-lowering("topk")(lambda ctx, x, k, dim, largest, in_order: _sorted(ctx, x, dim, largest))
+lowering("topk", sizes="k")(lambda ctx, x, k, dim, largest, in_order: _sorted(ctx, x, dim, largest))
 
 
 @lowering("mm bmm")

@@ -2,9 +2,11 @@
 
 A lowering takes a `LoweringContext` and then every argument in the order of the operator's schema, with symcl variables
 for tensors. Its results are cast and broadcast to what PyTorch's meta kernel says, and its in-place form comes with it.
+Extents and Python numbers may be symbolic. A size reaches symcl through `operand_of`, and a number through
+`typed`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -14,7 +16,7 @@ import numpy as np
 import symcl
 import symcl.tensor as T
 from symcl.graph.core import Array
-from symcl.graph.dtypes import DTYPES, widened_dtype
+from symcl.graph.dtypes import widened_dtype
 from symcl.tensor import TensorVariable
 from symcl.torch._aten.arguments import Scalar
 from symcl.torch._aten.dtypes import SYMCL_DTYPES
@@ -22,6 +24,7 @@ from symcl.torch._aten.layouts import Layout
 from symcl.torch._aten.operators import overloads
 from symcl.torch._aten.private import Operator
 from symcl.torch._aten.validation import Validator
+from symcl.torch._lowerings.symbols import Symbolic, as_array, operand_of
 from symcl.torch._lowerings.views import shape_of, shaped
 
 Operand: TypeAlias = TensorVariable | Scalar
@@ -45,7 +48,7 @@ class LoweringContext:
     layout: Layout | None  # of the first result
     key: TensorVariable | None
     checks: list[ValueCheck]
-    examples: Sequence[object]  # the arguments, with meta tensors of the same strides for the tensors
+    operand_layouts: Sequence[Layout]  # of the tensors among the arguments
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -79,6 +82,8 @@ class OperatorLowering:
     draws: int  # how many random keys it uses
     fills: bool  # in place, it may write to an expanded tensor
     validate: Validator | None  # refuses what the meta kernel lets through
+    sizes: Collection[str]  # the integer arguments that count elements, and so may come as symbolic sizes
+    static_axes: int  # so many last axes of its tensors are never symbolic, and then nor are its numbers
 
 
 LOWERINGS: dict[Operator, OperatorLowering] = {}
@@ -92,13 +97,15 @@ def lowering(
     draws: int = 0,
     fills: bool = False,
     validate: Validator | None = None,
+    sizes: str = "",
+    static_axes: int = 0,
 ) -> Callable[[_Function], _Function]:
     """Register a function as the lowering of each of the operators. The options are those of `OperatorLowering`."""
 
     def add(lower: _Function) -> _Function:
         for operator in overloads(names):
             LOWERINGS[operator] = OperatorLowering(
-                operator, lower, passes_numbers, takes_host_indices, draws, fills, validate
+                operator, lower, passes_numbers, takes_host_indices, draws, fills, validate, sizes.split(), static_axes
             )
         return lower
 
@@ -107,12 +114,13 @@ def lowering(
 
 def converted(value: Scalar | Array, dtype: str) -> Array:
     """A number as an array of this dtype, in which it may overflow."""
-    with np.errstate(all="ignore"):
-        return np.asarray(value).astype(DTYPES[dtype].numpy)
+    return as_array(value.fix() if isinstance(value, Symbolic) else value, dtype)
 
 
 def typed(value: Operand | Array, dtype: str) -> TensorVariable:
     """A variable or number as a variable of this dtype."""
+    if isinstance(value, Symbolic):
+        return shaped(value.variable(dtype), ())
     if not isinstance(value, symcl.Variable):
         return shaped(T.constant(converted(value, dtype)), np.shape(value))
     if value.dtype == dtype:
@@ -133,7 +141,7 @@ def along(x: TensorVariable, axis: int, ndim: int) -> TensorVariable:
 
 def positions(extent: int, axis: int, ndim: int) -> TensorVariable:
     """0, 1, ... along one of `ndim` axes."""
-    return along(shaped(T.arange(extent, dtype="int64"), [extent]), axis, ndim)
+    return along(shaped(T.arange(operand_of(extent), dtype="int64"), [extent]), axis, ndim)
 
 
 def index_last(x: TensorVariable, indices: Iterable[TensorVariable | slice]) -> TensorVariable:

@@ -9,12 +9,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 import symcl.tensor as T
 from symcl.graph.dtypes import widened_dtype
 from symcl.tensor import TensorVariable
+from symcl.torch._aten.layouts import Layout
 from symcl.torch._lowerings.registry import LoweringContext, index_last, lowering, typed, wide
 from symcl.torch._lowerings.views import expanded, reshaped, shape_of, shaped
 
@@ -88,7 +88,8 @@ def _window_taps(old: int, new: int) -> _Taps:
     return _Taps.of_rows(sources, 1 / (stops - starts), sources < stops)
 
 
-@lowering("_adaptive_avg_pool2d _adaptive_avg_pool3d")
+@lowering("_adaptive_avg_pool2d", static_axes=2)
+@lowering("_adaptive_avg_pool3d", static_axes=3)
 def _adaptive_pool(ctx: LoweringContext, x: TensorVariable, size: Sequence[int]) -> TensorVariable:
     x = wide(x)
     for axis in _shrinking_first(shape_of(x), ctx.shape):
@@ -101,7 +102,8 @@ def _adaptive_pool(ctx: LoweringContext, x: TensorVariable, size: Sequence[int])
     return x
 
 
-@lowering("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")
+@lowering("_adaptive_avg_pool2d_backward", static_axes=2)
+@lowering("_adaptive_avg_pool3d_backward", static_axes=3)
 def _adaptive_pool_backward(
     ctx: LoweringContext, grad_output: TensorVariable, x: TensorVariable
 ) -> TensorVariable | None:
@@ -204,12 +206,13 @@ def _axes(dtype: str, old: Sequence[int], new: Sequence[int], settings: Sequence
     return {a: _Axis(old[a], new[a], corners, settings[a - len(old)], real) for a in range(len(old) - 1, 1, -1)}
 
 
-def _takes_sizes_first(x: torch.Tensor, size: Sequence[int]) -> bool:
+def _takes_sizes_first(x: Layout, size: Sequence[int]) -> bool:
     """Whether the CPU picks its kernel for small or channels-last results, which finds the nearest pixel otherwise."""
-    if x.ndim == 3:
+    if len(x.shape) == 3:
         return False
-    format = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
-    return (x.is_contiguous(memory_format=format) and x.shape[1] > 3) or (x.ndim == 4 and sum(size) <= 128)
+    last = [axis for axis in (0, *range(2, len(x.shape)), 1) if x.shape[axis] != 1]
+    is_channels_last = x.order == last and x._replace(offset=0).is_dense
+    return (is_channels_last and x.shape[1] > 3) or (len(x.shape) == 4 and sum(size) <= 128)
 
 
 def _copy_nearest(
@@ -220,9 +223,7 @@ def _copy_nearest(
     *settings: float | None,
 ) -> TensorVariable:
     """All axes at once, which is a view if each element is repeated equally often."""
-    example = ctx.examples[0]
-    assert isinstance(example, torch.Tensor)
-    if taps_of is _nearest and _takes_sizes_first(example, size):
+    if taps_of is _nearest and _takes_sizes_first(ctx.operand_layouts[0], size):
         taps_of = _nearest_by_sizes
     axes = [axis for _, axis in sorted(_axes(ctx.dtype, shape_of(x), ctx.shape, settings).items())]
     sources = [taps_of(axis).sources for axis in axes]
@@ -285,5 +286,7 @@ for _names, _forward, _backward in (
     ("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", _linear, _linear),
     ("upsample_bicubic2d", _cubic, _cubic),
 ):
-    lowering(_names)(partial(_copy_nearest if "nearest" in _names else _interpolate, _forward))
-    lowering(" ".join(f"{name}_backward" for name in _names.split()))(partial(_interpolate_backward, _backward))
+    for _name in _names.split():
+        _rank = int(_name[-2])
+        lowering(_name, static_axes=_rank)(partial(_copy_nearest if "nearest" in _name else _interpolate, _forward))
+        lowering(f"{_name}_backward", sizes="input_size", static_axes=_rank)(partial(_interpolate_backward, _backward))

@@ -1,6 +1,6 @@
 """PyTorch's strided views of a storage, lowered to symcl's reshapes, slices and transposes.
 
-Each variable here carries its static shape, and exactly its axes of extent 1 are broadcastable.
+Each variable here carries its shape, and exactly its axes of extent 1 are broadcastable. Sizes may be symbolic.
 """
 
 from collections.abc import Sequence
@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 import symcl.tensor as T
+from symcl.graph.constants import as_size
 from symcl.tensor import TensorVariable
 from symcl.torch._aten.dtypes import SYMCL_DTYPES
 from symcl.torch._aten.layouts import Layout
+from symcl.torch._lowerings.symbols import between, example_of, is_symbolic, operand_of, operands_of, same
 
 
 def shaped(x: TensorVariable, shape: Sequence[int]) -> TensorVariable:
@@ -29,9 +31,9 @@ def shape_of(x: TensorVariable) -> tuple[int, ...]:
 
 def reshaped(x: TensorVariable, shape: Sequence[int]) -> TensorVariable:
     """The same elements in another shape."""
-    if getattr(x.tag, "extents", None) == tuple(shape):
+    if hasattr(x.tag, "extents") and same(shape_of(x), shape):
         return x
-    return shaped(T.reshape(x, tuple(shape), ndim=len(shape)), shape)
+    return shaped(T.reshape(x, operands_of(shape), ndim=len(shape)), shape)
 
 
 def permuted(x: TensorVariable, order: Sequence[int]) -> TensorVariable:
@@ -44,7 +46,7 @@ def permuted(x: TensorVariable, order: Sequence[int]) -> TensorVariable:
 def expanded(x: TensorVariable, shape: Sequence[int]) -> TensorVariable:
     """A variable that has this shape or broadcasts to it, with this shape."""
     if x.ndim < len(shape) or any(flag and n != 1 for flag, n in zip(x.broadcastable, shape)):
-        x = T.alloc(x, *shape)
+        x = T.alloc(x, *operands_of(shape))
     return shaped(x, shape)
 
 
@@ -84,7 +86,8 @@ def _cuts(view: Layout, length: int) -> tuple[list[_Cut], int] | None:
         inner = 1 + sum((view.shape[a] - 1) * view.strides[a] for a in order[position + 1 :])
         if inner > stride:
             return None
-        within = offset % stride if offset % stride + inner <= stride else 0
+        within = offset if same(offset, 0) or (stride > 1 and offset < stride) else offset % stride
+        within = within if within + inner <= stride else 0
         cuts.append(_Cut(length, offset - within, view.shape[axis], stride))
         length, offset = stride, within
     return cuts, offset
@@ -92,34 +95,52 @@ def _cuts(view: Layout, length: int) -> tuple[list[_Cut], int] | None:
 
 def _rows(x: TensorVariable, cut: _Cut) -> TensorVariable:
     leading, stop = shape_of(x)[:-1], cut.start + cut.rows * cut.stride
-    if cut.start or stop < cut.length:
-        x = x[..., cut.start : stop]
-    if stop > cut.length:
-        x = T.pad(x, [(0, 0)] * len(leading) + [(0, stop - cut.length)])
+    overhangs = stop > cut.length
+    if not (same(cut.start, 0) and (overhangs or same(stop, cut.length))):
+        x = x[..., between(cut.start, stop)]
+    if overhangs:
+        x = T.pad(x, [(0, 0)] * len(leading) + [(0, operand_of(stop - cut.length))])
     return reshaped(x, (*leading, cut.rows, cut.stride))
 
 
 def _positions(view: Layout) -> TensorVariable:
-    total: TensorVariable = T.constant(np.int64(view.offset))
+    total: TensorVariable = as_size(operand_of(view.offset))
     for axis in view.order:
-        total = total[..., None] + T.arange(view.shape[axis], dtype="int64") * view.strides[axis]
+        extent, stride = operands_of([view.shape[axis], view.strides[axis]])
+        total = total[..., None] + T.arange(extent, dtype="int64") * stride
     return total
+
+
+def _is_whole(view: Layout, whole: Layout) -> bool:
+    return same(view.shape, whole.shape) and same(view.strides, whole.strides) and same(view.offset, whole.offset)
+
+
+def _covers(view: Layout, whole: Layout) -> bool:
+    """The way for a part is right for the whole too, so only a yes needs a guard."""
+    return example_of(view.size) == example_of(whole.size) and view.covers(whole)
+
+
+def _at(x: TensorVariable, position: int) -> TensorVariable:
+    """One place of the last axis. A symbolic one is taken as a slice, which needs no check on the device."""
+    return x[..., between(position, position + 1)] if is_symbolic(position) else x[..., position]
 
 
 def read(stored: TensorVariable | None, whole: Layout, view: Layout) -> TensorVariable:
     """A view's value, given the value of the dense layout `whole` of its storage. None stands for nothing written."""
     if stored is None or not view.size:
         return zeros(view)
-    if view == whole:
+    if _is_whole(view, whole):
         return stored
     x = _in_memory_order(stored, whole)
-    if view.offset or not view._replace(shape=_unexpanded(view)).covers(whole):
+    if not _covers(view._replace(shape=_unexpanded(view)), whole):
         x, found = reshaped(x, [whole.size]), _cuts(view, whole.size)
         if found is None:
             return _from_memory_order(x[_positions(view)], view)
         for cut in found[0]:
             x = _rows(x, cut)
-        x = x[..., found[1]]
+        x = _at(x, found[1])
+        if x.ndim > len(view.order):
+            x = reshaped(x, [view.shape[axis] for axis in view.order])
     return _from_memory_order(x, view)
 
 
@@ -129,14 +150,14 @@ def _unexpanded(view: Layout) -> tuple[int, ...]:
 
 def write(stored: TensorVariable | None, whole: Layout, view: Layout, value: TensorVariable) -> TensorVariable | None:
     """The storage's value after a view is set. Of an expanded view's repeats, the first is written."""
-    if view == whole:
+    if _is_whole(view, whole):
         return value
     if not view.size:
         return stored
-    if (distinct := _unexpanded(view)) != view.shape:
-        value = shaped(value[tuple(slice(n) for n in distinct)], distinct)
+    if not same(distinct := _unexpanded(view), view.shape):
+        value = shaped(value[tuple(between(None, n) for n in distinct)], distinct)
     value = _in_memory_order(value, view)
-    if view.covers(whole):
+    if _covers(view, whole):
         return _from_memory_order(value, whole)
     value = reshaped(value, [view.shape[axis] for axis in view.order])
     flat = reshaped(_in_memory_order(zeros(whole) if stored is None else stored, whole), [whole.size])
@@ -148,14 +169,15 @@ def write(stored: TensorVariable | None, whole: Layout, view: Layout, value: Ten
         levels.append(_rows(levels[-1], cut))
     last = levels.pop()
     if shape_of(last)[-1] > 1:
-        value = T.set_subtensor(last[..., found[1]], value)
+        part = _at(last, found[1])
+        value = T.set_subtensor(part, value if part.ndim == value.ndim else T.shape_padright(value))
     for outer, cut in zip(reversed(levels), reversed(found[0])):
         size = cut.rows * cut.stride
         value = reshaped(value, (*shape_of(outer)[:-1], size))
-        if cut.start + size > cut.length:
-            value = value[..., : cut.length - cut.start]
-        if cut.start or size < cut.length:
-            value = T.set_subtensor(outer[..., cut.start : cut.start + size], value)
+        if overhangs := cut.start + size > cut.length:
+            value = value[..., between(None, cut.length - cut.start)]
+        if not (same(cut.start, 0) and (overhangs or same(size, cut.length))):
+            value = T.set_subtensor(outer[..., between(cut.start, cut.start + size)], value)
     return _from_memory_order(value, whole)
 
 

@@ -75,6 +75,7 @@ class IntegerFormula:
         self._integers = postorder([output], lambda x: _integer_operands(x) if graph.examples else ())
         self._variables = value_ancestors([output]) if self.runs_on_host else self._integers
         used = set(self._variables)
+        self.size = max(examples[x].size for x in used) if (examples := graph.examples) else 0  # of its largest array
         self.positions = [n for n, x in enumerate(graph.inputs) if x in used]
         self._inputs = [graph.inputs[n] for n in self.positions]
 
@@ -131,6 +132,22 @@ class IntegerFormula:
         return found[self.output] if self.output in found else examples[self.output]
 
 
+class DeferredFormula:
+    """A formula that is made only if it is asked for something, since most never are.
+
+    It is expected to use the inputs at `positions`. If it turns out to use others, it tells nothing.
+    """
+
+    def __init__(self, make: Callable[[], IntegerFormula], positions: list[int]) -> None:
+        self._make, self.positions = make, positions
+
+    @cached_property
+    def formula(self) -> IntegerFormula | None:
+        """The formula itself."""
+        formula = self._make()
+        return formula if formula.positions == self.positions else None
+
+
 def _integer_operands(x: Variable) -> list[Variable]:
     return [operand for operand in value_inputs(x.owner) if not is_float(operand.dtype)] if x.owner else []
 
@@ -138,18 +155,22 @@ def _integer_operands(x: Variable) -> list[Variable]:
 class ShadowValue:
     """The shadow of one value of a buffer: a copy, or the formula and operands that give it, or where it lies."""
 
-    __slots__ = ("_array", "_bounds", "_dtype", "_formula", "_operands", "_values")
+    __slots__ = ("_array", "_bounds", "_deferred", "_dtype", "_operands", "_values")
 
     def __init__(
         self,
         dtype: str,
         values: Array | None = None,
-        formula: IntegerFormula | None = None,
+        formula: DeferredFormula | None = None,
         operands: Sequence["ShadowValue | None"] = (),
     ) -> None:
-        self._dtype, self._values, self._formula, self._operands = dtype, values, formula, operands
+        self._dtype, self._values, self._deferred, self._operands = dtype, values, formula, operands
         self._bounds: Bounds | None = None
         self._array: Callable[[], DeviceArray | None] = type(None)
+
+    @property
+    def _formula(self) -> IntegerFormula | None:
+        return self._deferred.formula if self._deferred else None
 
     @staticmethod
     def of_upload(values: Array, array: DeviceArray) -> "ShadowValue":
@@ -170,7 +191,7 @@ class ShadowValue:
         """Let the operands go, which may hold copies of whole batches."""
         if (array := self._array()) is not None and array.size > 1:
             self.bounds()
-        self._formula, self._operands = None, ()
+        self._deferred, self._operands = None, ()
 
     def bounds(self) -> Bounds:
         """Bounds of an integer or boolean value."""
@@ -186,8 +207,11 @@ class ShadowValue:
     def _unbounded_operands(self) -> list["ShadowValue"]:
         return [x for x in self._operands if x and x._bounds is None and not is_float(x._dtype)]
 
-    def values(self, may_wait: bool) -> Array | None:
-        """The value, if the host can work it out. With `may_wait` it can read what the device has been told to make."""
+    def values(self, may_wait: bool, most: int = _MOST_INTEGERS) -> Array | None:
+        """The value, if the host can work it out. With `may_wait` it can read what the device has been told to make.
+
+        It computes no array of more than `most` elements.
+        """
 
         def source(x: ShadowValue) -> DeviceArray | None:
             array = x._array() if may_wait else None
@@ -196,7 +220,7 @@ class ShadowValue:
         def operands(x: ShadowValue | None) -> Sequence[ShadowValue | None]:
             if x is None or x._values is not None or source(x) is not None:
                 return ()
-            return x._operands if x._formula and x._formula.runs_on_host else [None]
+            return x._operands if x._formula and x._formula.runs_on_host and x._formula.size <= most else [None]
 
         roots: list[ShadowValue | None] = [self]
         order = postorder(roots, operands)
@@ -206,7 +230,7 @@ class ShadowValue:
             if x._values is None:
                 array = source(x)
                 x._values = x._evaluated() if array is None else array.get()
-                x._bounds, x._formula, x._operands = None, None, ()
+                x._bounds, x._deferred, x._operands = None, None, ()
         return self._values
 
     def _evaluated(self) -> Array:

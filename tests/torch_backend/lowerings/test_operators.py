@@ -86,6 +86,25 @@ def test_all_samples_on_numpy_reach_every_lowering(monkeypatch, record_property)
     ] == []
 
 
+# Pooling and resizing never have symbolic image sizes.
+SYMBOLIC = [name for name in NAMES if "pool" not in name and "interpolate" not in name]
+
+
+@pytest.mark.usefixtures("on_numpy", "all_symbolic")
+@pytest.mark.parametrize("most", [1, pytest.param(None, marks=pytest.mark.full)])
+def test_samples_with_symbolic_sizes_and_numbers_on_numpy(most):
+    for name in SYMBOLIC:
+        check([name], most)
+    check_other_overloads()
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("all_symbolic")
+@pytest.mark.parametrize("part", range(8))
+def test_samples_with_symbolic_sizes_and_numbers_on_the_device(part):
+    check(SYMBOLIC[part::8], 1)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", NAMES)
 def test_samples_on_the_device(name, record_property):
