@@ -1,12 +1,13 @@
 """Plans: the prepared launches of one stage, replayed for every call whose sizes they accept."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain, repeat
 from operator import call
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from symcl.linker.opencl.bindings.kernels import launcher
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.opencl.workspace import ScratchBuffer
 from symcl.linker.planning.plan_spec import GeneratedCode, Output, PlanSpec
-from symcl.linker.planning.sizes import calculator, tester
+from symcl.linker.planning.sizes import table_calculator, tester
 from symcl.opt.host_values import HostExpression
 
 if TYPE_CHECKING:
@@ -82,7 +83,12 @@ class Plan:
         self._status: DeviceArray | None = None
         checking = (n for n, launch in enumerate(spec.launches) if spec.status in launch.arguments)
         self._last_check = max(checking, default=0)
-        self._calculate = calculator(self._quantities())
+        self._calculate = table_calculator(
+            [dict.fromkeys([1, *sizes.values()]) for sizes in spec.scratch],
+            [(launch.work_groups * launch.group_size, launch.group_size) for launch in spec.launches],
+            [shape for _, shape in spec.outputs],
+            [[integer for integer, _ in spec.integers.values()], spec.results, [check.extent for check in self.checks]],
+        )
         self._scratch_bytes: list[int] = []
         self._scratch: dict[int, tuple[ScratchBuffer, int]] = {}  # what the kernels were last given, with its version
         self._workspace_version: int | None = None  # at which `_scratch` was right for the present sizes
@@ -100,18 +106,6 @@ class Plan:
         """Its kernels and tensors. For a spec from the cache, they are worked out again now."""
         return self._compile_stage()
 
-    def _quantities(self) -> list[Integer]:
-        """Every size that `bind` needs, in the order that it takes them."""
-        spec = self.spec
-        return [
-            *(nbytes for sizes in spec.scratch for nbytes in sizes.values()),
-            *(integer for integer, _ in spec.integers.values()),
-            *(launch.work_groups for launch in spec.launches),
-            *spec.results,
-            *(extent for _, shape in spec.outputs for extent in shape),
-            *(check.extent for check in self.checks),
-        ]
-
     def accepts(self, values: dict[str, int], host_values: Mapping[Variable, Array]) -> bool:
         """Whether the plan is valid for these values of its symbols. It adds those of the symbols that it derives."""
         try:
@@ -126,23 +120,22 @@ class Plan:
     def bind(self, values: dict[str, int], host_values: Mapping[Variable, Array]) -> None:
         """Set the sizes."""
         self.symbols, spec = values, self.spec
-        numbers = iter(self._calculate(values))
-        self._scratch_bytes = [max(1, *(next(numbers) for _ in slots)) for slots in spec.scratch]
+        scratch, grids, self.output_shapes, (integers, results, self._check_extents) = self._calculate(values)
+        self._sizes = cast("list[tuple[int, int]]", grids)
+        self._scratch_bytes = list(map(max, scratch))
         self._workspace_version = None
-        for slot, (_, dtype) in spec.integers.items():
+        for (slot, (_, dtype)), number in zip(spec.integers.items(), integers, strict=True):
             # A 32-bit kernel uses a larger number only in sums whose true value fits, so wrapping is harmless.
-            packed = np.array(next(numbers) % 2**64, "uint64").astype(dtype).tobytes()
+            row = DTYPES[dtype]
+            packed = (number % 2**row.bits).to_bytes(row.itemsize, sys.byteorder)
             for setter in self._setters[slot]:
                 setter(packed)
-        self._sizes = [(next(numbers) * launch.group_size, launch.group_size) for launch in spec.launches]
         if self._command_list:
             self._command_list.resize(self._sizes)
         else:
             pairs = zip(self._kernels, self._sizes, strict=True)
             self._launches = [partial(k.enqueue, self.device.queue, *n) for k, n in pairs]
-        self._result_bytes = [next(numbers) or 1 for _ in spec.results]
-        self.output_shapes = [tuple(next(numbers) for _ in shape) for _, shape in spec.outputs]
-        self._check_extents = list(numbers)
+        self._result_bytes = [nbytes or 1 for nbytes in results]
         self._returns: list[RuntimeValue | _SlotOutput] = []
         for (output, _), shape in zip(spec.outputs, self.output_shapes, strict=True):
             if isinstance(output, HostExpression):

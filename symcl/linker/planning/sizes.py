@@ -61,19 +61,35 @@ def _python(integer: Integer) -> str:
     return " + ".join("*".join([str(int(c)), *map(factor_text, monomial)]) for monomial, c in terms) or "0"
 
 
-def calculator(integers: Iterable[Integer]) -> Callable[[Mapping[str, int]], list[int]]:
-    """A quick function from the symbols' values to those of the integers."""
+def _source(table: object) -> str:
+    """Python for a function that evaluates the integers in nested lists and tuples."""
     names: dict[Integer, str] = {}
 
-    def text(integer: Integer) -> str:  # a plan's layers repeat their sizes, and each is worked out once
-        if isinstance(integer, int):
-            return str(int(integer))
-        if integer in names:
-            return names[integer]
-        names[integer] = f"size{len(names)}"
-        return f"({names[integer]} := {_python(integer)})"
+    def text(part: object) -> str:  # a plan's layers repeat their sizes, and each is worked out once
+        if isinstance(part, list | tuple):
+            items = "".join(f"{text(item)}, " for item in part)
+            return f"[{items}]" if isinstance(part, list) else f"({items})"
+        if isinstance(part, int):
+            return str(int(part))
+        assert isinstance(part, Expression)
+        if part in names:
+            return names[part]
+        names[part] = f"size{len(names)}"
+        return f"({names[part]} := {_python(part)})"
 
-    return eval(f"lambda values: [{', '.join(map(text, integers))}]")
+    return f"lambda values: {text(table)}"
+
+
+def calculator(integers: Iterable[Integer]) -> Callable[[Mapping[str, int]], list[int]]:
+    """A quick function from the symbols' values to those of the integers."""
+    return eval(_source(list(integers)))
+
+
+def table_calculator(
+    *tables: Iterable[Iterable[Integer]],
+) -> Callable[[Mapping[str, int]], list[list[tuple[int, ...]]]]:
+    """A `calculator` for several tables of integers, which gives each row as a tuple."""
+    return eval(_source([list(map(tuple, table)) for table in tables]))
 
 
 def tester(guards: Iterable[tuple[Expression, str]]) -> Callable[[Mapping[str, int]], bool]:
