@@ -5,6 +5,8 @@ import pickle
 
 import numpy as np
 import pytest
+from differential.graphs import graphs_from
+from differential.judging import disagreements
 from support.targets import assert_close, device_for, numbers
 
 import symcl
@@ -89,6 +91,27 @@ def test_scalars_and_polynomials(requests):
     assert source.count("\nkernel ") == 1 and " % " not in source
 
 
+def test_indices_have_32_bits_until_the_sizes_need_more(requests):
+    x, y = T.bvector(), T.bvector()
+    last = (T.arange(x.shape[0] * y.shape[0]) // 3)[-4:]
+    function = symcl.function([In(x, dynamic=[0]), In(y, dynamic=[0])], last)
+    for size, dtype in [(2, "int32"), (20000, "int32"), (100000, "int64")]:
+        expected = np.arange(size**2 - 4, size**2) // 3
+        assert function(np.zeros(size, "int8"), np.zeros(size, "int8")).tolist() == expected.tolist()
+        assert [kernel.index_dtype for kernel in function._runner.kernels()] == [dtype]
+    assert len(requests) == 2
+
+
+def test_kernels_are_tuned_for_the_typical_size():
+    def kernels(typical):
+        x = T.fvector()
+        function = symcl.function([In(x, dynamic={0: Dim("n", typical=typical)})], x.sum(), device=device_for("gpu"))
+        assert function(np.ones(3, "float32")) == 3
+        return len(function._runner.kernels())
+
+    assert (kernels(100), kernels(10**7)) == (1, 2)  # a long sum is split
+
+
 def test_a_product_whose_factors_are_unknown(requests):
     x = T.fvector()
     calls = [(numbers(n),) for n in (4, 8, 400, 6)]
@@ -131,6 +154,16 @@ def test_an_undeclared_growing_cache_needs_four_plans(requests):
     calls = [(numbers(n, 8), numbers(1, 8), numbers(n + 1)) for n in [*range(2, 20), 1023, 1024, 2000, 1]]
     assert compiling_calls([keys, new, mask], output, calls, requests) == [0, 1, 2, 3]
     assert len(requests[-1].symbols) == 1
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["real", "gpu"])
+@pytest.mark.parametrize("seed", [0, 100])
+def test_random_graphs_whose_every_axis_is_dynamic(seed, target):
+    graphs = graphs_from(seed, "changing", device_for(target))
+    for x in (x for graph in graphs for x in graph.inputs):
+        symcl.mark_dynamic(x, [axis for axis, is_one in enumerate(x.broadcastable) if not is_one])
+    assert not disagreements(graphs, device_for(target))
 
 
 def test_in_declares_for_its_own_function_alone(requests):
