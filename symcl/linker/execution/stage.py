@@ -37,7 +37,7 @@ class _PlanEntry:
 class StageRunner:
     """The runner of one stage, with an LRU cache of its plans.
 
-    `arguments` are the inputs that the function's caller gives. Their integers never cause a new plan.
+    `arguments` are the inputs that the function's caller gives. Their integers are symbols from the first call on.
     """
 
     def __init__(

@@ -8,6 +8,7 @@ from symcl.codegen.emit.kernel import Kernel, Status
 from symcl.codegen.emit.sources import KernelSource, source_of
 from symcl.codegen.generate import generate
 from symcl.codegen.matmul.kernels import ScheduleChooser
+from symcl.codegen.narrowing import with_narrow_indices
 from symcl.graph.core import Apply, Array
 from symcl.graph.garbage_collection import deferred_gc
 from symcl.graph.shapes.integers import Expression, Integer, Shape, Symbol
@@ -90,6 +91,7 @@ class GeneratedCode:
     ) -> None:
         with deferred_gc():
             kernels = generate(specialisation.launches, specialisation.setting, choose)
+        kernels, index_guards = with_narrow_indices(kernels, specialisation.symbols)
         self.specialisation, self.setting, self.sources = specialisation, specialisation.setting, specialisation.sources
         holders = dict.fromkeys(holder for holder, _ in specialisation.outputs if isinstance(holder, Tensor))
         results = [holder for holder in holders if not isinstance(holder, Source)]
@@ -117,7 +119,7 @@ class GeneratedCode:
             rows={slot: dtype for slot, (integer, dtype) in integers.items() if integer == ROW},
             status=slots.get(Status()),
             checks=list(map(self._check, specialisation.checks)),
-            guards=specialisation.guards,
+            guards=specialisation.guards + index_guards,
             derived=specialisation.derived,
             demoted=specialisation.demoted,
         )

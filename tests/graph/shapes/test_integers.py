@@ -51,6 +51,15 @@ def points(*about):
 
 @thorough
 @given(trees(list(LEAVES)))
+def test_a_magnitude_bounds_the_value_by_sizes_alone(tree):
+    bound = integers.magnitude(compute(tree, LEAVES))
+    assert all(symbol.extent is None for symbol in symbols_of(bound))
+    calculate = calculator([bound])
+    assert all(abs(compute(tree, point)) <= calculate(point)[0] for point in points(tree))
+
+
+@thorough
+@given(trees(list(LEAVES)))
 def test_simplified_expressions_keep_their_values_and_their_bounds(tree):
     value = compute(tree, LEAVES)
     least, most = integers.extreme(value, False), integers.extreme(value, True)

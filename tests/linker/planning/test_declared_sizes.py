@@ -89,6 +89,27 @@ def test_scalars_and_polynomials(requests):
     assert source.count("\nkernel ") == 1 and " % " not in source
 
 
+def test_indices_have_32_bits_until_the_sizes_need_more(requests):
+    x, y = T.bvector(), T.bvector()
+    last = (T.arange(x.shape[0] * y.shape[0]) // 3)[-4:]
+    function = symcl.function([In(x, dynamic=[0]), In(y, dynamic=[0])], last)
+    for size, dtype in [(2, "int32"), (20000, "int32"), (100000, "int64")]:
+        expected = np.arange(size**2 - 4, size**2) // 3
+        assert function(np.zeros(size, "int8"), np.zeros(size, "int8")).tolist() == expected.tolist()
+        assert [kernel.index_dtype for kernel in function._runner.kernels()] == [dtype]
+    assert len(requests) == 2
+
+
+def test_kernels_are_tuned_for_the_typical_size():
+    def kernels(typical):
+        x = T.fvector()
+        function = symcl.function([In(x, dynamic={0: Dim("n", typical=typical)})], x.sum(), device=device_for("gpu"))
+        assert function(np.ones(3, "float32")) == 3
+        return len(function._runner.kernels())
+
+    assert (kernels(100), kernels(10**7)) == (1, 2)  # a long sum is split
+
+
 def test_a_product_whose_factors_are_unknown(requests):
     x = T.fvector()
     calls = [(numbers(n),) for n in (4, 8, 400, 6)]
