@@ -5,6 +5,8 @@ import pickle
 
 import numpy as np
 import pytest
+from differential.graphs import graphs_from
+from differential.judging import disagreements
 from support.targets import assert_close, device_for, numbers
 
 import symcl
@@ -152,6 +154,16 @@ def test_an_undeclared_growing_cache_needs_four_plans(requests):
     calls = [(numbers(n, 8), numbers(1, 8), numbers(n + 1)) for n in [*range(2, 20), 1023, 1024, 2000, 1]]
     assert compiling_calls([keys, new, mask], output, calls, requests) == [0, 1, 2, 3]
     assert len(requests[-1].symbols) == 1
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["real", "gpu"])
+@pytest.mark.parametrize("seed", [0, 100])
+def test_random_graphs_whose_every_axis_is_dynamic(seed, target):
+    graphs = graphs_from(seed, "changing", device_for(target))
+    for x in (x for graph in graphs for x in graph.inputs):
+        symcl.mark_dynamic(x, [axis for axis, is_one in enumerate(x.broadcastable) if not is_one])
+    assert not disagreements(graphs, device_for(target))
 
 
 def test_in_declares_for_its_own_function_alone(requests):
