@@ -10,7 +10,8 @@ from symcl.linker.opencl.parallel_builds import build_all, into_programs
 from symcl.linker.opencl.programs import Program
 
 _logger = logging.getLogger("symcl.build")
-_MOST_LOADED_PER_USED = 16  # kernels; a driver loads a whole program, and beyond this, compiling again costs less
+# A driver loads a whole program. PoCL takes about 1 ms and some files for each kernel, where compiling takes 250 ms.
+_MOST_LOADED_PER_USED = 64
 
 
 def _worth_loading(wanted: Mapping[str, KernelSource]) -> list[tuple[ProgramContents, list[str]]]:
