@@ -1,4 +1,4 @@
-"""Code generation's entry point: the kernels of a schedule."""
+"""Code generation's entry point: the kernels of a stage's launches."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,9 +12,20 @@ from symcl.codegen.matmul.kernels import ScheduleChooser, matmul_kernels
 from symcl.codegen.pointwise.maps import map_kernel
 from symcl.codegen.reduction.kernels import reduction_kernels
 from symcl.codegen.repetition import memoised
+from symcl.opt import passes
 from symcl.opt.ir.matmul import Matmul
 from symcl.opt.ir.tensors import Setting
 from symcl.opt.scheduling.groups import Group
+
+
+def _verify_stores(group: Group, kernels: Sequence[Kernel]) -> None:
+    """Assert that an anchor's generator left out none of the work that was fused with it."""
+    needed, epilogue = group.stored, group.reduction_epilogue
+    if epilogue:
+        needed = (needed - epilogue.spared) | epilogue.group.stored
+    written = {tensor for kernel in kernels for tensor in kernel.written}
+    missing = [tensor for tensor in needed if tensor.storage not in written]
+    assert not missing, f"the kernels of {type(group.anchor).__name__} do not write {missing}"
 
 
 def generate(
@@ -29,7 +40,10 @@ def generate(
     def kernels_of(groups: Sequence[Group]) -> list[Kernel]:
         group = groups[0]
         if group.anchor:
-            return generators[type(group.anchor)](group.anchor, group, setting)
+            kernels = generators[type(group.anchor)](group.anchor, group, setting)
+            if passes.verifying:
+                _verify_stores(group, kernels)
+            return kernels
         return reduction_kernels(group, setting) if group.reduces else [map_kernel(groups, setting)]
 
     kernels = []

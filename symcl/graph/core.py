@@ -201,6 +201,8 @@ class Op:
     """
 
     has_effects: ClassVar[bool] = False  # such nodes are never merged, folded, moved or dropped
+    is_costly: ClassVar[bool] = False  # as a matmul is: loops store its results, or batch it over their steps
+    uses_matrix_instructions: ClassVar[bool] = False  # where the device has them, so `matmul_precision` applies
     default_output: ClassVar[int | None] = None  # the only output that a call returns
 
     def make_node(self, *inputs: Any) -> Apply:

@@ -65,3 +65,9 @@ def test_it_is_scheduled_with_an_epilogue_and_explained(target):
     function = checked_function([x], [result], [value], device_for(target))
     assert launches(function) == ["map", "maximum_scan"]
     assert "maximum_scan" in str(function.explain(value))
+
+
+def test_a_reduction_that_it_does_not_take_gets_its_own_kernel():
+    x, value = T.fmatrix("x"), numbers(2048, 4096)
+    function = checked_function([x], [RunningMaximum(1)(x).max(axis=0)], [value], device_for("gpu"))
+    assert launches(function)[0] == "maximum_scan" and len(launches(function)) > 1

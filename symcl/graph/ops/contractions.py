@@ -34,6 +34,9 @@ class Contraction(Primitive):
     right: tuple[int, ...]
     result: tuple[int, ...]
 
+    is_costly = True
+    uses_matrix_instructions = True
+
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         a, b = inputs
         assert a.dtype == b.dtype and (a.ndim, b.ndim) == (len(self.left), len(self.right))
@@ -88,6 +91,9 @@ class Convolution(Primitive):
     dilation: tuple[int, ...]
     groups: int = 1
     first_shape_operand = 2
+
+    is_costly = True
+    uses_matrix_instructions = True
 
     def output_types(self, *inputs: Variable) -> list[TensorType]:
         a, b = inputs[:2]

@@ -10,7 +10,6 @@ from symcl.codegen.matmul.kernels import ScheduleChooser
 from symcl.errors import SymclWarning
 from symcl.graph.core import Variable
 from symcl.graph.garbage_collection import deferred_gc
-from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.source_info import located
 from symcl.linker.array import DeviceArray, RuntimeValue
 from symcl.linker.autotune.atom_check import working_atom
@@ -56,7 +55,7 @@ class CompileState:
     @deferred_gc()
     def new_plan(self, stage: Stage, request: Request, excluding: frozenset[str], rows: Rows | None) -> Plan:
         """A plan that accepts the request. Raises the error of the first node that its shapes do not fit."""
-        device, has_matmuls = self.device, any(isinstance(node.op, Contraction | Convolution) for node in stage.nodes)
+        device, has_matmuls = self.device, any(node.op.uses_matrix_instructions for node in stage.nodes)
         target = self._target(has_matmuls)
         tuned = load_results(device.info) if has_matmuls and not target.heuristics.packs_matmuls else {}
 

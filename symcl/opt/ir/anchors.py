@@ -8,21 +8,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from symcl.graph.shapes.integers import Integer
+from symcl.graph.shapes.integers import Integer, Shape
 from symcl.opt.ir.tensors import Tensor
 from symcl.opt.target import Target
 
 
 class EpilogueHook(NamedTuple):
-    """How an anchor's kernel hands its results, tile by tile, to the pointwise work that is fused after it."""
+    """An anchor's constraints on its epilogue: the pointwise work that takes its results tile by tile."""
 
-    m_axes: tuple[int, ...]  # down a tile; a reduction over exactly these can be fused too
+    m_axes: tuple[int, ...]  # down a tile
     n_axes: tuple[int, ...]  # across a tile
     most_values: int | None = None  # of an epilogue, if it must be smaller than any other kernel
     overruns_edges: bool = False  # the epilogue is also evaluated past the edge of the array
     is_in_memory_order: bool = True  # otherwise an epilogue would not pay
     needs_contiguous_loads: bool = False  # along `n_axes`, in any large array
     needs_contiguous_stores: bool = False
+    takes_reductions: bool = False  # over exactly `m_axes`; its generator then emits `Group.reduction_epilogue`
 
 
 @dataclass(eq=False, repr=False)
@@ -32,6 +33,12 @@ class Anchor(Tensor):
     inlines_operands: ClassVar[bool] = False  # otherwise whatever its formulas read is materialised
     uses_matrix_instructions: ClassVar[bool] = False  # where the device has them
     is_rearrangement: ClassVar[bool] = False  # reports show it as laying out data for the operation that it serves
+    reduction_label: ClassVar[str] = "reduced over"  # in reports, before `reduced_extents`
+
+    @property
+    def reduced_extents(self) -> Shape:
+        """The extents that its kernel reduces over, for reports."""
+        return ()
 
     def epilogue_hook(self, target: Target) -> EpilogueHook | None:
         """What can be fused after it, if anything."""

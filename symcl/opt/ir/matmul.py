@@ -31,6 +31,11 @@ class Matmul(Anchor):
     is_packed: bool = False
 
     uses_matrix_instructions = True
+    reduction_label = "K ="
+
+    @property
+    def reduced_extents(self) -> Shape:
+        return self.reduction_shape
 
     @property
     def bodies(self) -> tuple[Value, ...]:
@@ -54,9 +59,10 @@ class Matmul(Anchor):
 
     def epilogue_hook(self, target: Target) -> EpilogueHook:
         if not target.heuristics.packs_matmuls:  # a tiled matmul is slow enough to hide scattered stores
-            return EpilogueHook(self.m_axes, self.n_axes, needs_contiguous_loads=True)
+            return EpilogueHook(self.m_axes, self.n_axes, needs_contiguous_loads=True, takes_reductions=True)
         innermost = [axis for axis in self.order or range(len(self.shape)) if self.shape[axis] != 1][-1]
-        return EpilogueHook(self.m_axes, self.n_axes, is_in_memory_order=innermost not in self.m_axes)
+        is_in_order = innermost not in self.m_axes
+        return EpilogueHook(self.m_axes, self.n_axes, is_in_memory_order=is_in_order, takes_reductions=True)
 
     def extents(self, axes: Iterable[int]) -> Shape:
         """The extents of the batch, M or N axes."""

@@ -69,4 +69,5 @@ class OutputTransform(Transform):
             overruns_edges=True,
             needs_contiguous_loads=True,
             needs_contiguous_stores=True,
+            takes_reductions=True,
         )

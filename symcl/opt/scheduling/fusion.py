@@ -84,7 +84,7 @@ class _Fuser:
         for host in sorted(graph.dag.predecessors(guest), key=lambda group: -graph.level[group]):
             hook = host.anchor.epilogue_hook(self._setting.target) if host.anchor else None
             is_free = not host.reduction_epilogue and host.runs_once == guest.runs_once
-            if not (hook and is_free) or graph.has_indirect_path(host, guest):
+            if not (hook and hook.takes_reductions and is_free) or graph.has_indirect_path(host, guest):
                 continue
             for binding in column_alignments(host, [axes_of(host.shape)[axis] for axis in hook.m_axes], guest):
                 if not why_not_fused(self._fused(host, guest, binding), self._setting, len(guest.state)):

@@ -2,7 +2,6 @@
 
 from symcl.graph.analysis.value_numbering import ValueNumbering
 from symcl.graph.core import Apply, Variable
-from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.ops.indexing import Gather
 from symcl.graph.ops.loop_builder import LoopBuilder
 from symcl.graph.rewriting.patterns import function_name
@@ -45,7 +44,7 @@ def _recorded_values(loop: LoopBuilder, source: Apply) -> dict[Variable, Variabl
     for x in equivalents:
         if _is_row_of(equivalents[x], states):  # that may spare the history of the whole state
             worthwhile.add(x)
-        elif x.owner and isinstance(x.owner.op, Contraction | Convolution):
+        elif x.owner and x.owner.op.is_costly:
             # A sum of matmuls and biases is one array to store instead of several.
             while len(body.readers[x]) == 1 and _is_sum(body.readers[x][0], x, equivalents):
                 x = body.readers[x][0].outputs[0]

@@ -5,7 +5,6 @@ loop adds a matmul to each weight's gradient. In a loop of their own, these read
 """
 
 from symcl.graph.core import Apply, Variable
-from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.ops.control import stacked_type
 from symcl.graph.ops.elementwise import Elemwise
 from symcl.graph.ops.loop_builder import LoopBuilder
@@ -40,7 +39,7 @@ def split_loop(loop: LoopBuilder, readers: Readers) -> list[Variable] | None:
 
 def _is_weight_matmul(body: BodyAnalysis, node: Apply) -> bool:
     """Whether the node multiplies something that depends on a state by an invariant."""
-    if not isinstance(node.op, Contraction | Convolution) or node.outputs[0] not in body.needed:
+    if not node.op.is_costly or node.outputs[0] not in body.needed:
         return False
     return node.outputs[0] in body.stateful and any(map(body.is_hoistable, node.inputs[:2]))
 
