@@ -88,13 +88,21 @@ def add_device(name: str, module: ModuleType) -> None:
     _set_up(name, module, device_guard=guard)
 
 
-def implement_accelerator(synchronize: Callable[[], None]) -> None:
+def implement_accelerator(module: ModuleType, is_in_use: Callable[[], bool]) -> None:
     """Supply the parts of `torch.accelerator` that need an allocator or streams, which only C++ can register.
 
     They address only the current accelerator, which is now our device. PyTorch's own would fail or crash for it.
     """
-    replacements = {"isAllocatorInitialized": lambda: False, "synchronizeDevice": lambda index: synchronize()}
-    idle = dict.fromkeys(("emptyHostCache", "resetAccumulatedStats", "resetPeakStats"), lambda *_: None)
+    replacements = {
+        "isAllocatorInitialized": is_in_use,
+        "getDeviceIndex": lambda: module.current_device() if is_in_use() else 0,  # work on the CPU asks too
+        "synchronizeDevice": lambda index: module.synchronize(),
+        "emptyCache": module.empty_cache,
+        "getDeviceStats": module.memory_stats,
+        "getMemoryInfo": module.mem_get_info,
+        "resetPeakStats": lambda index: module.reset_peak_memory_stats(index) if is_in_use() else None,
+    }
+    idle = dict.fromkeys(("emptyHostCache", "resetAccumulatedStats"), lambda *_: None)
     for function, replacement in (replacements | idle).items():
         setattr(torch._C, f"_accelerator_{function}", replacement)
 

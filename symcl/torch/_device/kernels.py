@@ -17,7 +17,7 @@ from symcl.torch._device import adapters, device_module
 from symcl.torch._device.adapters import Handler
 from symcl.torch._device.fallback import run_missing
 from symcl.torch._lazy import memory
-from symcl.torch._lazy.device_state import NAME, lock, state_for
+from symcl.torch._lazy.device_state import NAME, lock, open_states, state_for
 from symcl.torch._lazy.recorders import ForeachRecorder, FunctionRecorder, LoweringRecorder
 from symcl.torch._lowerings import LOWERINGS
 
@@ -184,7 +184,7 @@ def _kernel(handler: Handler) -> Callable[..., object]:
 def register() -> None:
     """Add the device to PyTorch."""
     private.add_device(NAME, device_module)
-    private.implement_accelerator(device_module.synchronize)
+    private.implement_accelerator(device_module, lambda: bool(open_states()))
     _collect_handlers()
     library, everything = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
     _libraries.extend([library, everything])

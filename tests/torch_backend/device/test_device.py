@@ -428,7 +428,10 @@ def test_code_that_tidies_up_after_any_accelerator_works():
     getattr(torch.accelerator, "empty_host_cache", torch.accelerator.empty_cache)()
     torch.accelerator.reset_peak_memory_stats()
     torch.accelerator.synchronize()
-    assert not device_state.state_for(None).trace.ops and torch.accelerator.memory_allocated() == 0
+    assert not device_state.state_for(None).trace.ops
+    assert torch.accelerator.memory_allocated() == torch.ocl.memory_allocated()
+    assert torch.accelerator.get_memory_info() == torch.ocl.mem_get_info()
+    assert torch.accelerator.current_device_index() == torch.ocl.current_device()
     assert x.tolist() == [2, 2]
 
 
