@@ -7,7 +7,7 @@ import numpy as np
 import symcl
 import symcl.tensor as T
 from benchmarks import peers
-from benchmarks.harness import Bench, Row, relative_error
+from benchmarks.harness import Bench, Case, Row, relative_error
 
 
 def _table_sizes(bench: Bench) -> tuple[int, int, int]:
@@ -46,8 +46,8 @@ def _rows(bench: Bench, name: str, by_gradient: bool) -> Iterator[Row]:
 
 def table_rows(bench: Bench) -> Iterator[Row]:
     """Adding to a few rows of a large table, directly and as a step of gradient descent."""
-    yield from _rows(bench, "table_rows", by_gradient=False)
-    yield from _rows(bench, "table_descent", by_gradient=True)
+    yield from _rows(bench, "table-rows", by_gradient=False)
+    yield from _rows(bench, "table-descent", by_gradient=True)
 
 
 def scan_rows(bench: Bench) -> Iterator[Row]:
@@ -66,4 +66,10 @@ def scan_rows(bench: Bench) -> Iterator[Row]:
         expected[t] = np.tanh(expected[t - 1] + expected[t])
     ours, eighth = bench.time(lambda: function(long)), bench.time(lambda: function(short))
     checks = relative_error([result], [expected]), 1e-6, usage.seconds, usage.memory
-    yield Row("scan_rows", ours, "8 short scans", 8 * eighth, 0.8, *checks)
+    yield Row("scan-rows", ours, "8 short scans", 8 * eighth, 0.8, *checks)
+
+
+CASES = {
+    "table-rows": Case(table_rows, ("cpu", "gpu"), "adding to a few rows of a large table, and descent on them"),
+    "scan-rows": Case(scan_rows, ("cpu", "gpu"), "a scan that writes one row of its state at each step"),
+}
