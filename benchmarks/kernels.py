@@ -1,4 +1,4 @@
-"""Single operations: an elementwise chain, matrix products and row reductions."""
+"""Single operations: an elementwise chain, matmuls and row reductions."""
 
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -56,7 +56,7 @@ def chain(bench: Bench) -> Iterator[Row]:
     yield from _optional_peers(bench, "chain", ours, _chain, arrays)
 
 
-def _product(
+def _matmul(
     bench: Bench,
     name: str,
     shapes: tuple[tuple[int, ...], tuple[int, ...]],
@@ -73,11 +73,11 @@ def _product(
     def operands(*stored: Any) -> list[Any]:
         return [x.T if flag == "t" else x for x, flag in zip(stored, layout)]
 
-    def product(*stored: Any) -> Any:
+    def matmul(*stored: Any) -> Any:
         a, b = operands(*stored)
         return a @ b
 
-    ours, result, usage = _measure(bench, product, arrays, **flags)
+    ours, result, usage = _measure(bench, matmul, arrays, **flags)
     a, b = operands(*arrays)
     rows = np.unique(np.linspace(0, a.shape[-2] - 1, 67).astype(int))
     computed = result[rows] if b.ndim == 1 else result[..., rows, :]
@@ -89,10 +89,10 @@ def _product(
     def with_torch() -> float:
         torch, device = peers.torch_setup(bench, tf32)
         tensors = [torch.from_numpy(array).to(device) for array in arrays]
-        return peers.torch_time(bench, lambda: product(*tensors))
+        return peers.torch_time(bench, lambda: matmul(*tensors))
 
     if bench.kind == "cpu" and not bench.small:
-        peer, theirs = "NumPy", bench.time(lambda: product(*arrays))
+        peer, theirs = "NumPy", bench.time(lambda: matmul(*arrays))
     else:
         peer = "cuBLAS" if bench.kind == "gpu" else "PyTorch"
         theirs = bench.peer(peer, (shapes, layout, dtype, tf32), with_torch)
@@ -105,8 +105,8 @@ def _square(bench: Bench) -> tuple[tuple[int, int], tuple[int, int]]:
 
 
 def gemm(bench: Bench) -> Iterator[Row]:
-    """A square float32 product."""
-    row = _product(bench, "gemm", _square(bench), 1.7 if bench.kind == "gpu" else 0.75)
+    """A square float32 matmul."""
+    row = _matmul(bench, "gemm", _square(bench), 1.7 if bench.kind == "gpu" else 0.75)
     yield row
     yield from _optional_peers(bench, "gemm", row.ours, lambda _, a, b: a @ b, _random(*_square(bench)))
 
@@ -114,17 +114,17 @@ def gemm(bench: Bench) -> Iterator[Row]:
 def gemm_transposed(bench: Bench) -> Iterator[Row]:
     """The other three layouts."""
     for layout in ("nt", "tn", "tt"):
-        yield _product(bench, f"gemm-{layout}", _square(bench), 1.7, layout)
+        yield _matmul(bench, f"gemm-{layout}", _square(bench), 1.7, layout)
 
 
 def gemm_few_rows(bench: Bench) -> Iterator[Row]:
     """A small batch through a large layer, whose weight is stored either way round."""
     for layout in ("nn", "nt"):
-        yield _product(bench, f"gemm-few-rows-{layout}", ((8, 2048), (2048, 2048)), None, layout)
+        yield _matmul(bench, f"gemm-few-rows-{layout}", ((8, 2048), (2048, 2048)), None, layout)
 
 
 def _variant(name: str, target: float, bench: Bench, **settings: Any) -> Iterator[Row]:
-    yield _product(bench, name, _square(bench), target, **settings)
+    yield _matmul(bench, name, _square(bench), target, **settings)
 
 
 _SHAPES = {
@@ -140,7 +140,7 @@ def gemm_shapes(bench: Bench) -> Iterator[Row]:
     """Awkward shapes, and the geometric means of their times."""
     rows = []
     for name, shapes in _SHAPES.items():
-        rows.append(_product(bench, f"gemm-{name}", shapes, None))
+        rows.append(_matmul(bench, f"gemm-{name}", shapes, None))
         yield rows[-1]
     theirs = statistics.geometric_mean(row.theirs for row in rows) if all(row.theirs for row in rows) else None
     yield Row("gemm-shapes (mean)", statistics.geometric_mean(row.ours for row in rows), rows[0].peer, theirs, 1.0)
@@ -176,14 +176,14 @@ _GPU, _BOTH = ("gpu",), ("cpu", "gpu")
 
 CASES = {
     "chain": Case(chain, _BOTH, "tanh(u*v+w)*sigmoid(u) + 0.5*v*v over 2^22 (CPU) or 2^26 values", first=True),
-    "gemm": Case(gemm, _BOTH, "float32 product, 1024^3 (CPU) or 4096^3", first=True),
+    "gemm": Case(gemm, _BOTH, "float32 matmul, 1024^3 (CPU) or 4096^3", first=True),
     "gemm-few-rows": Case(gemm_few_rows, ("cpu",), "8 x 2048 x 2048, and with the right operand transposed"),
     "gemm-transposed": Case(gemm_transposed, _GPU, "the same with either or both operands transposed"),
     "gemm-portable": Case(
         partial(_variant, "gemm-portable", 0.8, vendor_kernels=False), _GPU, "without vendor kernels"
     ),
-    "gemm-tf32": Case(partial(_variant, "gemm-tf32", 0.8, matmul_precision="tf32"), _GPU, "TF32 product, 4096^3"),
-    "gemm-float16": Case(partial(_variant, "gemm-float16", 0.8, dtype="float16"), _GPU, "float16 product, 4096^3"),
-    "gemm-shapes": Case(gemm_shapes, _GPU, "odd, flat, deep and batched products, and a GEMV"),
+    "gemm-tf32": Case(partial(_variant, "gemm-tf32", 0.8, matmul_precision="tf32"), _GPU, "TF32 matmul, 4096^3"),
+    "gemm-float16": Case(partial(_variant, "gemm-float16", 0.8, dtype="float16"), _GPU, "float16 matmul, 4096^3"),
+    "gemm-shapes": Case(gemm_shapes, _GPU, "odd, flat, long-K and batched matmuls, and a GEMV"),
     "reductions": Case(reductions, _GPU, "softmax, layer norm and sums over 16384 x 4096"),
 }

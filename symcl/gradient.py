@@ -69,6 +69,8 @@ class _DerivativeOptions(TypedDict, total=False):
 
 
 class _GradOptions(_DerivativeOptions, total=False):
+    """The keyword arguments of `grad`."""
+
     add_names: bool
     known_grads: Mapping[Any, TensorLike] | None
     return_disconnected: Literal["zero", "Disconnected"]

@@ -27,7 +27,7 @@ _NO_DRIVER = f"""No OpenCL device was found. Install a driver:
 For an NVIDIA GPU, NVIDIA's display driver; for AMD, ROCm's OpenCL runtime; for Intel, its compute runtime.
 For the CPU, `pip install "pyopencl[pocl]"` on x86-64 Linux, {health.INSTALL_POCL}."""
 _BUILD_EXTENSION = """Install a C compiler and Python's headers (on Debian, `sudo apt install gcc python3-dev`).
-Then, in symcl's source folder, run `pip install --force-reinstall --no-deps .` or `scripts/setup`."""
+Then, in symcl's source folder, run `scripts/setup`, or repeat the `pip install` that installed it."""
 
 
 def _library_folders() -> list[str]:

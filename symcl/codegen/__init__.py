@@ -1,1 +1,4 @@
-"""Each fused group becomes OpenCL C: Python decides, and Jinja2 holds the skeletons. This package is private."""
+"""The code generator, which writes each fused group as OpenCL C. This package is private.
+
+Python decides, and Jinja2 holds the skeletons.
+"""

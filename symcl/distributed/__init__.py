@@ -19,6 +19,8 @@ __all__ = ["all_reduce", "broadcast", "rank", "shard", "size"]
 
 
 class _Sliceable(Protocol):
+    """A sequence whose slices have its own type, such as a list or an array."""
+
     def __len__(self) -> int: ...
     def __getitem__(self, rows: slice, /) -> Self: ...
 

@@ -23,7 +23,7 @@ _EXIT = ["the end of the script"]
 
 
 class Job:
-    """This process's rank in the job. Without a `communicator` it is the only rank, or a child process of a rank."""
+    """An MPI job, as one rank sees it. Without a `communicator` this is the only rank, or a rank's child process."""
 
     def __init__(self, rank: int = 0, size: int = 1, mpi: Any = None, communicator: Any = None) -> None:
         # `mpi` is the module mpi4py.MPI, which is optional and so has no types here.

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from symcl.graph.core import Apply, Array, Variable
+    from symcl.graph.core import Apply, Array, SharedVariable, Variable
     from symcl.graph.typing import Axes, Axis, DTypeLike, IndexLike, IntLike, ShapeLike, TensorLike
 
 
@@ -23,8 +23,8 @@ class TensorMethods:
     """The interface of `symcl.tensor.variable.TensorOperators`."""
 
     # Only the results of random streams have these. With a class of their own, `mask = mask / p` would be an error.
-    rng: Any  # a `RandomState`, from the layer above
-    rstate: Any
+    rng: SharedVariable
+    rstate: SharedVariable
     update: tuple[Variable, Variable]
     permutation: Variable
 

@@ -47,6 +47,8 @@ class Activity:
 
 
 class _Totals(NamedTuple):
+    """The sums over all runs of one activity."""
+
     runs: int = 0
     seconds: float = 0.0
     bytes: int = 0

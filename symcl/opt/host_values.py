@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from symcl.graph.core import Apply, Array, Constant, Variable
-from symcl.graph.dtypes import INTEGER_DTYPES, is_float
+from symcl.graph.dtypes import DTYPES, INTEGER_DTYPES, is_float
 from symcl.graph.interpreter.evaluation import evaluate, evaluate_node
 from symcl.graph.ops.assertions import Assert
 from symcl.graph.ops.elementwise import Elemwise
@@ -143,10 +143,8 @@ class HostValues:
             result = {"add": first + last, "sub": first - last, "mul": first * last, "neg": -first}[name]
         else:
             return None
-        limits = np.iinfo(output.dtype)
-        wraps = not (
-            self.shape_env.at_least(result, int(limits.min)) and self.shape_env.at_least(int(limits.max), result)
-        )
+        least, greatest = DTYPES[output.dtype].integer_range
+        wraps = not (self.shape_env.at_least(result, least) and self.shape_env.at_least(greatest, result))
         return None if wraps else result
 
     def expression(self, variable: Variable) -> HostExpression:

@@ -1,4 +1,4 @@
-"""What a plan is made for: the shapes and host values of one call, and for a loop's body, its rows."""
+"""Plan requests: the shapes and host values of one call, and for a loop's body, its rows."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ ROW = unknown("loop_row", 0, 2**62)  # the row of its sequences and histories th
 
 @dataclass
 class Request:
-    """What is known of a stage's inputs at a call."""
+    """A request for a plan: what is known of a stage's inputs at a call."""
 
     shapes: list[Shape]
     symbols: dict[Symbol, int]  # the value of each dynamic size at this call

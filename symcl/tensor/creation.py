@@ -122,7 +122,7 @@ def triu(m: TensorLike, k: IntLike = 0) -> Variable:
     return _triangle(m, k, lower=False)
 
 
-class _Grid:
+class _MeshGrid:
     """Coordinate arrays from slices, as in `mgrid[0:3, 0:5]`. Those of `ogrid` are left to broadcast."""
 
     def __init__(self, dense: bool) -> None:
@@ -144,4 +144,4 @@ class _Grid:
         return grids if isinstance(key, tuple) else grids[0]
 
 
-mgrid, ogrid = _Grid(dense=True), _Grid(dense=False)
+mgrid, ogrid = _MeshGrid(dense=True), _MeshGrid(dense=False)

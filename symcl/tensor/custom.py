@@ -56,6 +56,8 @@ class UserFunction(ScalarFunction):
 
 
 class _UserOp(ElementwiseFunction):
+    """The function that `elementwise_op` returns. It is pickled as its definition."""
+
     scalar_op: UserFunction
 
     def __init__(self, row: UserFunction) -> None:

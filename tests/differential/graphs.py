@@ -14,7 +14,7 @@ from symcl.graph.traversal import leaves
 
 INTEGERS = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 _SMALL_EXTENTS = [0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 11, 12, 13, 16, 17, 24, 31, 32, 33, 37, 64, 67]
-# Long enough for reductions in two stages, products with a cut depth, and sorts with many merges.
+# Long enough for reductions in two stages, split-K matmuls, and sorts with many merges.
 _LARGE_SHAPES = [
     (70001,),
     (131072,),

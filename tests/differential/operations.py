@@ -311,7 +311,7 @@ def sort(g, x):
 
 
 @step(7)
-def product(g, x):
+def matmul(g, x):
     axis, extents = axis_of(g, x), g.extent()
     if x.ndim >= 3 and g.chance(0.4):
         return x @ g.operand([(*s[:-2], s[-1], n) for s, n in zip(g.shapes(x), extents)], x.dtype)

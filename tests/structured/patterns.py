@@ -56,7 +56,7 @@ PATTERNS = {
     "absorbing": _absorbing,
     "sparse": lambda random, shape: _normal(random, shape) * (random.random(shape) < 0.1),
 }
-# For the two operands of a product. Every pattern comes on each side.
+# For the two operands of a matmul. Every pattern comes on each side.
 PAIRS = [
     ("holes", "ones"),
     ("outliers", "sparse"),

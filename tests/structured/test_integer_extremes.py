@@ -26,7 +26,7 @@ WRAPPING = {
 }
 
 
-def followers(xp, y, small):
+def consumers(xp, y, small):
     return [y.astype("int64"), y < 0, xp.maximum(y.max(1), small), xp.minimum(y.min(0).astype("float32"), 9)]
 
 
@@ -39,7 +39,7 @@ def cases():
 @pytest.mark.parametrize(("target", "dtype"), list(cases()))
 def test_arithmetic_then_widening(target, dtype):
     def outputs(xp, a, b, small):
-        return [z for function in WRAPPING.values() for z in followers(xp, function(a, b), small)]
+        return [z for function in WRAPPING.values() for z in consumers(xp, function(a, b), small)]
 
     values = (
         extremes(dtype, (67, 8)),
@@ -51,7 +51,7 @@ def test_arithmetic_then_widening(target, dtype):
     results = symcl.function(inputs, outputs(T, *inputs), device=device_for(target))(*values)
     with np.errstate(all="ignore"):
         for number, (got, wanted) in enumerate(zip(results, outputs(np, *values))):
-            np.testing.assert_array_equal(got, wanted, f"{list(WRAPPING)[number // 4]}, follower {number % 4}")
+            np.testing.assert_array_equal(got, wanted, f"{list(WRAPPING)[number // 4]}, consumer {number % 4}")
 
 
 @pytest.mark.parametrize(("target", "dtype"), list(cases()))

@@ -119,7 +119,7 @@ def test_sums_in_float32(device, shape, axis):
 
 
 @full
-def test_statistics_in_the_epilogue_of_a_product():
+def test_statistics_in_the_epilogue_of_a_matmul():
     x, w = T.fmatrices(2)
     ones = T.ones((16,), "float32")
     _, mean, inverse_deviation = batch_normalization_train(x @ w, ones, ones, epsilon=1e-5)

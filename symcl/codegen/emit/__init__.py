@@ -1,1 +1,1 @@
-"""What all kernels are made of: statements, expressions, parameters and helper functions."""
+"""The parts of a kernel: statements, expressions, parameters and helper functions."""

@@ -9,15 +9,15 @@ from symcl.opt.ir.tensors import Setting
 from symcl.opt.scheduling.groups import Group
 
 A = TypeVar("A", bound=Anchor)
-Generator: TypeAlias = Callable[[A, Group, Setting], list[Kernel]]
+KernelGenerator: TypeAlias = Callable[[A, Group, Setting], list[Kernel]]
 
-GENERATORS: dict[type[Anchor], Generator[Any]] = {}
+GENERATORS: dict[type[Anchor], KernelGenerator[Any]] = {}
 
 
-def generates(kind: type[A]) -> Callable[[Generator[A]], Generator[A]]:
+def generates(kind: type[A]) -> Callable[[KernelGenerator[A]], KernelGenerator[A]]:
     """Register the function that gives the kernels, in order, of each group whose anchor has this class."""
 
-    def register(generator: Generator[A]) -> Generator[A]:
+    def register(generator: KernelGenerator[A]) -> KernelGenerator[A]:
         GENERATORS[kind] = generator
         return generator
 

@@ -1,5 +1,6 @@
 """Sizes of work-groups, and the share of the work that each takes."""
 
+from symcl.graph.shapes.integers import ceiling_divide
 from symcl.opt.ir.tensors import Setting
 
 _SERIAL_ELEMENTS = 8192  # that make a serial work-group's start negligible
@@ -17,4 +18,4 @@ def largest_group(setting: Setting, wanted: int = 256) -> int:
 
 def serial_steps(steps: int, elements_in_step: int, setting: Setting) -> int:
     """How many steps a serial work-group takes: enough to be worth starting, few enough to share the work evenly."""
-    return max(_SERIAL_ELEMENTS // elements_in_step, -(-steps // (16 * setting.target.compute_units)), 1)
+    return max(_SERIAL_ELEMENTS // elements_in_step, ceiling_divide(steps, 16 * setting.target.compute_units), 1)

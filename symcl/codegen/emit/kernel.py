@@ -11,7 +11,7 @@ from symcl.codegen.emit.rendering import macros, render
 from symcl.codegen.emit.statements import Assign, Statement
 from symcl.graph.dtypes import DTYPES
 from symcl.graph.scalar.c_source import Helper
-from symcl.graph.shapes.integers import Integer
+from symcl.graph.shapes.integers import Integer, ceiling_divide
 from symcl.graph.traversal import postorder
 from symcl.opt.ir.tensors import Setting, Source, Tensor
 from symcl.opt.scheduling.groups import Group
@@ -65,7 +65,7 @@ class LocalArray(NamedTuple):
     @property
     def nbytes(self) -> int:
         """Its size, rounded up so that any array may follow it."""
-        return -(-register_bytes(self.dtype) * self.lanes * self.length // 32) * 32
+        return ceiling_divide(register_bytes(self.dtype) * self.lanes * self.length, 32) * 32
 
 
 @dataclass(eq=False)

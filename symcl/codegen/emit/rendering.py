@@ -27,7 +27,10 @@ def macros(template: str) -> ModuleType:
 
 
 def indented(text: str) -> str:
-    """The lines indented by their braces, since macros that call one another cannot know how deep they are."""
+    """The lines indented by their braces, since macros that call one another cannot know how deep they are.
+
+    This is for people to read. It changes only white space, so a brace in a comment could do no more than misalign.
+    """
     lines, depth = [], 0
     for line in filter(None, map(str.strip, text.splitlines())):
         lines.append("    " * (depth - line.startswith("}")) + line)

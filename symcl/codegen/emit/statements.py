@@ -119,7 +119,7 @@ class Comment(Statement):
 
 @dataclass
 class Template(Statement):
-    """Statements that a template writes, such as a tuned main loop or a matrix instruction. It may print `Body`s."""
+    """Statements that a template writes, such as the whole body of a matmul's kernel. It may print `Body`s."""
 
     name: str
     context: Mapping[str, object]

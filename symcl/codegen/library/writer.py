@@ -1,4 +1,4 @@
-"""What all library kernels share: their parameters, and the loop over their items."""
+"""The builder of library kernels, which gives each its parameters and the loop over its items."""
 
 from collections.abc import Sequence
 

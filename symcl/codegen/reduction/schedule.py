@@ -1,4 +1,4 @@
-"""How a reduction's work is shared out among work-groups and work-items."""
+"""A reduction's schedule: how its work is shared out among work-groups and work-items."""
 
 import math
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from symcl.codegen.emit.c_types import register_bytes
 from symcl.codegen.emit.grids import largest_group, power_of_two_above, serial_steps
 from symcl.codegen.emit.space import IterationSpace
+from symcl.graph.shapes.integers import ceiling_divide
 from symcl.opt.ir.tensors import Setting
 from symcl.opt.scheduling.groups import Group
 
@@ -41,7 +42,7 @@ def choose_schedule(
         return ReductionSchedule(span, 1, max(steps * span * width * 4 // _CACHE_BYTES, 1))
     item_bytes = sum(register_bytes(value.dtype) for value in group.state) * results.width
     size = min(largest_group(setting), power_of_two_above(target.local_memory // item_bytes + 1) // 2) or 1
-    items = min(size, power_of_two_above(-(-steps // MOST_UNROLLED)))
+    items = min(size, power_of_two_above(ceiling_divide(steps, MOST_UNROLLED)))
     if not is_inner:
         is_busy = rows >= 1024 * target.compute_units
         # Wide work-groups read whole cache lines, but a small array is better spread over more compute units.
@@ -50,5 +51,5 @@ def choose_schedule(
             wide = math.gcd(rows, wide)  # so that no work-item is spare
         items = 1 if is_busy else min(items, max(size // min(power_of_two_above(rows), wide), 1))
     span = size // items  # even for few rows, since only work-groups of one size can be fused horizontally
-    splits = min(4 * target.compute_units // -(-rows // span), steps // (4 * items))
+    splits = min(4 * target.compute_units // ceiling_divide(rows, span), steps // (4 * items))
     return ReductionSchedule(span, items, splits if may_split and splits >= 3 else 1)

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 
 from symcl.codegen.emit.block import Block, Lanes
 from symcl.graph.shapes.integers import Integer, index
-from symcl.opt.ir.reducers import Reducer, State
+from symcl.opt.ir.reducers import Reducer, ReducerState
 from symcl.opt.ir.tensors import Tensor, axes_of, reduction_axes
 from symcl.opt.ir.values import ALWAYS, Read, Register, Value, choose
 from symcl.opt.scheduling.groups import Group, Member, accumulators
 
 
-def registers(reducer: Reducer, prefix: str) -> State:
+def registers(reducer: Reducer, prefix: str) -> ReducerState:
     """Values that stand for a state."""
     return tuple(Register(value.dtype, f"{prefix}{number}") for number, value in enumerate(reducer.start()))
 
 
-def held_in(block: Block, reducer: Reducer, state: Sequence[Lanes]) -> State:
+def held_in(block: Block, reducer: Reducer, state: Sequence[Lanes]) -> ReducerState:
     """Values that the block finds in these variables."""
     values = registers(reducer, block.writer.fresh())
     block.values.update(zip(values, state, strict=True))
@@ -43,7 +43,7 @@ class _SplitReducer(Reducer):
     """The reducer of one kernel of a split reduction: the first stores its state, and the second starts from those."""
 
     whole: Reducer
-    partials: State = ()
+    partials: ReducerState = ()
 
     @property
     def counters(self) -> int:
@@ -53,19 +53,19 @@ class _SplitReducer(Reducer):
     def drifts(self) -> bool:
         return self.whole.drifts
 
-    def start(self) -> State:
+    def start(self) -> ReducerState:
         return self.whole.start()
 
-    def combine(self, first: State, second: State) -> State:
+    def combine(self, first: ReducerState, second: ReducerState) -> ReducerState:
         return self.whole.combine(first, second)
 
-    def combine_all(self, states: Sequence[State]) -> State:
+    def combine_all(self, states: Sequence[ReducerState]) -> ReducerState:
         return self.whole.combine_all(states)
 
-    def update(self, state: State, value: Value, position: Integer) -> State:
+    def update(self, state: ReducerState, value: Value, position: Integer) -> ReducerState:
         return self.combine(state, self.partials) if self.partials else self.whole.update(state, value, position)
 
-    def finish(self, state: State) -> tuple[Value, ...]:
+    def finish(self, state: ReducerState) -> tuple[Value, ...]:
         return self.whole.finish(state) if self.partials else state
 
 

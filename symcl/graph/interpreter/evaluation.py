@@ -19,6 +19,8 @@ NodeEvaluator: TypeAlias = Callable[[Apply, list[Array]], list[Array]]
 
 
 class _Shaped(Protocol):
+    """An array on the host or on a device."""
+
     @property
     def shape(self) -> tuple[int, ...]: ...
 

@@ -19,7 +19,10 @@ class Helper:
     inline: bool = False  # otherwise a CPU calls it, since a copy for each lane would take long to compile
 
     def instantiated(self, **parameters: str) -> "Helper":
-        """This helper and those that it calls, with each `$NAME` replaced."""
+        """This helper and those that it calls, with each `$NAME` replaced.
+
+        Unlike with `string.Template`, a name may run on into the text after it, as in a user's vector type `$T2`.
+        """
         source = self.source.strip()
         for name, text in parameters.items():
             source = source.replace(f"${name}", text)

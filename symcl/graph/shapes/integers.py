@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import TypeAlias
+from typing import TypeAlias, overload
 
 # A network repeats its layers, and a kernel its loads, so most results have been worked out before.
 _memoised = lru_cache(maxsize=65536, typed=True)
@@ -224,6 +224,10 @@ def product(values: Iterable[Integer]) -> Integer:
     return result
 
 
+@overload
+def ceiling_divide(value: int, divisor: int) -> int: ...
+@overload
+def ceiling_divide(value: Integer, divisor: Integer) -> Integer: ...
 def ceiling_divide(value: Integer, divisor: Integer) -> Integer:
     """The quotient, rounded up."""
     return (value + divisor - 1) // divisor

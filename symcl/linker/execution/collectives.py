@@ -22,7 +22,7 @@ from symcl.linker.opencl.transfers import pinned_memory
 
 
 @dataclass
-class _Bucket:
+class _GradientBucket:
     """Pinned host memory, and the part of it for each input's position."""
 
     buffer: DeviceBuffer
@@ -42,7 +42,7 @@ class CollectiveRunner:
             stage.excluding |= {"late_packing"}  # which would hold every result back until the last launch
         self._queue = state.device.new_queue()
         self._layout: ArraySpecs = []
-        self._buckets: list[_Bucket] = []
+        self._buckets: list[_GradientBucket] = []
         self._uploads: list[DeviceEvent] = []  # the latest call's, which may still be reading the buckets
 
     def __call__(self, values: list[RuntimeValue]) -> list[RuntimeValue]:
@@ -62,13 +62,13 @@ class CollectiveRunner:
             raise device.failure(error) from None
         return [*(results[position] for position in range(len(values))), np.array(processes, "int32")]
 
-    def _new_bucket(self, layout: ArraySpecs, positions: list[int]) -> _Bucket:
+    def _new_bucket(self, layout: ArraySpecs, positions: list[int]) -> _GradientBucket:
         count = sum(math.prod(layout[position][0]) for position in positions)
         buffer, memory = pinned_memory(self._queue, count or 1, DTYPES[layout[positions[0]][1]].numpy)
         memory = memory[:count]
-        return _Bucket(buffer, memory, dict(zip(positions, parts_of(memory, layout, positions), strict=True)))
+        return _GradientBucket(buffer, memory, dict(zip(positions, parts_of(memory, layout, positions), strict=True)))
 
-    def _download(self, bucket: _Bucket, values: list[RuntimeValue]) -> list[DeviceEvent]:
+    def _download(self, bucket: _GradientBucket, values: list[RuntimeValue]) -> list[DeviceEvent]:
         """Start filling a bucket, and return the events of that."""
         events, device = [], self._state.device
         for position, part in bucket.parts.items():

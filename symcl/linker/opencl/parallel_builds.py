@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from symcl.codegen.emit.sources import KernelSource
 from symcl.configuration import config
+from symcl.graph.shapes.integers import ceiling_divide
 from symcl.linker.opencl import driver
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.opencl.programs import Program
@@ -42,10 +43,10 @@ def _max_builders(device: OpenCLDevice) -> int:
 
 def _program_count(device: OpenCLDevice, kernels: int, characters: int) -> int:
     if device.info.kind != "cpu":
-        return max(characters // _CHARACTERS_IN_GPU_PROGRAM, -(-kernels // _KERNELS_IN_GPU_PROGRAM))
+        return max(characters // _CHARACTERS_IN_GPU_PROGRAM, ceiling_divide(kernels, _KERNELS_IN_GPU_PROGRAM))
     # PoCL pays a large fixed price for each program, so there are only enough to give each core an equal share.
     cores = _max_builders(device) if device.target.is_cpu else 1  # workers would not build as a simulated GPU does
-    return max(min(characters // _CHARACTERS_PER_WORKER, cores), -(-kernels // _KERNELS_IN_CPU_PROGRAM))
+    return max(min(characters // _CHARACTERS_PER_WORKER, cores), ceiling_divide(kernels, _KERNELS_IN_CPU_PROGRAM))
 
 
 def _equal_shares(lengths: dict[str, int], count: int) -> list[list[str]]:

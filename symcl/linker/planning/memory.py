@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symcl.codegen.emit.kernel import Argument, Kernel
+from symcl.graph.shapes.integers import ceiling_divide
 from symcl.opt.ir.tensors import Setting, Tensor
 from symcl.opt.scheduling.inlining import most_arguments
 
@@ -49,7 +50,7 @@ def _greedy_by_size(
             buffers.append({})
             add_interval(buffers[-1], 0, size, 0, steps)
         buffer, (offset, room, start, end) = owners[interval], intervals[:, interval].tolist()
-        taken = -(-size // _ALIGNMENT) * _ALIGNMENT
+        taken = ceiling_divide(size, _ALIGNMENT) * _ALIGNMENT
         if movable and room - taken >= _LEAST_REST:
             add_interval(buffer, offset + taken, room - taken, start, end)
             rooms[interval] = room = taken

@@ -26,8 +26,8 @@ from symcl.opt.ir.values import (
 )
 
 Binding: TypeAlias = Mapping[Symbol, Integer]
-_Pairs: TypeAlias = tuple[tuple[Symbol, Integer], ...]
-_Task: TypeAlias = tuple[Value, _Pairs, Conditions]
+_Bindings: TypeAlias = tuple[tuple[Symbol, Integer], ...]
+_Task: TypeAlias = tuple[Value, _Bindings, Conditions]
 
 
 def bind(axes: Sequence[Integer], position: Sequence[Integer]) -> dict[Symbol, Integer]:
@@ -77,7 +77,7 @@ class Expander:
                 if result is None:
                     stack.append((wanted, self._expand(*wanted)))
 
-    def _expand(self, value: Value, pairs: _Pairs, mask: Conditions) -> Generator[_Task, Value, Value]:
+    def _expand(self, value: Value, pairs: _Bindings, mask: Conditions) -> Generator[_Task, Value, Value]:
         if value in self._replacements:
             return self._replacements[value]
         binding = dict(pairs)

@@ -37,13 +37,13 @@ class MergeRuns(LibraryCall):
 
 @dataclass(eq=False, repr=False)
 class BinarySearch(LibraryCall):
-    """Where each of `values` belongs among `length` sorted `keys`. An item is a value."""
+    """A binary search: where each of `values` belongs among `length` sorted `keys`. An item is a value."""
 
     side: str
 
 
 class SegmentSum(LibraryCall):
-    """For each segment of `order`, which `starts` bound, the sum of the rows of `values` that it names.
+    """A segment sum: for each segment of `order`, which `starts` bound, the sum of the rows of `values` that it names.
 
     The rows have `inner` columns, and an item is one column of one sum.
     """

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from symcl.graph.core import Apply
-from symcl.graph.dtypes import INTEGER_DTYPES
+from symcl.graph.dtypes import DTYPES, INTEGER_DTYPES
 from symcl.graph.scalar.function import ScalarFunction
 from symcl.graph.scalar.table import FUNCTIONS
 from symcl.graph.shapes.integers import Integer, bounds, nesting, surely_nonnegative
@@ -62,9 +62,10 @@ class Literal(Value):
     data: bytes
 
     @property
-    def number(self) -> Any:
+    def number(self) -> np.integer | np.floating | np.bool_:
         """The constant as a NumPy scalar."""
-        return np.frombuffer(self.data, self.dtype)[0]
+        number: np.integer | np.floating | np.bool_ = np.frombuffer(self.data, self.dtype)[0]
+        return number
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +158,7 @@ class Checked(Value):
         return (self.operand,)
 
 
-def literal(number: Any, dtype: str) -> Literal:
+def literal(number: float | np.generic, dtype: str) -> Literal:
     """A constant of the dtype."""
     with np.errstate(all="ignore"):
         return Literal(dtype, np.asarray(number).astype(dtype).tobytes())
@@ -188,7 +189,7 @@ def split_position(
 def fits(integer: Integer, dtype: str) -> bool:
     """Whether the dtype is an integer type that surely holds the integer."""
     low, high = bounds(integer)
-    return dtype in INTEGER_DTYPES and np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max
+    return dtype in INTEGER_DTYPES and DTYPES[dtype].min <= low and high <= DTYPES[dtype].max
 
 
 def convert(value: Value, dtype: str) -> Value:

@@ -1,7 +1,7 @@
 """The state of one lowering, and the building blocks that its rules share."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from symcl.graph.core import Apply, Array, Constant, Primitive, Variable
 from symcl.graph.ops.assertions import Assert
@@ -69,7 +69,17 @@ def read_broadcast(tensor: Tensor, position: Sequence[Integer]) -> Value:
     return read(tensor, [0 if extent == 1 else i for i, extent in zip(position, tensor.shape, strict=True)])
 
 
-def define(shape: Sequence[Integer], body: Callable[..., Value], **properties: Any) -> Map:
+class _MapProperties(TypedDict, total=False):
+    """The optional fields of a `Map`."""
+
+    order: tuple[int, ...] | None
+    materialised: bool
+    node: Apply | None
+    wanted_order: tuple[int, ...] | None
+    spared_by: Tensor | None
+
+
+def define(shape: Sequence[Integer], body: Callable[..., Value], **properties: Unpack[_MapProperties]) -> Map:
     """A tensor from a function of one index for each axis."""
     value = body(*axes_of(tuple(shape)))
     return Map(tuple(shape), value.dtype, value, **properties)

@@ -55,7 +55,10 @@ class OrderedUpdates(OrderedDict[SharedVariable, TensorLike]):
 
 
 class until:
-    """Returned last by a step function, it ends the loop after the first step in which `condition` is not zero."""
+    """A loop's stopping condition, which a step function returns last.
+
+    The loop ends after the first step in which `condition` is not zero.
+    """
 
     def __init__(self, condition: TensorLike) -> None:
         self.condition: Variable = as_tensor_variable(condition)
@@ -163,7 +166,7 @@ def read_outputs_info(outputs_info: ScanInputs) -> list[RecurrentOutput | None]:
 
 @dataclass
 class StepResults:
-    """What a step function returned."""
+    """The results of a step function, sorted by kind."""
 
     outputs: list[Variable] = field(default_factory=list)
     updates: OrderedUpdates = field(default_factory=OrderedUpdates)

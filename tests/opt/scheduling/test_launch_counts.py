@@ -65,19 +65,19 @@ def test_maps_and_siblings_fuse_into_a_reduction(device):
     assert launches(checked_function([x, u], outputs, [numbers(19, 70), numbers(70)], device)) == ["reduction"]
 
 
-def test_scaled_and_transposed_products_are_one_product(device):
+def test_scaled_and_transposed_matmuls_are_one_matmul(device):
     output = HALF * T.dot(x.T, y.T) + 3 * z
     assert work(checked_function([x, y, z], [output], [numbers(13, 17), numbers(19, 13), numbers(17, 19)], device)) == [
         "matmul"
     ]
 
 
-def test_a_sum_of_a_broadcast_product_is_a_product(device):
+def test_a_sum_of_a_broadcast_product_is_a_matmul(device):
     output = (x[:, :, None] * y[None]).sum(1)
     assert work(checked_function([x, y], [output], [numbers(17, 13), numbers(13, 19)], device)) == ["matmul"]
 
 
-def test_an_epilogue_may_hold_work_that_is_older_than_the_product(device):
+def test_an_epilogue_may_hold_work_that_is_older_than_the_matmul(device):
     powers = T.exp(z)
     outputs = [powers, x @ y, T.tanh(powers), T.tanh(powers) * (x @ y)]
     function = checked_function([x, y, z], outputs, [numbers(8, 8, seed=seed) for seed in range(3)], device)
