@@ -71,8 +71,10 @@ class CompileState:
         else:
             schedules = {key: result.schedule for key, result in tuned.items()}
             cached = CachedPlan(stage, request, device.info, (target, sorted(excluding), rows, schedules))
-            if spec := cached.load():
+            for spec in cached.specs():
                 plan = Plan(spec, device, compile_stage)
+                if plan.accepts({symbol.name: value for symbol, value in request.symbols.items()}, request.host_values):
+                    break
             else:
                 plan = Plan.of(compile_stage(), device)
                 cached.store(plan.spec)

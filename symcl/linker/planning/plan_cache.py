@@ -4,12 +4,13 @@ A key describes all that a spec depends on, symcl's own source included. So the 
 other version ever reads it. It is a pickle that may name only the classes in `_PLAN_CLASSES`.
 """
 
+import contextlib
 import hashlib
 import io
 import logging
 import pickle
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
 from types import NotImplementedType
@@ -23,7 +24,7 @@ from symcl.graph.core import Constant, Op, Variable
 from symcl.graph.dtypes import DTYPES
 from symcl.graph.scalar.function import ScalarFunction
 from symcl.graph.scalar.table import FUNCTIONS
-from symcl.graph.shapes.integers import Division, Expression, Symbol
+from symcl.graph.shapes.integers import Division, Expression, Symbol, symbols_of
 from symcl.linker.cache import PLAN_PREFIX, disk_cache
 from symcl.linker.opencl.driver import DeviceInfo
 from symcl.linker.planning.plan_spec import Input, Launch, Output, PlanSpec, StatusCheck
@@ -88,6 +89,23 @@ def _described(value: object) -> object:
     raise _Indescribable
 
 
+def _hash(description: object) -> str:
+    return hashlib.sha256(repr(description).encode()).hexdigest()
+
+
+def _symbol_values(stage: Stage, request: Request) -> list[dict[str, int]]:
+    """The values of the symbols that a plan is filed under: first the sizes that it is tuned for, and then all.
+
+    The first leaves out what differs in each run, such as a seed. The second is for a call that fails its guards.
+    """
+    integers = [integer for x, integer in request.integers.items() if x in stage.needed_on_host]
+    sizes = {symbol for row in (*request.shapes, integers) for integer in row for symbol in symbols_of(integer)}
+    return [
+        {symbol.key: max(value, symbol.typical) for symbol, value in request.symbols.items() if symbol in sizes},
+        {f"exactly {symbol.key}": value for symbol, value in request.symbols.items()},
+    ]
+
+
 class CachedPlan:
     """The cache entry for the plan spec of one stage. `settings` must have a `repr` that tells them apart."""
 
@@ -99,12 +117,12 @@ class CachedPlan:
         # A spec names these by position, and so gets this process's own, with today's lines of the user's source.
         self._parts = [*variables, *stage.nodes, *arrays]
         self._positions = {id(part): position for position, part in enumerate(self._parts)}
-        try:
+        self._keys: list[str] = []  # in the order of search; `store` takes the first that `specs` has not passed
+        with contextlib.suppress(_Indescribable):
             parts = self._digest, sys.version, np.__version__, info.identity, settings
-            text = repr([*parts, self._graph(stage, variables), self._call(stage, request)])
-            self._key = self._digest and PLAN_PREFIX + hashlib.sha256(text.encode()).hexdigest()
-        except _Indescribable:
-            self._key = None
+            common = _hash([*parts, self._graph(stage, variables), self._call(stage, request)])
+            keys = (PLAN_PREFIX + _hash((common, values)) for values in _symbol_values(stage, request))
+            self._keys = list(dict.fromkeys(keys)) if self._digest else []
 
     def _numbers(self, variables: Iterable[Variable]) -> list[int]:
         return [self._positions[id(x)] for x in variables]
@@ -121,11 +139,16 @@ class CachedPlan:
         values = [(request.integers.get(x), _described(request.host_values.get(x))) for x in stage.inputs]
         kinds = [sorted(self._numbers(variables)) for variables in (request.by_value, request.arguments)]
         donated = sorted(request.donated.items())
-        return request.shapes, {symbol.key: value for symbol, value in request.symbols.items()}, values, kinds, donated
+        return request.shapes, values, kinds, donated
 
-    def load(self) -> PlanSpec | None:
-        """The stored spec, if there is a valid one."""
-        data = disk_cache().load(self._key) if self._key else None
+    def specs(self) -> Iterator[PlanSpec]:
+        """The stored specs that may serve the request. Their guards decide."""
+        while self._keys and (spec := self._load(self._keys[0])):
+            yield spec
+            del self._keys[0]
+
+    def _load(self, key: str) -> PlanSpec | None:
+        data = disk_cache().load(key)
         if data is None:
             return None
         try:
@@ -140,14 +163,14 @@ class CachedPlan:
 
     def store(self, spec: PlanSpec) -> None:
         """Keep a spec for later processes."""
-        if self._key and _source_digest() == self._digest:  # templates are read only when they are first used
+        if self._keys and _source_digest() == self._digest:  # templates are read only when they are first used
             file = io.BytesIO()
             try:
                 _PlanPickler(file, self._positions).dump(spec)
             except pickle.PicklingError as error:
                 _logger.info("The plan is not cached: %s", error)
                 return
-            disk_cache().store(self._key, self._info.identity, self._info.model, file.getvalue())
+            disk_cache().store(self._keys[0], self._info.identity, self._info.model, file.getvalue())
 
 
 class _PlanPickler(pickle.Pickler):

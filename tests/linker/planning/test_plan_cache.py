@@ -117,6 +117,19 @@ def test_calls_and_settings_that_differ_get_their_own_plans(planned, monkeypatch
     assert is_planned()
 
 
+def test_a_plan_serves_other_seeds_and_other_first_sizes_if_its_guards_hold(planned):
+    x, seed = T.lvector(), T.lscalar()
+
+    def is_planned(length, number):
+        planned.clear()
+        function = symcl.function([symcl.In(x, dynamic=[0]), seed], x[1:] ^ seed)
+        assert function(np.arange(length), number).tolist() == [n ^ number for n in range(1, length)]
+        return bool(planned)
+
+    calls = [(5, 2**50), (9, 7), (1, 7), (1, 7), (20, 2**40), (5000, 7)]
+    assert [is_planned(*call) for call in calls] == [True, False, True, False, False, True]
+
+
 def test_a_loaded_plan_blames_the_line_of_this_program(planned):
     x, i, j = T.fvector(), T.lvector(), T.lvector()
     symcl.function([x, i, j], x[i] + x[j])([1, 2], [0], [1])
