@@ -50,7 +50,7 @@ TARGETS = {
     "wgmma": replace(_NVIDIA, compute_units=132, nvidia_capability=(9, 0), matrix_atom="wgmma"),
     "narrow_cpu": Target(is_cpu=True, compute_units=2, max_group_size=4096, local_memory=2**19, vector_bytes=32),
     "small": Target(compute_units=2, max_group_size=64, local_memory=16384, float64=False),
-    "stand_in": Target(compute_units=4, max_group_size=512, local_memory=2**18, matrix_atom="stand_in"),
+    "emulation": Target(compute_units=4, max_group_size=512, local_memory=2**18, matrix_atom="stand_in"),
 }
 # Code generation asks its device only how to divide the kernels among programs, which the dump leaves out.
 _NO_DEVICE: Any = SimpleNamespace(info=SimpleNamespace(kind="gpu"))
@@ -141,8 +141,8 @@ def transformer(new: Inputs) -> Outputs:
     return descent(loss, weights, new())
 
 
-def products(new: Inputs, dtype: str = "float32") -> Outputs:
-    """Large products in each layout, and ragged, batched and deep ones."""
+def matmuls(new: Inputs, dtype: str = "float32") -> Outputs:
+    """Large matmuls in each layout, ragged and batched ones, and one with a long K."""
     array = partial(new, dtype=dtype)
     return [
         T.nnet.relu(array(4096, 1024) @ array(1024, 4096) + array(4096)),
@@ -154,8 +154,8 @@ def products(new: Inputs, dtype: str = "float32") -> Outputs:
     ]
 
 
-def thin_products(new: Inputs) -> Outputs:
-    """Products with few rows, few columns, little depth or integers."""
+def thin_matmuls(new: Inputs) -> Outputs:
+    """Matmuls with a small M, N or K, or of integers."""
     outputs = [new(rows, 1024) @ new(1024, 4096) for rows in (1, 4)] + [new(8, 1024) @ new(4099, 1024).T]
     outputs += [T.dot(new(2048, 512), new(512)), new(5000, 300) @ new(300, 3), new(3, 9001) @ new(9001, 5)]
     return [*outputs, new(500, 3) @ new(3, 700), new(40, 50, dtype="int32") @ new(50, 60, dtype="int32")]
@@ -190,7 +190,7 @@ def views(new: Inputs) -> Outputs:
     return [*outputs, new(64, 64, 28, 28).dimshuffle(0, 2, 3, 1) + new(64), x.T.reshape((90, 390)), x.shape[0] * 2]
 
 
-def routines(new: Inputs) -> Outputs:
+def library_kernels(new: Inputs) -> Outputs:
     """Sorting, searching, running totals, gathers and scatters."""
     table, indices, short = new(1000, 64), new(5000, dtype="int64"), new(10, 7)
     outputs = [T.sort(new(4, 3001)), T.argsort(new(20, 9, dtype="int32"), 0), T.topk(new(8, 100), 5)]
@@ -289,25 +289,28 @@ class Model:
     excluding: frozenset[str] = frozenset({"winograd"})
 
 
-_PORTABLE, _ATOMS = ("cpu", "gpu"), ("mma", "wgmma")  # matrix instructions change only stages that have products
+_PORTABLE, _ATOMS = ("cpu", "gpu"), ("mma", "wgmma")  # matrix instructions change only stages that have matmuls
 MODELS = {
     "residual": Model(residual_block),
     "residual_tf32": Model(residual_block, _ATOMS, "tf32"),
+    "residual_bfloat16": Model(residual_block, _ATOMS, "bfloat16"),
     "residual_float16": Model(partial(residual_block, dtype="float16"), _ATOMS),
     "residual_winograd": Model(partial(residual_block, channels=128), (*_PORTABLE, "wgmma"), excluding=frozenset()),
     "downsampling": Model(downsampling, (*_PORTABLE, "wgmma")),
     "ragged_convolutions": Model(ragged_convolutions),
     "transformer": Model(transformer),
     "transformer_tf32": Model(transformer, ("wgmma",), "tf32"),
-    "products": Model(products, tuple(TARGETS)),
-    "products_tf32": Model(products, (*_ATOMS, "stand_in"), "tf32"),
-    "products_float16": Model(partial(products, dtype="float16"), (*_PORTABLE, *_ATOMS, "stand_in")),
-    "products_float64": Model(partial(products, dtype="float64"), (*_PORTABLE, "wgmma")),
-    "thin_products": Model(thin_products),
+    "matmuls": Model(matmuls, tuple(TARGETS)),
+    "matmuls_tf32": Model(matmuls, (*_ATOMS, "emulation"), "tf32"),
+    "matmuls_bfloat16": Model(matmuls, (*_ATOMS, "emulation"), "bfloat16"),
+    "ragged_bfloat16": Model(ragged_convolutions, _ATOMS, "bfloat16"),
+    "matmuls_float16": Model(partial(matmuls, dtype="float16"), (*_PORTABLE, *_ATOMS, "emulation")),
+    "matmuls_float64": Model(partial(matmuls, dtype="float64"), (*_PORTABLE, "wgmma")),
+    "thin_matmuls": Model(thin_matmuls),
     "perceptron": Model(perceptron, (*_PORTABLE, *_ATOMS, "narrow_cpu", "small")),
     "reductions": Model(reductions, (*_PORTABLE, "wgmma")),
     "views": Model(views, (*_PORTABLE, "small")),
-    "routines": Model(routines, _PORTABLE),
+    "library_kernels": Model(library_kernels, _PORTABLE),
     "updates": Model(updates, (*_PORTABLE, "wgmma")),
     "draws": Model(draws, _PORTABLE),
     "integers": Model(integers, _PORTABLE),
@@ -363,8 +366,8 @@ def requests(model: Model) -> list[tuple[Stage, Request, Rows | None]]:
 def generated_stages(model: Model, target: Target) -> Iterator[GeneratedCode]:
     """The code of each stage's plan, as `CompileState.new_plan` makes it when nothing has been tuned."""
     for stage, request, rows in requests(model):
-        has_products = any(isinstance(node.op, Contraction | Convolution) for node in stage.nodes)
-        own = replace(target, matmul_precision=model.precision) if has_products else replace(target, matrix_atom="")
+        has_matmuls = any(isinstance(node.op, Contraction | Convolution) for node in stage.nodes)
+        own = replace(target, matmul_precision=model.precision) if has_matmuls else replace(target, matrix_atom="")
         yield GeneratedCode(specialise(stage, request, own, model.excluding, rows), _NO_DEVICE)
 
 
