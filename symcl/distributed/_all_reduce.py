@@ -10,7 +10,7 @@ import numpy as np
 from symcl.configuration import config
 from symcl.distributed import _job
 from symcl.graph.core import Apply, Array, Variable
-from symcl.graph.dtypes import DTYPES, is_float, widened_dtype
+from symcl.graph.dtypes import is_float, sum_dtype, widened_dtype
 from symcl.graph.ops.collectives import ArraySpecs, BucketReducer, Collective
 from symcl.graph.source_info import current_origin
 from symcl.graph.traversal import toposort
@@ -76,9 +76,7 @@ def _summed(variables: list[Variable], label: str) -> tuple[list[Variable], Vari
 
 
 def _result_dtype(dtype: str, op: str) -> str:
-    if is_float(dtype):
-        return dtype
-    return config.floatX if op == "mean" else "uint64" if DTYPES[dtype].kind == "u" else "int64"
+    return config.floatX if op == "mean" and not is_float(dtype) else sum_dtype(dtype)
 
 
 @overload

@@ -1,6 +1,7 @@
 """The dtype table, from which every layer takes what it knows of a dtype.
 
-Variables and tensors name their dtype by a string, as Theano's do. `DTYPES[name]` is its row.
+Variables and tensors name their dtype by a string, as Theano's do. `DTYPES[name]` is its row. `DTYPES` lists the
+dtypes that variables may have. It also finds the rows of `STORAGE_DTYPES`, which only the compiler's own tensors have.
 """
 
 import math
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Literal, TypeAlias
 
+import ml_dtypes  # noqa: F401  # it adds bfloat16 to the names that NumPy knows
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -20,12 +22,25 @@ Kind: TypeAlias = Literal["b", "i", "u", "f"]  # bool, signed, unsigned, floatin
 class Conversion:
     """OpenCL C for a float that kernels store in fewer bits than they compute with.
 
-    `{n}` is the number of lanes, or nothing for a scalar, and `{a}` is "a" where a vector is known to be aligned.
+    `{n}` is the number of lanes, and `{a}` is "a" where a vector is known to be aligned. A vector's `{place}` is
+    private. A scalar's is in any address space, and it takes the vector's form with no `{n}` unless it has its own.
     """
 
     bits_dtype: str  # the unsigned integer of the same width
     load: str  # the widened value at the pointer `{place}`
     store: str  # rounds `{value}` to nearest even, and writes it `{offset}` elements after `{place}`
+    scalar_load: str = ""
+    scalar_store: str = ""
+
+    def loading(self, place: str, lanes: int | str = "", is_aligned: bool = False) -> str:
+        """The expression that loads and widens."""
+        form = self.load if lanes else self.scalar_load or self.load
+        return form.format(place=place, n=lanes, a="a" * is_aligned)
+
+    def storing(self, value: str, offset: str, place: str, lanes: int | str = "", is_aligned: bool = False) -> str:
+        """The expression that rounds and stores."""
+        form = self.store if lanes else self.scalar_store or self.store
+        return form.format(value=value, offset=offset, place=place, n=lanes, a="a" * is_aligned)
 
 
 @dataclass(frozen=True)
@@ -86,8 +101,19 @@ class DType:
 
 _HALF = Conversion("uint16", "vload{a}_half{n}(0, {place})", "vstore{a}_half{n}_rte({value}, {offset}, {place})")
 
-DTYPES = {
-    row.name: row
+# Kernels only move these, as bits, for matrix instructions to read. The lowering encodes and decodes them.
+STORAGE_DTYPES = {"bfloat16": DType("bfloat16", "f", 16, "ushort", "uint16", fraction_bits=7)}
+
+
+class _Table(dict[str, DType]):
+    """The rows by name. Those of `STORAGE_DTYPES` can be looked up, but are not listed."""
+
+    def __missing__(self, name: str) -> DType:
+        return STORAGE_DTYPES[name]
+
+
+DTYPES = _Table(
+    (row.name, row)
     for row in (
         DType("bool", "b", 8, "uchar", "int32"),
         DType("int8", "i", 8, "char", "int8"),
@@ -102,7 +128,7 @@ DTYPES = {
         DType("float32", "f", 32, "float", "float32", fraction_bits=23),
         DType("float64", "f", 64, "double", "float64", fraction_bits=52),
     )
-}
+)
 
 SIGNED_DTYPES, UNSIGNED_DTYPES, FLOAT_DTYPES = (
     tuple(name for name, row in DTYPES.items() if row.kind == kind) for kind in "iuf"
@@ -146,8 +172,13 @@ def upcast(*dtypes: str) -> str:
     return min(bounds, key=lambda row: (row.kind == "f", row.bits, row.name not in dtypes)).name
 
 
+def sum_dtype(dtype: str) -> str:
+    """The dtype of a sum or a product of many values: a float's own, and otherwise the widest integer of its sign."""
+    return dtype if is_float(dtype) else "uint64" if DTYPES[dtype].kind == "u" else "int64"
+
+
 def is_float(dtype: str) -> bool:
-    """Whether the dtype is floating point."""
+    """Whether the dtype is one of the floats that kernels compute with."""
     return dtype in FLOAT_DTYPES
 
 

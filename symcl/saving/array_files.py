@@ -7,14 +7,15 @@ import zlib
 from collections.abc import Collection
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from symcl.graph.core import Array
-from symcl.graph.dtypes import DTYPES
+from symcl.graph.dtypes import DTYPES, DType
 
 
 class StoredArray(NamedTuple):
-    """An array, and the name of the dtype that it has in its file. One that NumPy lacks is held exactly in float32."""
+    """An array, and the name of the dtype that it has in its file. One that symcl lacks is held exactly in float32."""
 
     array: Array
     dtype: str
@@ -28,28 +29,16 @@ class FileContents(NamedTuple):
     metadata: dict[str, str]  # an .npz archive's is its comment, as `key=value`
 
 
-def _from_bfloat16(raw: Array) -> Array:
-    return (raw.view("<u2").astype("uint32") << 16).view("float32")
+def _safetensors_code(row: DType) -> str:
+    return "BOOL" if row.kind == "b" else f"{row.kind.upper()}{row.bits}"
 
 
-def _from_e5m2(raw: Array) -> Array:
-    return (raw.astype("uint16") << 8).view("float16").astype("float32")
-
-
-def _from_e4m3(raw: Array) -> Array:
-    # In a float16, whose exponent bias is 8 more, the bits need only scaling. The format has no infinity.
-    magnitudes = ((raw & 127).astype("uint16") << 7).view("float16").astype("float32") * 256
-    magnitudes[raw & 127 == 127] = np.nan
-    return np.where(raw & 128, -magnitudes, magnitudes)
-
-
-# The floats that NumPy lacks, by safetensors' code: the usual name, and the decoder of the bytes.
-_DECODED_FLOATS = {
-    "BF16": ("bfloat16", _from_bfloat16),
-    "F8_E5M2": ("float8_e5m2", _from_e5m2),
-    "F8_E4M3": ("float8_e4m3fn", _from_e4m3),
-}
-_DTYPE_NAMES = {name.replace("float", "f").replace("uint", "u").replace("int", "i").upper(): name for name in DTYPES}
+# NumPy's dtypes, by safetensors' codes. Variables cannot have those from ml_dtypes, which are read into float32.
+_FILE_DTYPES: dict[str, np.dtype[np.generic]] = {
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
+    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
+} | {_safetensors_code(row): row.numpy for row in DTYPES.values()}
 
 
 def _read_safetensors(path: str | os.PathLike[str], wanted: Collection[str]) -> FileContents:
@@ -67,16 +56,12 @@ def _read_safetensors(path: str | os.PathLike[str], wanted: Collection[str]) -> 
         for name in filter(wanted.__contains__, header):
             code, shape, (first, last) = (header[name][key] for key in ("dtype", "shape", "data_offsets"))
             file.seek(start + first)
-            raw = np.fromfile(file, "uint8", last - first)
-            if code in _DTYPE_NAMES:
-                dtype = _DTYPE_NAMES[code]
-                array = raw.view(DTYPES[dtype].numpy.newbyteorder("<"))
-            elif code in _DECODED_FLOATS:
-                dtype, decode = _DECODED_FLOATS[code]
-                array = decode(raw)
-            else:
+            if code not in _FILE_DTYPES:
                 raise ValueError(f"{name!r} has the dtype {code}, which symcl cannot convert.")
-            arrays[name] = StoredArray(array.reshape(shape), dtype)
+            dtype = _FILE_DTYPES[code]
+            bits = np.fromfile(file, f"<u{dtype.itemsize}", (last - first) // dtype.itemsize)
+            array = bits.astype(f"=u{dtype.itemsize}", copy=False).view(dtype).reshape(shape)
+            arrays[name] = StoredArray(array if dtype.name in DTYPES else array.astype("float32"), dtype.name)
     return FileContents(arrays, [name for name in header if name not in arrays], metadata)
 
 

@@ -1,7 +1,7 @@
 """Sums, extremes and statistics over any axes."""
 
 from symcl.graph.core import Variable
-from symcl.graph.dtypes import DTYPES, dtype_name, is_float, is_narrow_float, upcast, widened_dtype
+from symcl.graph.dtypes import dtype_name, is_float, is_narrow_float, sum_dtype, upcast, widened_dtype
 from symcl.graph.ops.elementwise import cast
 from symcl.graph.ops.reductions import ArgReduce, Moments, Reduce
 from symcl.graph.ops.views import element_count, extents, restore_axes
@@ -26,14 +26,10 @@ def _with_keepdims(result: Variable, axes: tuple[int, ...], keepdims: bool) -> V
     return restore_axes(result, axes) if keepdims else result
 
 
-def _total_dtype(dtype: str) -> str:
-    return dtype if is_float(dtype) else "uint64" if DTYPES[dtype].kind == "u" else "int64"
-
-
 def _default_accumulator(dtype: str) -> str:
     if is_narrow_float(dtype):
         return widened_dtype(dtype)
-    return "float64" if is_float(dtype) else _total_dtype(dtype)
+    return "float64" if is_float(dtype) else sum_dtype(dtype)
 
 
 def _accumulate(
@@ -46,7 +42,7 @@ def _accumulate(
 ) -> Variable:
     x = as_tensor_variable(input)
     axes = as_axes(axis, x.ndim)
-    dtype = _total_dtype(x.dtype) if dtype is None else dtype_name(dtype)
+    dtype = sum_dtype(x.dtype) if dtype is None else dtype_name(dtype)
     if acc_dtype is None:
         accumulator = _default_accumulator(x.dtype)
         if is_float(dtype) and (dtype == "float64" or (kind == "prod" and not is_float(x.dtype))):

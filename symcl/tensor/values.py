@@ -6,7 +6,7 @@ import numpy as np
 
 from symcl.configuration import config
 from symcl.graph.core import Array, Variable
-from symcl.graph.dtypes import DTYPES
+from symcl.graph.dtypes import DTYPES, can_promote, name_of
 from symcl.graph.types import TensorType
 
 
@@ -67,7 +67,7 @@ def _converted(wanted: TensorType, value: Any, strict: bool, allow_downcast: boo
     if strict and not (isinstance(value, np.ndarray | np.generic) and array.dtype.name == dtype):
         came = f"an array of {array.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
         raise TypeError(f"{what} is strict, so it must be a NumPy array of {dtype}, but is {came}.")
-    if np.can_cast(array.dtype, dtype):
+    if (given := name_of(array.dtype)) in DTYPES and can_promote(given, dtype):
         return array.astype(dtype, copy=False)
     rounded_to_floatx = allow_downcast is None and isinstance(value, float | np.floating) and dtype == config.floatX
     allowed = allow_downcast or rounded_to_floatx

@@ -2,11 +2,12 @@
 
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from symcl.configuration import change_flags
-from symcl.graph.dtypes import DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, DType, can_promote, dtype_name, upcast
+from symcl.graph.dtypes import DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, can_promote, dtype_name, upcast
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
@@ -20,14 +21,20 @@ def test_the_lattice_is_numpys_safe_casting():
         assert can_promote(source, target) == np.can_cast(source, target, "safe"), (source, target)
 
 
-def test_a_second_16_bit_float_needs_only_a_row(monkeypatch):
-    row = DType("bfloat16", "f", 16, "ushort", "float32", fraction_bits=7)
-    monkeypatch.setitem(DTYPES, row.name, row)
+def test_bfloat16_has_a_row_but_is_not_offered():
+    row, limits = DTYPES["bfloat16"], ml_dtypes.finfo("bfloat16")
+    assert (row.numpy, row.itemsize) == (ml_dtypes.bfloat16, 2)
+    assert (row.max, row.eps, row.smallest_normal) == tuple(map(float, (limits.max, limits.eps, limits.tiny)))
+    assert "bfloat16" not in DTYPES
+    with pytest.raises(TypeError, match="no dtype 'bfloat16'"):
+        dtype_name("bfloat16")
+
+
+def test_a_second_16_bit_float_takes_its_place_in_the_lattice(monkeypatch):
+    monkeypatch.setitem(DTYPES, "bfloat16", DTYPES["bfloat16"])
     promoted = {other: upcast.__wrapped__("bfloat16", other) for other in ("uint8", "int16", "float16", "bfloat16")}
     assert promoted == {"uint8": "bfloat16", "int16": "float32", "float16": "float32", "bfloat16": "bfloat16"}
     assert upcast.__wrapped__("int8", "float16") == "float16"
-    assert row.max == np.uint32(0x7F7F0000).view("float32")
-    assert row.smallest_normal == DTYPES["float32"].smallest_normal
 
 
 def test_kinds_and_sizes_equal_numpys():
