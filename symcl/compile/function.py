@@ -190,7 +190,7 @@ class Function(Generic[Result]):
             updated = enumerate(definition.updates, len(definition.outputs))
             self._donate({n: places[x] for n, x in updated if x in places})
         if flags.profile if profile is None else profile:
-            from symcl.inspection.recording import profiled  # which brings in the code generator
+            from symcl.inspection.profiling import profiled  # which brings in the code generator
 
             self.profile, vars(self)["_run"] = profiled(f"{self._title} on {self._device}", self._runner, self._run)
 

@@ -11,11 +11,11 @@ from symcl.codegen.emit.kernel import Kernel
 from symcl.graph.core import Apply, Array, Variable
 from symcl.graph.dtypes import DTYPES, is_float
 from symcl.graph.interpreter.evaluation import evaluate, evaluate_node
-from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.shapes.integers import Integer, symbol_of
 from symcl.graph.source_info import CALL_ERRORS, located
 from symcl.linker.array import DeviceArray
 from symcl.linker.launch.instrumentation import InstrumentedPlan
+from symcl.linker.opencl.bindings.handles import DeviceBuffer, DeviceEvent
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.planning.plan_spec import GeneratedCode
 from symcl.linker.planning.sizes import calculator
@@ -24,9 +24,10 @@ from symcl.opt.ir.values import Read
 from symcl.opt.partition import Stage
 from symcl.opt.request import ROW
 
-# The relative error that one operation may add, by dtype or matmul precision. It covers the few ulps of a device's
-# functions and the order of its sums. Any other float is computed in a wider one, so only its final rounding counts.
-_ROUNDING = {"float64": 1e-13, "float32": 1e-5, "tf32": 2e-3, "bfloat16": 1e-2}
+# The relative error that one operation may add, by dtype. It covers the few ulps of a device's functions and the order
+# of its sums. Any other float is computed in a wider one, so only its final rounding counts.
+_ROUNDING = {"float64": 1e-13, "float32": 1e-5}
+_MATMUL_ROUNDING = {"float32": 1e-5, "tf32": 2e-3, "bfloat16": 1e-2}  # of matrix instructions, by `matmul_precision`
 _SLACK = 8
 
 
@@ -61,7 +62,7 @@ class CheckedPlan(InstrumentedPlan):
             generated.setting.target,
             generated.specialisation,
         )
-        self._slot_buffers: dict[int, Any] = {}  # each slot's buffer
+        self._slot_buffers: dict[int, DeviceBuffer] = {}  # each slot's buffer
         self._replaced: set[int] = set()  # the states of a loop, which move on from the values given
         self._given: dict[Variable, Array] = {}
         for tensor, slot in generated.slots.items():
@@ -87,7 +88,7 @@ class CheckedPlan(InstrumentedPlan):
         self._replaced.clear()
         super().set_inputs(values)
 
-    def set_buffer(self, slot: int, buffer: Any) -> None:
+    def set_buffer(self, slot: int, buffer: DeviceBuffer) -> None:
         """Pass a buffer to each kernel that takes the slot."""
         super().set_buffer(slot, buffer)
         if slot < len(self.spec.inputs):
@@ -110,7 +111,7 @@ class CheckedPlan(InstrumentedPlan):
             self._known[variable] = value.astype(variable.dtype, copy=False)
         super().launch(again)
 
-    def launch_one(self, kernel: Kernel, launch: "partial[Any]") -> Any:
+    def launch_one(self, kernel: Kernel, launch: "partial[DeviceEvent]") -> DeviceEvent:
         """Run one kernel, and check each value of the graph that it stores."""
         event = launch()
         for tensor in _stored_by(kernel).values():
@@ -146,10 +147,10 @@ class CheckedPlan(InstrumentedPlan):
         target = self._target
 
         def evaluate_perturbed(random: np.random.Generator, sign: int, node: Apply, values: list[Array]) -> list[Array]:
-            is_matmul = bool(target.matrix_atom) and isinstance(node.op, Contraction | Convolution)
+            is_matmul = bool(target.matrix_atom) and node.op.uses_matrix_instructions
             for position, value in enumerate(values):
                 if size := self._rounding(value.dtype.name):
-                    size = max(size, _ROUNDING[target.matmul_precision]) if is_matmul else size
+                    size = max(size, _MATMUL_ROUNDING[target.matmul_precision]) if is_matmul else size
                     factor = 1 + sign * size * random.uniform(-1, 1, value.shape)
                     values[position] = np.asarray(value * factor).astype(value.dtype)
             return evaluate_node(node, values)

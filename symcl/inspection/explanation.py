@@ -7,23 +7,21 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from html import escape
-from typing import Any
 
 from symcl.codegen.emit.kernel import Kernel, program_source
 from symcl.graph.core import Apply, Array, Variable
-from symcl.graph.ops.control import Loop
 from symcl.graph.traversal import toposort
 from symcl.inspection.formatting import html_lines, html_report, origin_text, printable
 from symcl.inspection.formulas import ValueNames, call_text
 from symcl.inspection.kernels import KernelSummary, names_for, summarise_kernels
 from symcl.linker.array import DeviceArray, Runner
-from symcl.linker.execution.program import CompiledProgram, graph_runners
+from symcl.linker.execution.loops import LoopRunner
+from symcl.linker.execution.program import CompiledProgram, ConditionalRunner, GraphRunner, NodeRunner, graph_runners
 from symcl.linker.execution.stage import StageRunner
 from symcl.linker.launch.plan import Plan
 from symcl.linker.opencl.pool import format_bytes
 from symcl.linker.planning.sizes import calculator
 from symcl.linker.reporting import counted
-from symcl.opt.ir.matmul import Matmul
 from symcl.opt.ir.tensors import Tensor
 from symcl.opt.scheduling.groups import Group
 
@@ -98,8 +96,8 @@ class _CallTrace:
 def _iteration_space(group: Group, plan: Plan) -> str:
     """The shape that a group covers, and the extents that it reduces over, which for a matmul are K."""
     label, reduced = "reduced over", group.reduction_shape
-    if isinstance(group.anchor, Matmul):
-        label, reduced = "K =", group.anchor.reduction_shape
+    if group.anchor and group.anchor.reduced_extents:
+        label, reduced = group.anchor.reduction_label, group.anchor.reduced_extents
     shape, reduction = (" x ".join(map(str, calculator(s)(plan.symbols))) for s in (group.shape, reduced))
     return (shape or "a scalar") + (f", {label} {reduction}" if reduction else "")
 
@@ -115,25 +113,25 @@ class _Explainer:
         self._producers: dict[Tensor, int] = {}  # the number of the kernel that computes each
         self._add_steps(program.graph.runners, 0)
 
-    def _add_steps(self, runners: Sequence[Any], level: int) -> None:
+    def _add_steps(self, runners: Sequence[Runner], level: int) -> None:
         for step in runners:
             if isinstance(step, StageRunner):
                 self._add_stage(step, level)
-            elif not hasattr(step, "inner"):
-                self.host_steps += 1
-                self._add_node(step.node, level, "on the host, with copies from and to the device")
-            elif isinstance(step.node.op, Loop):
-                replays = isinstance(step.inner[0], StageRunner)
-                self._add_node(
-                    step.node, level, f"loop, {'queued without waiting' if replays else 'driven by the host'}"
-                )
-                self._add_steps(step.inner if replays else step.inner[0].runners, level + 1)
-            else:
+            elif isinstance(step, LoopRunner):
+                (body,) = step.inner
+                manner = "driven by the host" if isinstance(body, GraphRunner) else "queued without waiting"
+                self._add_node(step.node, level, f"loop, {manner}")
+                self._add_steps(body.runners if isinstance(body, GraphRunner) else [body], level + 1)
+            elif isinstance(step, ConditionalRunner):
                 self._add_node(step.node, level, "conditional, for which the host reads the condition")
                 for word, branch in zip(("true", "false"), step.inner, strict=True):
                     skipped = bool(branch.runners) and not self._run.counts[branch.runners[0]]
                     self.items.append(_ReportEntry(level + 1, f"if {word}{': not taken in this call' * skipped}"))
                     self._add_steps([] if skipped else branch.runners, level + 1)
+            else:
+                assert isinstance(step, NodeRunner)
+                self.host_steps += 1
+                self._add_node(step.node, level, "on the host, with copies from and to the device")
 
     def _add_node(self, node: Apply, level: int, title: str) -> None:
         origins = [origin_text(node.origin)] if node.origin else []

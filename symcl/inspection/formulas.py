@@ -106,7 +106,7 @@ def statements(targets: Sequence[Variable], materialised: Collection[Variable], 
             parts.append("...")
         text = "size" if isinstance(op, Extent) else formula(x, parts, operation_name(op))
         text = texts[x] = parts[0] if only_broadcasts(op) else text
-        is_costly = isinstance(op, Contraction | Convolution | Reduce)  # written twice, it would seem to run twice
+        is_costly = op.is_costly or isinstance(op, Reduce)  # written twice, it would seem to run twice
         if x in wanted or len(text) > (_LONGEST_INLINE if uses[x] <= 1 else 0 if is_costly else _LONGEST_REPEATED):
             texts[x] = names(x)
             lines.append(f"{texts[x]} = {bare(text)}")

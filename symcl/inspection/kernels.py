@@ -7,7 +7,6 @@ from functools import cached_property
 from symcl.codegen.emit.kernel import Kernel, Zeros
 from symcl.graph.core import Apply, Variable
 from symcl.graph.dtypes import DTYPES, is_float
-from symcl.graph.ops.contractions import Contraction, Convolution
 from symcl.graph.ops.prefix_scans import Cumulative, Recurrence
 from symcl.graph.ops.sorting import ArgSort, SearchSorted
 from symcl.graph.shapes.integers import Integer, product, symbols_of, total
@@ -81,8 +80,8 @@ def _elementwise_flops(group: Group) -> Integer:
     if group.anchor:
         counts = dict.fromkeys(walk(group.anchor.bodies), group.anchor.pointwise_iterations)
     for member in group.members:
-        is_deep = member.reducer is not None or group.spans_reduction(member)
-        count = product(group.shape + (group.reduction_shape if is_deep else ()))
+        spans_reduction = member.reducer is not None or group.spans_reduction(member)
+        count = product(group.shape + (group.reduction_shape if spans_reduction else ()))
         counts |= dict.fromkeys(member.values, count)
     return total(count for value, count in counts.items() if isinstance(value, Call) and is_float(value.dtype))
 
@@ -91,9 +90,10 @@ def _rearranges(tensor: Tensor) -> bool:
     """Whether it is a copy in the layout that an anchor wants or gives, or one that an update needs."""
     if isinstance(tensor, Copy):
         return True
-    kinds = Contraction | Convolution | ArgSort | SearchSorted | Cumulative | Recurrence
     is_copy = tensor.is_rearrangement if isinstance(tensor, Anchor) else isinstance(tensor, Map)
-    return is_copy and tensor.node is not None and isinstance(tensor.node.op, kinds)
+    if not is_copy or tensor.node is None:
+        return False
+    return tensor.node.op.is_costly or isinstance(tensor.node.op, ArgSort | SearchSorted | Cumulative | Recurrence)
 
 
 def _inlined(starts: Iterable[Tensor], materialised: Collection[Tensor]) -> list[Tensor]:

@@ -1,25 +1,50 @@
-"""Measures the most that a device does in a second: bytes moved, and multiply-adds."""
+"""A device's measured peak bandwidth and FLOP rate."""
 
 from functools import cache
 
 import numpy as np
 
+from symcl.codegen.emit.c_types import register_type
+from symcl.graph.dtypes import DTYPES
 from symcl.linker.launch.instrumentation import timing_queue
 from symcl.linker.opencl.bindings.handles import DeviceKernel
 from symcl.linker.opencl.device import OpenCLDevice
 
+# The build options define the names in capitals.
 _COPY = """
 kernel void copy(global const float16 *restrict from, global float16 *restrict to) {
     for (size_t i = get_global_id(0) * SPAN; i < (get_global_id(0) + 1) * SPAN; i++)
         ((global PIECE *)to)[i] = ((global const PIECE *)from)[i];
 }
 """
-_CHAINS = 12  # enough independent sums to cover an instruction's latency, few enough for 16 registers
+_PEAK = """
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#pragma OPENCL FP_CONTRACT ON  // some CPU drivers make a real call of fma()
+
+// Enough independent sums to cover an instruction's latency, and few enough for 16 registers.
+#define EACH_SUM(f) f(0) f(1) f(2) f(3) f(4) f(5) f(6) f(7) f(8) f(9) f(10) f(11)
+#define FOUR_TIMES(statements) statements statements statements statements
+#define START(i) VECTOR s##i = a * (get_global_id(0) % 7 + i);
+#define ADVANCE(i) s##i = s##i * a + a;
+#define PLUS(i) + s##i
+
+kernel void peak(global VECTOR *out, const SCALAR a, const int steps) {
+    EACH_SUM(START)
+    for (int step = 0; step < steps; step++) {
+        FOUR_TIMES(FOUR_TIMES(EACH_SUM(ADVANCE)))
+    }
+    out[get_global_id(0)] = EACH_SUM(PLUS);
+}
+"""
+_MULTIPLY_ADDS_IN_STEP = 4 * 4 * 12
 _ENOUGH_SECONDS = 5e-4  # short runs, so that some escape a busy machine's interruptions
 
 
 def _seconds(device: OpenCLDevice, kernel: DeviceKernel, items: int, runs: int) -> float:
-    group = 1 if device.info.kind == "cpu" else min(256, device.info.target.max_group_size)
+    target = device.info.target
+    group = 1 if target.heuristics.serial_work_groups else min(256, target.max_group_size)
     queue = timing_queue(device)
     device.synchronize()
     try:
@@ -33,40 +58,29 @@ def _seconds(device: OpenCLDevice, kernel: DeviceKernel, items: int, runs: int) 
 @cache
 def bytes_per_second(device: OpenCLDevice) -> float:
     """The bytes read and written by a copy that is too large for the caches."""
-    is_cpu = device.info.kind == "cpu"
-    size = min(2**26 if is_cpu else 2**28, device.info.memory // 16, device.target.max_allocation // 2) // 2**16 * 2**16
-    span, piece, width = (1024, "float16", 64) if is_cpu else (1, "float4", 16)
-    kernel = device.build(_COPY.replace("SPAN", str(span)).replace("PIECE", piece), ("-w",)).new_kernel("copy")
+    wanted, span, lanes = (2**26, 1024, 16) if device.info.target.heuristics.serial_work_groups else (2**28, 1, 4)
+    size = min(wanted, device.info.memory // 16, device.target.max_allocation // 2) // 2**16 * 2**16
+    kernel = device.build(_COPY, ("-w", f"-DSPAN={span}", f"-DPIECE=float{lanes}")).new_kernel("copy")
     buffers = [device.pool.allocate_unpooled(size) for _ in range(2)]
     for position, buffer in enumerate(buffers):
         device.enqueue_fill(buffer, np.float32(1), size)
         kernel.set_buffer(position, buffer)
-    return 2 * size / _seconds(device, kernel, size // (span * width), 5)
+    return 2 * size / _seconds(device, kernel, size // (span * lanes * 4), 5)
 
 
 @cache
 def flops_per_second(device: OpenCLDevice, dtype: str) -> float:
     """The rate of multiply-adds in registers, each counted as two operations. `dtype` is float32 or float64."""
-    target, is_cpu, itemsize = device.info.target, device.info.kind == "cpu", np.dtype(dtype).itemsize
-    lanes = min(max(target.vector_bytes // itemsize, 2), 16) if is_cpu else 1
-    scalar = "double" if dtype == "float64" else "float"
-    vector, chains = scalar + str(lanes) * is_cpu, range(_CHAINS)
-    source = [
-        "#pragma OPENCL EXTENSION cl_khr_fp64 : enable" * (dtype == "float64"),
-        "#pragma OPENCL FP_CONTRACT ON",  # some CPU drivers make a real call of fma()
-        f"kernel void peak(global {vector} *out, const {scalar} a, const int steps) {{",
-        *(f"{vector} s{i} = a * (get_global_id(0) % 7 + {i});" for i in chains),
-        "for (int step = 0; step < steps; step++) {",
-        *(f"s{i} = s{i} * a + a;" for _ in range(16) for i in chains),
-        f"}} out[get_global_id(0)] = {' + '.join(f's{i}' for i in chains)}; }}",
-    ]
-    kernel = device.build("\n".join(source), ("-w",)).new_kernel("peak")
-    items, steps = target.compute_units * (8 if is_cpu else 8192), 1
-    out = device.allocate(items * lanes * itemsize)
+    target, row = device.info.target, DTYPES[dtype]
+    lanes = min(max(target.vector_bytes // row.itemsize, 2), 16) if target.heuristics.explicit_vectors else 1
+    options = "-w", f"-DSCALAR={row.c_type}", f"-DVECTOR={register_type(dtype, lanes)}"
+    kernel = device.build(_PEAK, options).new_kernel("peak")
+    items, steps = target.compute_units * (8 if target.heuristics.serial_work_groups else 8192), 1
+    out = device.allocate(items * lanes * row.itemsize)
     kernel.set_buffer(0, out)
-    kernel.set_bytes(1, np.dtype(dtype).type(0.5).tobytes())
+    kernel.set_bytes(1, np.array(0.5, row.numpy).tobytes())
     while True:
         kernel.set_bytes(2, np.int32(steps).tobytes())
         if _seconds(device, kernel, items, 3) > _ENOUGH_SECONDS or steps >= 2**20:
-            return 2 * 16 * _CHAINS * lanes * items * steps / _seconds(device, kernel, items, 30)
+            return 2 * _MULTIPLY_ADDS_IN_STEP * lanes * items * steps / _seconds(device, kernel, items, 30)
         steps *= 2

@@ -24,7 +24,7 @@ from symcl.linker.opencl.device import OpenCLDevice
 from symcl.opt.partition import Stage, split_into_stages
 
 
-class _HostOpRunner:
+class HostOpRunner:
     """The runner of a user's operation, which gets and gives NumPy arrays."""
 
     def __init__(self, node: Apply, state: CompileState) -> None:
@@ -46,6 +46,7 @@ class ConditionalRunner:
 
 
 ControlRunner: TypeAlias = LoopRunner | ConditionalRunner  # each has a `node`, and the runners `inner` to it
+NodeRunner: TypeAlias = ControlRunner | CollectiveRunner | HostOpRunner  # any part but a stage; each has a `node`
 
 
 class GraphRunner:
@@ -61,7 +62,7 @@ class GraphRunner:
         )
         made = [x for part in parts for x in part.outputs]
         places = {x: number for number, x in reversed(list(enumerate([*graph.inputs, *constants, *made])))}
-        self._rest: list[Any] = [x.data for x in constants] + [None] * len(made)  # None where no array is alive
+        self._rest: list[RuntimeValue | None] = [*(x.data for x in constants), *[None] * len(made)]  # None if not alive
         self._outputs = [places[x] for x in graph.outputs]
         # These outputs have another name too.
         self._aliased = [n for n, count in Counter(self._outputs).items() if count > 1 or n < len(graph.inputs)]
@@ -83,7 +84,7 @@ class GraphRunner:
         if isinstance(part.op, Collective):
             return CollectiveRunner(part, part.op, state, self.runners)
         return (
-            ConditionalRunner(part, part.op, state) if isinstance(part.op, Conditional) else _HostOpRunner(part, state)
+            ConditionalRunner(part, part.op, state) if isinstance(part.op, Conditional) else HostOpRunner(part, state)
         )
 
     def donate(self, pairs: Mapping[int, int]) -> None:

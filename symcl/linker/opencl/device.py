@@ -96,10 +96,13 @@ class OpenCLDevice(Device):
             self.enqueue_copy(result._data, 0, array._data, 0, array.nbytes)
         return result
 
-    def build(self, source: str, options: tuple[str, ...] = ()) -> Program:
-        """Compile OpenCL C, or find it in a cache. Raises BuildError."""
+    def build(self, source: str, options: tuple[str, ...] = (), kernel_count: int = 1) -> Program:
+        """Compile OpenCL C, or find it in a cache. Raises BuildError.
+
+        `kernel_count` serves to estimate the room that the driver's files need.
+        """
         self.check_process()
-        return self._builder.build(source, options + self._options)
+        return self._builder.build(source, options + self._options, kernel_count)
 
     def has_built(self, source: str, options: tuple[str, ...] = ()) -> bool:
         """Whether `build` would find the program in a cache."""

@@ -36,7 +36,7 @@ def programs_for(device: OpenCLDevice, kernels: Sequence[KernelSource]) -> list[
     found = builder.in_memory(keys.values())
     missing = {keys[kernel.name]: kernel for kernel in kernels if keys[kernel.name] not in found}
     stored = _worth_loading(missing) if missing else []
-    builds = [(contents.source, missing[used[0]].options) for contents, used in stored]
+    builds = [(contents.source, missing[used[0]].options, len(contents.kernels)) for contents, used in stored]
     for _, used in stored:
         for key in used:
             del missing[key]
@@ -46,7 +46,7 @@ def programs_for(device: OpenCLDevice, kernels: Sequence[KernelSource]) -> list[
     new = []
     for batch in into_programs(device, list(missing.values())):
         new.append(ProgramContents(joined(batch), [keys[kernel.name] for kernel in batch]))
-        builds.append((new[-1].source, batch[0].options))
+        builds.append((new[-1].source, batch[0].options, len(batch)))
     programs = build_all(device, builds)
     for number, (program, contents) in enumerate(zip(programs, [x for x, _ in stored] + new, strict=True)):
         builder.note_kernels(program, contents.kernels, is_new=number >= len(stored))

@@ -19,7 +19,7 @@ from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.opencl.programs import Program
 from symcl.linker.opencl.workarounds import pocl_scratch
 
-Build: TypeAlias = tuple[str, tuple[str, ...]]  # a source and its options
+Build: TypeAlias = tuple[str, tuple[str, ...], int]  # a source, its options, and the number of its kernels
 
 _KERNELS_IN_CPU_PROGRAM, _KERNELS_IN_GPU_PROGRAM = 400, 4
 _CHARACTERS_IN_GPU_PROGRAM = 80_000  # or the last long programs would keep all other builders waiting
@@ -81,10 +81,10 @@ def _build_waiting(device: OpenCLDevice, folder: Path, builder: str) -> None:
     for waiting in sorted(folder.glob("*.waiting")):
         try:
             taken = waiting.rename(waiting.with_suffix(f".{builder}"))
-            source, options = json.loads(taken.read_bytes())
+            source, options, kernel_count = json.loads(taken.read_bytes())
         except OSError:
             continue
-        device.build(source, tuple(options))
+        device.build(source, tuple(options), kernel_count)
         taken.unlink(missing_ok=True)
 
 
@@ -128,7 +128,7 @@ def _slow_to_build(device: OpenCLDevice, builds: Sequence[Build]) -> list[Build]
 
     NVIDIA's binaries are not yet machine code. That is in a cache of the driver's, which may have lost it.
     """
-    cached = [build for build in builds if device.has_built(*build)]
+    cached = [build for build in builds if device.has_built(*build[:2])]
     if cached and device.info.kind == "gpu":
         largest, start = max(cached, key=lambda build: len(build[0])), perf_counter()
         device.build(*largest)
@@ -142,7 +142,7 @@ def build_all(device: OpenCLDevice, builds: Sequence[Build]) -> list[Program]:
     missing = _slow_to_build(device, builds) if len(builds) > 1 else []
     count = min(
         len(missing),
-        sum(len(source) for source, _ in missing) // _CHARACTERS_PER_WORKER,
+        sum(len(source) for source, *_ in missing) // _CHARACTERS_PER_WORKER,
         _max_builders(device),
     )
     if count > 1 and config.cache_size:  # workers hand their programs over through the cache

@@ -125,7 +125,7 @@ class ProgramBuilder:
         key = self.key_of(source, options)
         return key in self._programs or disk_cache().has(key)
 
-    def build(self, source: str, options: tuple[str, ...]) -> Program:
+    def build(self, source: str, options: tuple[str, ...], kernel_count: int) -> Program:
         """The program for this source, from the first place that has it."""
         flags, key = self._flags_and_key(source, options)
         with self._lock:
@@ -133,7 +133,7 @@ class ProgramBuilder:
                 self._programs.move_to_end(key)
                 _logger.info("Found the program %.12s for %s in memory", key, self.info.name)
                 return self._programs[key]
-        with pocl_programs.building(source) if self.info.is_pocl else contextlib.nullcontext():
+        with pocl_programs.building(source, kernel_count) if self.info.is_pocl else contextlib.nullcontext():
             handle, binary = self._load(key, flags) or self._compile(key, source, flags)  # threads may build at once
             program = Program(self, key, source, handle)
             if self.info.is_pocl:

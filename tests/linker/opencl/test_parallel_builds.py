@@ -16,7 +16,7 @@ from symcl.linker.opencl import parallel_builds
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.opencl.workarounds import pocl_scratch
 
-BUILDS = [(f"kernel void fill(global int *x) {{ x[0] = {10**n}; }}", ()) for n in range(4)]
+BUILDS = [(f"kernel void fill(global int *x) {{ x[0] = {10**n}; }}", (), 1) for n in range(4)]
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def slow_device(monkeypatch, workers, kind=None):
 
 def test_a_worker_takes_all_that_this_process_is_too_slow_for(workers, monkeypatch):
     device = slow_device(monkeypatch, workers)
-    assert [program.source for program in parallel_builds.build_all(device, BUILDS)] == [text for text, _ in BUILDS]
+    assert [program.source for program in parallel_builds.build_all(device, BUILDS)] == [text for text, *_ in BUILDS]
     assert device.builds_from_source <= 1
 
 
@@ -93,7 +93,7 @@ parallel_builds.serve()"""
 @pytest.mark.parametrize("text", ["nonsense", "nonsense" + " " * 100], ids=["a worker's", "this process's"])
 def test_an_error_in_a_program_is_reported_here(workers, monkeypatch, text):
     with pytest.raises(BuildError, match="nonsense"):
-        parallel_builds.build_all(slow_device(monkeypatch, workers), [BUILDS[0], (text, ())])
+        parallel_builds.build_all(slow_device(monkeypatch, workers), [BUILDS[0], (text, (), 1)])
 
 
 @pytest.mark.pocl
@@ -111,7 +111,7 @@ def test_cached_programs_are_shared_out_too_if_one_loads_slowly(monkeypatch, sec
     loaded = []
     device = SimpleNamespace(
         info=SimpleNamespace(kind="gpu"),
-        has_built=lambda *build: build in BUILDS[:3],
+        has_built=lambda source, options: (source, options, 1) in BUILDS[:3],
         build=lambda *build: loaded.append(build),
     )
     monkeypatch.setattr(parallel_builds, "perf_counter", lambda: seconds * len(loaded))

@@ -135,10 +135,10 @@ def _sweep() -> None:
 
 
 @contextlib.contextmanager
-def building(source: str) -> Iterator[None]:
+def building(source: str, kernel_count: int) -> Iterator[None]:
     """Surround the build of a program. Raises DeviceError if its files have no room, where PoCL would abort."""
     global _builds_under_way
-    nbytes = _BYTES_PER_PROGRAM + _BYTES_PER_KERNEL * source.count("kernel ") + _BYTES_PER_CHARACTER * len(source)
+    nbytes = _BYTES_PER_PROGRAM + _BYTES_PER_KERNEL * kernel_count + _BYTES_PER_CHARACTER * len(source)
     has_room = pocl_scratch.lack_of_room(nbytes) is None
     with _lock:
         is_due = len(_folders) >= _kept_by_last_sweep * 9 // 8 + _MIN_FOLDERS_TO_SWEEP
