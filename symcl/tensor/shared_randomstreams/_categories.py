@@ -15,7 +15,7 @@ from symcl.graph.ops.views import Iota, broadcast, element_count, extents, pad_l
 from symcl.tensor.conversion import checked
 from symcl.tensor.loops.scanning import scan
 from symcl.tensor.shared_randomstreams import _sampling
-from symcl.tensor.shared_randomstreams._sampling import Extents, State
+from symcl.tensor.shared_randomstreams._sampling import Extents, StreamState
 
 _FEW_TRIALS = 64  # up to this many are drawn one by one
 
@@ -45,11 +45,11 @@ def _integer_weights(weights: Variable, parts: Variable | None = None) -> Variab
     )
 
 
-def _points(state: State, shape: Extents, totals: Variable) -> Variable:
+def _points(state: StreamState, shape: Extents, totals: Variable) -> Variable:
     return cast(_sampling.uniform_below(state, shape, totals), "int64")
 
 
-def choices(state: State, weights: Variable, count: Variable, replace: bool) -> Variable:
+def choices(state: StreamState, weights: Variable, count: Variable, replace: bool) -> Variable:
     """`count` int64 categories for each row of a matrix. Without replacement, there must be as many columns."""
     rows, columns = extents(weights)
     is_single = isinstance(count, Constant) and count.data == 1
@@ -70,7 +70,7 @@ def choices(state: State, weights: Variable, count: Variable, replace: bool) -> 
     return elementwise("maximum", elementwise("minimum", found, columns - 1), 0)
 
 
-def _order(state: State, weights: Variable) -> Variable:
+def _order(state: StreamState, weights: Variable) -> Variable:
     """The order of drawing without replacement: an exponential race. Weights of 0 come last."""
     weights, shape = _sampling.for_sampling(weights), extents(weights)
     times = elementwise("log", _sampling.standard_exponential(state, shape, weights.dtype)) - elementwise(
@@ -82,7 +82,7 @@ def _order(state: State, weights: Variable) -> Variable:
     return ArgSort(weights.ndim - 1)(cast(times * constant(2.0**24, times.dtype), "int64") * 2**28 + ties)
 
 
-def counts(state: State, shape: Extents, trials: Variable, weights: Variable) -> Variable:
+def counts(state: StreamState, shape: Extents, trials: Variable, weights: Variable) -> Variable:
     """How often each category comes up, as int64. The trials and the rows of weights broadcast to `shape`."""
     shares = _integer_weights(pad_left(weights, len(shape) + 1))
     upper = Cumulative(len(shape), "sum")(shares)
@@ -93,7 +93,7 @@ def counts(state: State, shape: Extents, trials: Variable, weights: Variable) ->
     return Reduce((len(shape),), "sum", "int64", "int32")((lower <= points) & (points < upper))
 
 
-def _counts_by_halves(state: State, shape: Extents, trials: Variable, upper: Variable, dtype: str) -> Variable:
+def _counts_by_halves(state: StreamState, shape: Extents, trials: Variable, upper: Variable, dtype: str) -> Variable:
     """A binomial draw splits the trials of a block of categories between its halves, until each block is one.
 
     Every category holds the count of its block, and repeats the block's draw. The time does not grow with the trials.

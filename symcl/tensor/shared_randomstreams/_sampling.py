@@ -17,7 +17,7 @@ from symcl.graph.ops.elementwise import cast, elementwise
 from symcl.graph.ops.views import Iota, element_count, reshape
 from symcl.tensor.static_values import known_value
 
-State: TypeAlias = Variable | tuple[Variable, Variable]  # the key and the number of calls so far, as uint64
+StreamState: TypeAlias = Variable | tuple[Variable, Variable]  # the key and the number of calls so far, as uint64
 Extents: TypeAlias = Sequence[Variable]
 
 
@@ -50,7 +50,7 @@ def positions(shape: Extents) -> Variable:
     return reshape(Iota()(element_count(shape)), shape)
 
 
-def random_bits(state: State, shape: Extents, half: str = "low") -> Variable:
+def random_bits(state: StreamState, shape: Extents, half: str = "low") -> Variable:
     """64 bits for each position. The "high" half is independent of the "low" one."""
     return elementwise(f"philox_{half}", positions(shape), state[1], state[0])
 
@@ -61,12 +61,12 @@ def bit_field(bits: Variable, start: int, count: int) -> Variable:
     return cast(field, "int32" if count < 32 else "int64")
 
 
-def uniform_below(state: State, shape: Extents, span: Variable) -> Variable:
+def uniform_below(state: StreamState, shape: Extents, span: Variable) -> Variable:
     """Equally likely uint64 values below the span. A span of 0 stands for 2 ** 64."""
     return elementwise("scale_bits", random_bits(state, shape), random_bits(state, shape, "high"), span)
 
 
-def integers(state: State, shape: Extents, low: Variable, high: Variable) -> Variable:
+def integers(state: StreamState, shape: Extents, low: Variable, high: Variable) -> Variable:
     """Integers from `low` to `high`, both included, as uint64 that wrap to the right value in any dtype."""
     low, high = in_dtype(low, "uint64"), in_dtype(high, "uint64")
     return low + uniform_below(state, shape, high - low + constant(1, "uint64"))
@@ -90,7 +90,7 @@ def _tail(bits: Variable, dtype: str) -> tuple[Variable, Variable]:
     return _fine_fraction(bits, 1, dtype) * constant(0.5, dtype), bit_field(bits, 63, 1) > 0
 
 
-def unit_uniform(state: State, shape: Extents, dtype: str) -> Variable:
+def unit_uniform(state: StreamState, shape: Extents, dtype: str) -> Variable:
     """Uniform float32 or float64 values that are never 0 or 1. Both use the leading bits."""
     count = DTYPES[dtype].fraction_bits
     return _fraction(random_bits(state, shape), 64 - count, count, dtype)
@@ -114,7 +114,7 @@ def _lower_bound(low: Variable, high: Variable, dtype: str) -> Variable:
     return constant(np.where((nearest.data < low.data) & (above < high.data), above, nearest.data))
 
 
-def uniform(state: State, shape: Extents, low: Variable, high: Variable, dtype: str) -> Variable:
+def uniform(state: StreamState, shape: Extents, low: Variable, high: Variable, dtype: str) -> Variable:
     """Floats from `low` up to but not including `high`."""
     wide, high = widened_dtype(dtype), in_dtype(high, dtype)
     low, high = in_dtype(_lower_bound(low, high, dtype), wide), in_dtype(high, wide)
@@ -129,7 +129,7 @@ def uniform(state: State, shape: Extents, low: Variable, high: Variable, dtype: 
     return _rounded_down(x, dtype) if is_narrow_float(dtype) else x
 
 
-def standard_normal(state: State, shape: Extents, dtype: str) -> Variable:
+def standard_normal(state: StreamState, shape: Extents, dtype: str) -> Variable:
     """Normal float32 or float64 values, by the Box-Muller transform."""
     count = 52 if dtype == "float64" else 31
     radius = _fine_fraction(random_bits(state, shape), 2, dtype)
@@ -137,19 +137,19 @@ def standard_normal(state: State, shape: Extents, dtype: str) -> Variable:
     return elementwise("sqrt", elementwise("log", radius) * -2) * elementwise("cos", angle)
 
 
-def truncated_normal(state: State, shape: Extents, dtype: str) -> Variable:
+def truncated_normal(state: StreamState, shape: Extents, dtype: str) -> Variable:
     """Standard normal float32 or float64 values between -2 and 2."""
     centred = (unit_uniform(state, shape, dtype) * 2 - 1) * constant(math.erf(math.sqrt(2)), dtype)
     return (elementwise("erfinv", centred) * constant(math.sqrt(2), dtype)).clip(-2, 2)
 
 
-def standard_exponential(state: State, shape: Extents, dtype: str) -> Variable:
+def standard_exponential(state: StreamState, shape: Extents, dtype: str) -> Variable:
     """Exponential float32 or float64 values above 0, as fine near 0 as in the tail."""
     tail, is_upper = _tail(random_bits(state, shape), dtype)
     return -elementwise("switch", is_upper, elementwise("log1p", -tail), elementwise("log", tail))
 
 
-def standard_cauchy(state: State, shape: Extents, dtype: str) -> Variable:
+def standard_cauchy(state: StreamState, shape: Extents, dtype: str) -> Variable:
     """Cauchy float32 or float64 values."""
     tail, is_upper = _tail(random_bits(state, shape), dtype)
     size = elementwise("inv", elementwise("tan", tail * constant(math.pi, dtype)))
@@ -159,7 +159,7 @@ def standard_cauchy(state: State, shape: Extents, dtype: str) -> Variable:
 # Counts
 
 
-def bernoulli(state: State, shape: Extents, p: Variable) -> Variable:
+def bernoulli(state: StreamState, shape: Extents, p: Variable) -> Variable:
     """Bool values that are true with the chance `p`, however near that is to 0 or 1."""
     bits, p = random_bits(state, shape), constant_folded(for_sampling(p))
     if isinstance(p, Constant) and (np.abs(p.data - 0.5) <= 0.5 - 2.0**-7).all():
@@ -169,7 +169,7 @@ def bernoulli(state: State, shape: Extents, p: Variable) -> Variable:
     return bit_field(bits, 2, 62) < constant_folded(cast(p * constant(2.0**62, p.dtype), "int64"))
 
 
-def geometric(state: State, shape: Extents, p: float, dtype: str) -> Variable:
+def geometric(state: StreamState, shape: Extents, p: float, dtype: str) -> Variable:
     """The number of trials up to the first success. An integer dtype that is too narrow gives its largest value."""
     wide, rate = sampling_dtype(dtype), -math.log1p(-p)
     # A float has too few digits to tell long waits apart. Their last bits are as good as uniform, so they are drawn.
@@ -194,7 +194,7 @@ def _fixed_point(x: Variable) -> tuple[Variable, Variable]:
     )
 
 
-def poisson(state: State, shape: Extents, mean: Variable) -> Variable:
+def poisson(state: StreamState, shape: Extents, mean: Variable) -> Variable:
     """Poisson int64 counts."""
     return elementwise("poisson_count", random_bits(state, shape), *_fixed_point(mean))
 
@@ -204,7 +204,7 @@ def rare_successes(bits: Variable, n: Variable, p: Variable) -> Variable:
     return elementwise("binomial_count", bits, n, *_fixed_point(p * constant(2.0**64, p.dtype)))
 
 
-def binomial(state: State, shape: Extents, n: Variable, p: Variable) -> Variable:
+def binomial(state: StreamState, shape: Extents, n: Variable, p: Variable) -> Variable:
     """Binomial int64 counts."""
     n, p = in_dtype(n, "int64"), for_sampling(p)
     count = rare_successes(random_bits(state, shape), n, elementwise("minimum", p, 1 - p))

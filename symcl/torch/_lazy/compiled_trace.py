@@ -14,7 +14,7 @@ from symcl.linker.array import DeviceArray, RuntimeValue, hold
 from symcl.linker.base_device import Device
 from symcl.linker.execution.program import CompiledProgram
 from symcl.linker.launch.plan import Plan
-from symcl.torch._lazy.lazy_trace import Leaf
+from symcl.torch._lazy.lazy_trace import TraceInput
 from symcl.torch._lazy.trace_graph import TraceGraph
 
 # A `Publisher` of the wanted slots' arrays. None is the value of a slot that has never been written.
@@ -50,7 +50,7 @@ class CompiledTrace:
         if isinstance(runner, CompiledProgram) and not any(isinstance(x.op, Control) for x in toposort(computed)):
             runner._state.unchecked = _NoPlans()
 
-    def __call__(self, arguments: Sequence[Leaf], publish: ResultPublisher) -> list[DeviceArray | None]:
+    def __call__(self, arguments: Sequence[TraceInput], publish: ResultPublisher) -> list[DeviceArray | None]:
         """Start the work. A slot's new array may take the buffer of its old one, and is published in the same step."""
         results: list[DeviceArray | None] = []
 

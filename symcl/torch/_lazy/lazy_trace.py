@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from symcl.torch._lazy.inline_cache import InlineCache
     from symcl.torch._lazy.value_checks import CheckAnalysis
 
-Leaf: TypeAlias = DeviceArray | Array  # what a trace starts from: a buffer's array, or a number on the host
+TraceInput: TypeAlias = DeviceArray | Array  # what a trace starts from: a buffer's array, or a number on the host
 PredictedTrace: TypeAlias = dict[int, "InlineCache"]  # for each position in a trace, the call that came there last time
 
 
@@ -45,7 +45,7 @@ class TraceSlot:
 
     __slots__ = ("array",)
 
-    def __init__(self, array: Leaf | None) -> None:
+    def __init__(self, array: TraceInput | None) -> None:
         self.array = array
 
     @property
@@ -171,7 +171,7 @@ class LazyTrace:
         self._number_the_rest()
         return self._numbers.keys()
 
-    def leaves(self) -> dict[int, Leaf]:
+    def leaves(self) -> dict[int, TraceInput]:
         """The arrays that the operations start from, by the numbers of their slots."""
         self._number_the_rest()
         return {number: slot.array for slot, number in self._numbers.items() if slot.array is not None}

@@ -18,7 +18,7 @@ from symcl.configuration import compile_flags
 from symcl.graph.core import Array
 from symcl.linker.base_device import Device
 from symcl.torch._lazy.compiled_trace import CompiledTrace
-from symcl.torch._lazy.lazy_trace import LazyTrace, Leaf, PredictedTrace
+from symcl.torch._lazy.lazy_trace import LazyTrace, PredictedTrace, TraceInput
 from symcl.torch._lazy.patterns import Vector
 from symcl.torch._lazy.templates import Role
 from symcl.torch._lazy.trace_graph import generic_graph, static_graph, vector_of
@@ -107,7 +107,9 @@ class TraceCache:
         for family in self._families.values():
             family.generic.clear()
 
-    def prepare(self, trace: LazyTrace, wanted: tuple[int, ...]) -> tuple[CompiledTrace, list[Leaf], PredictedTrace]:
+    def prepare(
+        self, trace: LazyTrace, wanted: tuple[int, ...]
+    ) -> tuple[CompiledTrace, list[TraceInput], PredictedTrace]:
         """The compiled trace for the wanted slots, the arguments to call it with, and the next prediction."""
         numbered = trace.leaves()
         leaves, wiring = list(numbered.values()), (trace.wiring(), tuple(numbered), trace.flags)

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 import symcl
 from symcl.graph.core import Array
 from symcl.tensor import TensorVariable
-from symcl.torch._lazy.lazy_trace import LazyTrace, Leaf, replay
+from symcl.torch._lazy.lazy_trace import LazyTrace, TraceInput, replay
 from symcl.torch._lazy.patterns import Pattern, Vector
 from symcl.torch._lazy.templates import OpLowering, Role, SlotValues
 from symcl.torch._lowerings.symbols import SymbolScope
@@ -34,7 +34,7 @@ class GenericGraph(NamedTuple):
     numbers: Callable[[Vector], list[Array] | None]  # the arguments after the leaves, or None for another vector
 
 
-def vector_of(trace: LazyTrace, leaves: Sequence[Leaf]) -> Vector:
+def vector_of(trace: LazyTrace, leaves: Sequence[TraceInput]) -> Vector:
     """The sizes, offsets and numbers of all operations, and then the extents of the leaves."""
     return tuple(itertools.chain(*map(_values, trace.ops), *map(_shape, leaves)))
 

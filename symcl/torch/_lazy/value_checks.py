@@ -67,7 +67,7 @@ def _checks_of(node: Apply, name: str) -> list[ValueCheck]:
     ]
 
 
-class _IndexCheck(ValueCheck):
+class _OperandRangeCheck(ValueCheck):
     """A check of an index, whatever error it raises."""
 
 
@@ -76,12 +76,12 @@ def _of_operator(
 ) -> Iterator[ValueCheck]:
     """The checks that an operator needs, with the errors that the CPU raises."""
     for check in checks:
-        if check.error is not IndexError and not isinstance(check, _IndexCheck):
+        if check.error is not IndexError and not isinstance(check, _OperandRangeCheck):
             yield check
         # No operator takes floats as indices. So it has made such an index itself, and keeps it in range.
         elif floats.isdisjoint(value_ancestors([check.holds], inputs)):
             errors = (error for start, error in _INDEX_ERRORS.items() if name.startswith(start))
-            yield _IndexCheck(*check._replace(error=next(errors, check.error)))
+            yield _OperandRangeCheck(*check._replace(error=next(errors, check.error)))
 
 
 def build_with_checks(build: OpBuilder, name: str, is_operator: bool, parameters: Parameters) -> OpLowering:

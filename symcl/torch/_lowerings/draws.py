@@ -15,7 +15,7 @@ from symcl.torch._lowerings.registry import LoweringContext, Operand, lowering
 from symcl.torch._lowerings.symbols import Symbolic, operands_of
 
 
-def _source(ctx: LoweringContext) -> tuple[_sampling.State, _sampling.Extents]:
+def _source(ctx: LoweringContext) -> tuple[_sampling.StreamState, _sampling.Extents]:
     """The generator's state, whose key is the call's, and the sample's extents."""
     assert ctx.key is not None
     return (T.cast(ctx.key, "uint64"), constant(0, "uint64")), list(map(as_size, operands_of(ctx.shape)))

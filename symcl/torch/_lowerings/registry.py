@@ -43,7 +43,7 @@ class ValueCheck(NamedTuple):
 
 @dataclass
 class LoweringContext:
-    """What a lowering knows of its call besides the arguments: the results' layouts, and a random key if it draws."""
+    """The context of a lowering's call: the results' layouts, and a random key if it draws."""
 
     layout: Layout | None  # of the first result
     key: TensorVariable | None

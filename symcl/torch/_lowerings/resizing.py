@@ -124,7 +124,7 @@ def _adaptive_pool_backward(
 # Interpolation. Positions are rounded as in PyTorch's CPU kernels, because one that is off by a bit is another pixel.
 
 
-class _Axis(NamedTuple):
+class _ResizedAxis(NamedTuple):
     """One axis of an interpolation, whose positions are worked out in the type `real`."""
 
     old: int
@@ -155,21 +155,21 @@ class _Axis(NamedTuple):
         return first.astype("int64"), np.clip(positions - first, 0, 1)
 
 
-def _nearest(axis: _Axis) -> _Taps:
+def _nearest(axis: _ResizedAxis) -> _Taps:
     return _Taps.of_rows(axis.split(axis.multiples(0).astype("float32"))[0], 1)
 
 
-def _nearest_by_sizes(axis: _Axis) -> _Taps:
+def _nearest_by_sizes(axis: _ResizedAxis) -> _Taps:
     """An extent that stays or doubles does so evenly, whatever factor was rounded down to give it."""
     factor = None if axis.new in (axis.old, 2 * axis.old) else axis.factor
     return _nearest(axis._replace(real=np.float32, factor=factor))
 
 
-def _nearest_exact(axis: _Axis) -> _Taps:
+def _nearest_exact(axis: _ResizedAxis) -> _Taps:
     return _Taps.of_rows(axis.split(axis._replace(real=np.float32).multiples(0.5))[0], 1)
 
 
-def _linear(axis: _Axis) -> _Taps:
+def _linear(axis: _ResizedAxis) -> _Taps:
     if axis.new == axis.old:
         return _Taps.of_rows(np.arange(axis.new)[:, None], np.array([1.0, 0.0]))
     first, fraction = axis.split(np.maximum(axis.centres, 0))
@@ -183,7 +183,7 @@ def _keys_cubic(distances: np.ndarray, slope: float) -> np.ndarray:
     return np.where(x < 1, near, np.where(x < 2, far, 0))
 
 
-def _cubic(axis: _Axis) -> _Taps:
+def _cubic(axis: _ResizedAxis) -> _Taps:
     first, fraction = axis.split(axis.centres)
     offsets = np.arange(-1, 3)
     return _Taps.of_rows(np.clip(first + offsets, 0, axis.old - 1), _keys_cubic(offsets - fraction, -0.75))
@@ -199,11 +199,13 @@ def _in_fixed_point(x: TensorVariable, axis: int, taps: _Taps, count: int) -> Te
     return shaped(T.clip((total + (1 << bits - 1)) >> bits, 0, 255), shape_of(total))
 
 
-def _axes(dtype: str, old: Sequence[int], new: Sequence[int], settings: Sequence[float | None]) -> dict[int, _Axis]:
+def _axes(
+    dtype: str, old: Sequence[int], new: Sequence[int], settings: Sequence[float | None]
+) -> dict[int, _ResizedAxis]:
     """The spatial axes by their numbers, last first. `settings` ends in their factors."""
     rank, real = len(old) - 2, np.float32 if widened_dtype(dtype) == "float32" else np.float64
     corners = len(settings) > rank and bool(settings[0])
-    return {a: _Axis(old[a], new[a], corners, settings[a - len(old)], real) for a in range(len(old) - 1, 1, -1)}
+    return {a: _ResizedAxis(old[a], new[a], corners, settings[a - len(old)], real) for a in range(len(old) - 1, 1, -1)}
 
 
 def _takes_sizes_first(x: Layout, size: Sequence[int]) -> bool:
@@ -216,7 +218,7 @@ def _takes_sizes_first(x: Layout, size: Sequence[int]) -> bool:
 
 
 def _copy_nearest(
-    taps_of: Callable[[_Axis], _Taps],
+    taps_of: Callable[[_ResizedAxis], _Taps],
     ctx: LoweringContext,
     x: TensorVariable,
     size: Sequence[int],
@@ -246,7 +248,7 @@ def _mixed_at_once(
 
 
 def _interpolate(
-    taps_of: Callable[[_Axis], _Taps],
+    taps_of: Callable[[_ResizedAxis], _Taps],
     ctx: LoweringContext,
     x: TensorVariable,
     size: Sequence[int],
@@ -265,7 +267,7 @@ def _interpolate(
 
 
 def _interpolate_backward(
-    taps_of: Callable[[_Axis], _Taps],
+    taps_of: Callable[[_ResizedAxis], _Taps],
     ctx: LoweringContext,
     grad_output: TensorVariable,
     output_size: Sequence[int],
