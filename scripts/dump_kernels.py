@@ -50,7 +50,7 @@ TARGETS = {
     "wgmma": replace(_NVIDIA, compute_units=132, nvidia_capability=(9, 0), matrix_atom="wgmma"),
     "narrow_cpu": Target(is_cpu=True, compute_units=2, max_group_size=4096, local_memory=2**19, vector_bytes=32),
     "small": Target(compute_units=2, max_group_size=64, local_memory=16384, float64=False),
-    "emulation": Target(compute_units=4, max_group_size=512, local_memory=2**18, matrix_atom="stand_in"),
+    "emulation": Target(compute_units=4, max_group_size=512, local_memory=2**18, matrix_atom="emulation"),
 }
 # Code generation asks its device only how to divide the kernels among programs, which the dump leaves out.
 _NO_DEVICE: Any = SimpleNamespace(info=SimpleNamespace(kind="gpu"))

@@ -105,8 +105,9 @@ def test_no_package_is_on_an_import_cycle():
 
 def test_only_the_heuristics_ask_for_the_family_of_a_device():
     compiler = {path: text for path, text in sources().items() if path.parts[0] in ("opt", "codegen")}
-    asking = {path.as_posix() for path, text in compiler.items() if "is_cpu" in text or '"wgmma"' in text}
-    assert asking == {"opt/target.py", "opt/heuristics.py", "codegen/matmul/atoms/table.py"}
+    words = ("is_cpu", '"wgmma"', "nvidia_capability", "amd_architecture")
+    asking = {path.as_posix() for path, text in compiler.items() if any(word in text for word in words)}
+    assert asking == {"opt/target.py", "opt/heuristics.py", "opt/atoms.py"}
 
 
 @pytest.mark.parametrize(

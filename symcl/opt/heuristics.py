@@ -5,6 +5,10 @@ never ask what kind of device they have.
 """
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from symcl.opt.target import Target
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Heuristics:
 
     # Matmuls and convolutions
     packs_matmuls: bool  # the right operand is packed into panels; otherwise tiles go through local memory
+    tunes_matmuls: bool  # they have schedules for the autotuner to choose among
+    portable_matmul_options: tuple[str, ...]  # for the driver's compiler
     multiplies_narrow_floats: bool  # 16-bit operands are loaded as they are, rather than from a widened copy
     pads_images: bool  # a convolution reads a copy with a border, as a test for each load would be slow
     winograd_least_tiles: int
@@ -54,6 +60,8 @@ CPU = Heuristics(
     scan_lines_per_unit=0,
     comparisons_for_launch=2**16,
     packs_matmuls=True,
+    tunes_matmuls=False,
+    portable_matmul_options=(),
     multiplies_narrow_floats=False,
     pads_images=True,
     winograd_least_tiles=64,
@@ -62,6 +70,7 @@ CPU = Heuristics(
     fuses_horizontally=False,
     packs_temporaries=False,
 )
+# For a GPU of any vendor, so it keeps clear of all their faults.
 GPU = Heuristics(
     serial_work_groups=False,
     explicit_vectors=False,
@@ -76,6 +85,8 @@ GPU = Heuristics(
     scan_lines_per_unit=256,
     comparisons_for_launch=2**17,
     packs_matmuls=False,
+    tunes_matmuls=True,
+    portable_matmul_options=(),
     multiplies_narrow_floats=True,
     pads_images=False,
     winograd_least_tiles=192,
@@ -84,11 +95,18 @@ GPU = Heuristics(
     fuses_horizontally=True,
     packs_temporaries=True,
 )
+AMD = replace(GPU, avoids_ptxas_faults=False)
+# With this many registers each, two of the largest work-groups fit a compute unit.
+NVIDIA = replace(GPU, portable_matmul_options=("-cl-nv-maxrregcount=128",))
 # Its direct convolutions are so fast that Winograd's transforms pay only for wide layers. Its 3xTF32 matmul is a tenth
-# slower if the left operand runs across K.
-HOPPER = replace(GPU, winograd_least_channels=128, transposes_for_3xtf32=True)
+# slower if the left operand runs across K. Both come from wgmma, so a stage that does without has NVIDIA's record.
+HOPPER = replace(NVIDIA, winograd_least_channels=128, transposes_for_3xtf32=True)
 
 
-def heuristics_for(is_cpu: bool, matrix_atom: str) -> Heuristics:
+def heuristics_for(target: "Target") -> Heuristics:
     """The record of a device's family."""
-    return CPU if is_cpu else HOPPER if matrix_atom == "wgmma" else GPU
+    if target.is_cpu:
+        return CPU
+    if target.nvidia_capability:
+        return HOPPER if target.matrix_atom == "wgmma" else NVIDIA
+    return AMD if target.amd_architecture else GPU

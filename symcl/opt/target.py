@@ -22,13 +22,14 @@ class Target:
     float64: bool = True
     vector_bytes: int = 16  # a CPU's SIMD register, or a GPU's widest load
     nvidia_capability: tuple[int, int] | None = None
+    amd_architecture: str = ""  # such as "gfx1100"
     matrix_atom: str = ""  # the matrix instructions that passed their check on the device, if any may be used
     matmul_precision: str = "float32"
 
     @property
     def heuristics(self) -> Heuristics:
         """The methods and thresholds that suit its family."""
-        return heuristics_for(self.is_cpu, self.matrix_atom)
+        return heuristics_for(self)
 
     @property
     def has_wide_vectors(self) -> bool:

@@ -11,7 +11,7 @@ from support.targets import checked_in_float64, device_for, numbers
 
 import symcl
 import symcl.tensor as T
-from symcl.codegen.matmul.schedules import Schedule
+from symcl.codegen.matmul.schedules import MatmulSchedule
 from symcl.codegen.reduction import coarsening, epilogues
 from symcl.linker.planning import memory
 from symcl.opt.lowering import winograd
@@ -61,7 +61,7 @@ def test_results_and_gradients(seed, monkeypatch):
         return [*outputs, *symcl.grad((x**3).sum(), list(parameters))]
 
     def choose(hooks, ranked):
-        return Schedule(pick(*ranked).tiling, pick(1, 1, 1, 2))
+        return MatmulSchedule(pick(*ranked).tiling, pick(1, 1, 1, 2))
 
     device = device_for(pick("real", "gpu", "gpu", "large_gpu", "small"))
     checked_in_float64(network, arrays, device, choose, 5e-4)

@@ -11,7 +11,7 @@ from symcl.codegen.matmul import writer
 from symcl.codegen.matmul.async_copy import AsyncCopyTiling
 from symcl.codegen.matmul.portable import PORTABLE_TILINGS
 from symcl.codegen.matmul.register_staged import RegisterStagedTiling
-from symcl.codegen.matmul.schedules import Schedule
+from symcl.codegen.matmul.schedules import MatmulSchedule
 
 full = pytest.mark.full
 
@@ -36,7 +36,7 @@ def check(m, k, n, device, choose=None, transposed=False, dtype="float32", pairs
 )
 def test_portable_tilings(tiling):
     """One work-group takes all of K, as it does when the result is large enough to fill the device."""
-    check(9, 2500 * tiling.k_slices, 12, device_for("gpu"), lambda *_: Schedule(tiling, 1))
+    check(9, 2500 * tiling.k_slices, 12, device_for("gpu"), lambda *_: MatmulSchedule(tiling, 1))
 
 
 @full
@@ -47,7 +47,7 @@ def test_split_k():
 def smallest(kind):
     def choose(_, ranked):
         tilings = [schedule.tiling for schedule in ranked if isinstance(schedule.tiling, kind)]
-        return Schedule(min(tilings, key=lambda tiling: tiling.block_m * tiling.block_n), 1)
+        return MatmulSchedule(min(tilings, key=lambda tiling: tiling.block_m * tiling.block_n), 1)
 
     return choose
 
@@ -55,7 +55,7 @@ def smallest(kind):
 @full
 def test_float32_on_matrix_instructions(monkeypatch):
     for device in atom_devices():
-        if device.target.matrix_atom == "stand_in":  # too slow for a sum that needs blocks, so they are made short
+        if device.target.matrix_atom == "emulation":  # too slow for a sum that needs blocks, so they are made short
             monkeypatch.setattr(writer, "BLOCK_TERMS", 2)
         else:
             check(3, 160_000, 4, device, smallest(RegisterStagedTiling))

@@ -16,15 +16,15 @@ from support.updates import CASES, DONATIONS, checked_updates, in_place_at_any_s
 from symcl.codegen.matmul import cpu
 from symcl.codegen.matmul import writer as matmul_writer
 from symcl.codegen.matmul.async_copy import AsyncCopyTiling
-from symcl.codegen.matmul.atoms.table import Atom
 from symcl.codegen.matmul.register_staged import RegisterStagedTiling
-from symcl.codegen.matmul.schedules import Schedule
+from symcl.codegen.matmul.schedules import MatmulSchedule
 from symcl.codegen.matmul.tiling import AtomTiling
 from symcl.codegen.reduction import coarsening
 from symcl.codegen.reduction import kernels as reduction_kernels
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.opencl.pool import BufferPool
 from symcl.linker.planning import memory, sizes
+from symcl.opt.atoms import Atom
 from symcl.opt.lowering import indexing, winograd
 from symcl.opt.scheduling import fusion
 from symcl.opt.scheduling.groups import Group
@@ -184,14 +184,14 @@ def tilings(device, tolerance=2e-5):
     problems = [shared(36, 68) @ shared(20, 68).T + shared(20), T.nnet.relu(shared(67, 35).T @ shared(67, 19))]
     for output, split_k in zip(problems, (1, 2)):
         for tiling in tilings_for(output, device):
-            check([output], device, lambda *_, schedule=Schedule(tiling, split_k): schedule, tolerance)  # noqa: B008
+            check([output], device, lambda *_, schedule=MatmulSchedule(tiling, split_k): schedule, tolerance)  # noqa: B008
 
 
 def tf32_tilings(device):
     with symcl.change_flags(matmul_precision="tf32"):
         tilings(device, 2e-3)
         for output in (shared(35, 36) @ shared(36, 20), shared(36, 20).T @ shared(35, 36).T):
-            schedule = Schedule(next(t for t in tilings_for(output, device) if isinstance(t, AsyncCopyTiling)), 1)
+            schedule = MatmulSchedule(next(t for t in tilings_for(output, device) if isinstance(t, AsyncCopyTiling)), 1)
             check([output], device, lambda *_, schedule=schedule: schedule, 2e-3)
 
 
@@ -201,7 +201,9 @@ def persistent_kernels(device):
     output = shared(5, 9, 64) @ shared(5, 64, 7) + shared(5, 9, 7)
     for precision in ("float32", "tf32"):
         with symcl.change_flags(matmul_precision=precision):
-            schedule = Schedule(next(t for t in tilings_for(output, device) if isinstance(t, RegisterStagedTiling)), 1)
+            schedule = MatmulSchedule(
+                next(t for t in tilings_for(output, device) if isinstance(t, RegisterStagedTiling)), 1
+            )
             check([output], device, lambda *_, schedule=schedule: schedule, 2e-3)
 
 
@@ -218,7 +220,7 @@ def reduction_epilogues(device):
     for precision in ("float32", "tf32") if device.target.matrix_atom else ("float32",):
         with symcl.change_flags(matmul_precision=precision):
             for tiling in tilings_for(outputs[0], device):
-                check(outputs, device, lambda *_, schedule=Schedule(tiling, 1): schedule, 5e-3)  # noqa: B008
+                check(outputs, device, lambda *_, schedule=MatmulSchedule(tiling, 1): schedule, 5e-3)  # noqa: B008
     if not device.target.matrix_atom:
         y = T.nnet.conv2d(shared(3, 2, 9, 8), shared(35, 2, 3, 3))
         check(batch_normalization_train(y, shared(35), shared(35), "spatial"), device, tolerance=1e-4)
@@ -259,6 +261,6 @@ if __name__ == "__main__":
     override(sizes, _STATIC_PLANS=1)
     # The pool rounds sizes up, which would hide a short overrun.
     override(BufferPool, allocate=lambda pool, nbytes, may_reclaim=True: pool.allocate_unpooled(nbytes))
-    TARGETS["emulation"] = replace(TARGETS["gpu"], matrix_atom="stand_in", max_group_size=512, local_memory=2**18)
+    TARGETS["emulation"] = replace(TARGETS["gpu"], matrix_atom="emulation", max_group_size=512, local_memory=2**18)
     globals()[sys.argv[1]](device_for(sys.argv[2]))
     print(*sorted(used))

@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 import symcl
-from symcl.codegen.matmul.atoms.table import atoms_for
 from symcl.linker.opencl.device import OpenCLDevice
+from symcl.opt.atoms import atoms_for
 from symcl.opt.target import Target
 
 TARGETS = {
@@ -32,11 +32,11 @@ def device_for(name):
 
 @cache
 def atom_devices():
-    """The default device with each of its atoms, or else with the stand-in."""
+    """The default device with each of its atoms, or else with the emulation."""
     real = symcl.get_device()
     targets = [replace(real.target, matrix_atom=atom.name) for atom in atoms_for(real.target)]
-    stand_in = replace(TARGETS["gpu"], matrix_atom="stand_in", local_memory=min(real.target.local_memory, 2**16))
-    return [OpenCLDevice(real.info, target) for target in targets or [stand_in]]
+    emulation = replace(TARGETS["gpu"], matrix_atom="emulation", local_memory=min(real.target.local_memory, 2**16))
+    return [OpenCLDevice(real.info, target) for target in targets or [emulation]]
 
 
 def numbers(*shape, dtype="float32", seed=0):

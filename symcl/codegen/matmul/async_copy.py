@@ -11,11 +11,11 @@ from typing import ClassVar, NamedTuple
 from symcl.codegen.emit.block import Block, Lanes, lane_index
 from symcl.codegen.emit.kernel import Kernel
 from symcl.codegen.emit.statements import Body
-from symcl.codegen.matmul.atoms.table import BLOCK_K_BYTES, OPERAND_FORMATS, WARPGROUP_M
-from symcl.codegen.matmul.tiling import AtomTiling, TileCost, TileEpilogue, needs_3xtf32, usable_atom
+from symcl.codegen.matmul.tiling import BLOCK_K_BYTES, AtomTiling, TileCost, TileEpilogue, needs_3xtf32, usable_atom
 from symcl.codegen.matmul.writer import MatmulWriter
 from symcl.graph.dtypes import DTYPES
 from symcl.graph.shapes.integers import ceiling_divide, exact_quotient, index
+from symcl.opt.atoms import WARPGROUP_M
 from symcl.opt.ir.values import literal, reads
 from symcl.opt.target import Target
 
@@ -48,6 +48,8 @@ class _Mainloop(NamedTuple):
 
     a: _OperandCopies
     b: _OperandCopies
+    result_row: str  # in the tile, of accumulator `n`
+    result_column: str
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,12 @@ class AsyncCopyTiling(AtomTiling):
         if not (atom := usable_atom(writer)) or needs_3xtf32(writer) or len(writer.operand_dtypes) != 1:
             return []
         (dtype,) = writer.operand_dtypes
-        if dtype not in OPERAND_FORMATS or cls.swaps_operands != _needs_registers(writer, dtype, is_left=False):
+        if dtype not in atom.formats or cls.swaps_operands != _needs_registers(writer, dtype, is_left=False):
             return []
         block_k = BLOCK_K_BYTES // DTYPES[dtype].itemsize
         shapes = [(n, m, stages) if cls.swaps_operands else (m, n, stages) for m, n, stages in _SHAPES]
         tilings = [cls(block_m, block_n, block_k, atom, stages, dtype) for block_m, block_n, stages in shapes]
-        # Writing the copies adds parameters to a kernel, so the trial has a writer of its own.
+        # Writing the copies adds parameters to a kernel, so this test has a writer of its own.
         if tilings[-1]._mainloop(MatmulWriter(writer.group, writer.setting)) is None:
             return []
         return [tiling for tiling in tilings if tiling.fits(writer.setting.target)]
@@ -78,7 +80,7 @@ class AsyncCopyTiling(AtomTiling):
     @property
     def format(self) -> str:
         """The operands' type in the instruction's name."""
-        return OPERAND_FORMATS[self.dtype]
+        return self.atom.formats[self.dtype]
 
     @property
     def local_memory(self) -> int:
@@ -93,7 +95,7 @@ class AsyncCopyTiling(AtomTiling):
         step = max(mma, (self.block_m + self.block_n) * 3.4)
         if writer.setting.estimate(writer.matmul.reduction_shape[-1]) <= self.block_k // 8:
             step *= 2  # no two pieces are neighbours in memory
-        occupancy = self.atom.occupancy(self.group_size, self.atom_n // 2 + 56, self.local_memory)
+        occupancy = self.atom.occupancy(self.group_size, self.accumulators + 56, self.local_memory)
         alone = 1.18 * step if occupancy > 1 else 0  # one work-group does not fill the unit
         latency = 1000 if _needs_registers(writer, self.dtype, is_left=not self.swaps_operands) else 400
         return TileCost(
@@ -111,10 +113,13 @@ class AsyncCopyTiling(AtomTiling):
         return self._kernels_from_template(writer, mainloop, epilogue, self.atom.options)
 
     def _mainloop(self, writer: MatmulWriter) -> _Mainloop | None:
-        """The copies of both operands, if both can be copied."""
+        """The template's variables, if both operands can be copied."""
         a = self._copies(writer, is_atom_a=True)
         b = self._copies(writer, is_atom_a=False) if a else None
-        return _Mainloop(a, b) if a and b else None
+        if not (a and b):
+            return None
+        position = self.atom.layout.position_in_tile(index("item", self.group_size), index("n", self.accumulators))
+        return _Mainloop(a, b, *map(writer.indices.text, position))
 
     def _copies(self, writer: MatmulWriter, is_atom_a: bool) -> _OperandCopies | None:
         is_left = is_atom_a != self.swaps_operands
@@ -162,4 +167,4 @@ class SwappedAsyncCopyTiling(AsyncCopyTiling):
 
 def _needs_registers(writer: MatmulWriter, dtype: str, is_left: bool) -> bool:
     """Whether the instructions cannot read the operand's tile from local memory."""
-    return OPERAND_FORMATS[dtype] == "tf32" and not writer.is_k_major(is_left)
+    return dtype == "float32" and not writer.is_k_major(is_left)

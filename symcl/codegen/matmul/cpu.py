@@ -58,7 +58,7 @@ class _PointerText(NamedTuple):
     step: str
 
 
-class _Grid(NamedTuple):
+class _PanelGrid(NamedTuple):
     """The division of the matmul among work-groups. The strings are C expressions."""
 
     m_blocks: str
@@ -143,7 +143,7 @@ def _k_loops(writer: MatmulWriter, steps: list[Integer] | None) -> tuple[list[Sy
 def _microkernel_rows(vectors: int, registers: int, rows: int) -> int:
     """As many as fit the registers beside the panel's vectors and an element of A, with M shared out evenly."""
     most = min((registers - 1) // vectors - 1, 8)
-    return -(-rows // -(-rows // most))
+    return ceiling_divide(rows, ceiling_divide(rows, most))
 
 
 def _split_k_for_cores(writer: MatmulWriter, wanted: int, groups: int, columns: int, loops: list[Symbol]) -> None:
@@ -156,9 +156,12 @@ def _split_k_for_cores(writer: MatmulWriter, wanted: int, groups: int, columns: 
 def _packed_blocking(writer: MatmulWriter, panels: Integer, block_m: int, loops: list[Symbol]) -> tuple[Integer, int]:
     """The panels for each work-group, and about how many terms of K make a chunk."""
     estimate, width, (batches, rows, *_) = writer.setting.estimate, writer.matmul.panel_width, writer.estimated_size()
-    wanted, blocks = _GROUPS_FOR_EACH_CORE * writer.setting.target.compute_units, batches * -(-rows // block_m)
+    wanted, blocks = (
+        _GROUPS_FOR_EACH_CORE * writer.setting.target.compute_units,
+        batches * ceiling_divide(rows, block_m),
+    )
     _split_k_for_cores(writer, wanted, blocks * estimate(panels), width, loops)
-    sets = min(-(-wanted // (blocks * writer.split_k)), estimate(panels))
+    sets = min(ceiling_divide(wanted, blocks * writer.split_k), estimate(panels))
     row_bytes = width * DTYPES[writer.matmul.dtype].itemsize
     terms = (
         _MOST_CHUNK_TERMS
@@ -173,11 +176,12 @@ def _in_place_blocking(writer: MatmulWriter, panels: Integer, block_m: int, loop
     estimate, width, (batches, rows, *_) = writer.setting.estimate, writer.matmul.panel_width, writer.estimated_size()
     cores, count = writer.setting.target.compute_units, estimate(panels)
     row_bytes = width * DTYPES[writer.matmul.dtype].itemsize
-    blocks, shortest = batches * -(-rows // block_m), -(-_LEAST_STREAM_BYTES // row_bytes)
-    sets = max(-(-count // max(_SUM_BYTES // (block_m * row_bytes), 1)), min(-(-cores // blocks), count // shortest), 1)
+    blocks, shortest = batches * ceiling_divide(rows, block_m), ceiling_divide(_LEAST_STREAM_BYTES, row_bytes)
+    most_panels = max(_SUM_BYTES // (block_m * row_bytes), 1)
+    sets = max(ceiling_divide(count, most_panels), min(ceiling_divide(cores, blocks), count // shortest), 1)
     if sets > cores:
         sets += -sets % cores
-    set_panels = -(-count // sets)
+    set_panels = ceiling_divide(count, sets)
     _split_k_for_cores(writer, cores, blocks * sets, set_panels * width, loops)
     return set_panels, _STREAMS
 
@@ -189,7 +193,7 @@ def _chunks(writer: MatmulWriter, loops: list[Symbol], terms: int) -> tuple[int,
     chunked = next(n for n, size in enumerate(inner) if 2 * size <= 3 * terms)
     extent, steps = extents[chunked], max(terms // inner[chunked], 1)
     if isinstance(extent, int):  # equal chunks, rather than a short last one
-        steps = -(-extent // max(round(extent / steps), 1))
+        steps = ceiling_divide(extent, max(round(extent / steps), 1))
     count = bounds(product(extents[:chunked]) * ceiling_divide(extent, steps))[1]
     return chunked, steps, writer.matmul.dtype == "float32" and 4 * (count + steps * inner[chunked]) > 5 * BLOCK_TERMS
 
@@ -207,18 +211,18 @@ def cpu_kernels(writer: MatmulWriter) -> list[Kernel]:
     a, b = _pointer(writer, is_left=True), _pointer(writer, is_left=False)
     assert b is not None
     loops, k_binding = _k_loops(writer, [a.step, b.step] if a else None)
-    tiles = -(-size.m // rows)
+    tiles = ceiling_divide(size.m, rows)
     # A block's rows should stay in the cache from panel to panel. Windows overlap, and so take less room.
     fitting = _MOST_TILES if len(loops) > 1 else _CACHE_BYTES // (rows * size.k * itemsize)
     most_tiles = _WIDE_TILES if is_wide else min(max(fitting, _MOST_TILES // 2), _MOST_TILES)
-    block_m = rows * -(-tiles // -(-tiles // most_tiles))
+    block_m = rows * ceiling_divide(tiles, ceiling_divide(tiles, most_tiles))
     blocking = _packed_blocking if matmul.is_packed else _in_place_blocking
     set_panels, terms = blocking(writer, panels, block_m, loops)
     # An epilogue that loads much waits for a set of panels, so that it too reads long rows.
     defers_epilogue = not matmul.is_packed or (writer.split_k == 1 and writer.epilogue_has_large_loads())
     if defers_epilogue:  # the sums are an array, so their number must be a constant
         count, most = setting.estimate(set_panels), max(_SUM_BYTES // (block_m * panel_width * itemsize), 1)
-        set_panels = -(-count // -(-count // most))
+        set_panels = ceiling_divide(count, ceiling_divide(count, most))
     m_blocks, panel_sets = ceiling_divide(writer.m, block_m), ceiling_divide(panels, set_panels)
 
     batch = writer.binding(matmul.batch_axes, writer.batch)
@@ -244,7 +248,7 @@ def cpu_kernels(writer: MatmulWriter) -> list[Kernel]:
         first_column = bind(panel_axes((panels, panel_width))[1:], [0])
     else:
         first_column = writer.binding(matmul.n_axes, index("first_column", writer.n))
-    grid = _Grid(
+    grid = _PanelGrid(
         m_blocks=text(m_blocks),
         panel_sets=text(panel_sets),
         set_panels=text(set_panels),

@@ -6,16 +6,16 @@ from typing import TypeAlias
 from symcl.codegen.emit.generators import generates
 from symcl.codegen.emit.kernel import Kernel
 from symcl.codegen.matmul.cpu import cpu_kernels
-from symcl.codegen.matmul.schedules import Schedule, ranked_schedules
+from symcl.codegen.matmul.schedules import MatmulSchedule, ranked_schedules
 from symcl.codegen.matmul.writer import MatmulWriter
 from symcl.opt.ir.matmul import Matmul
 from symcl.opt.ir.tensors import Setting
 from symcl.opt.scheduling.groups import Group
 
-ScheduleChooser: TypeAlias = Callable[[MatmulWriter, list[Schedule]], Schedule]
+ScheduleChooser: TypeAlias = Callable[[MatmulWriter, list[MatmulSchedule]], MatmulSchedule]
 
 
-def scheduled_kernels(group: Group, setting: Setting, schedule: Schedule) -> list[Kernel]:
+def scheduled_kernels(group: Group, setting: Setting, schedule: MatmulSchedule) -> list[Kernel]:
     """The kernels of a tiled matmul under one schedule."""
     writer, tiling = MatmulWriter(group, setting), schedule.tiling
     writer.set_split_k(schedule.split_k)

@@ -120,8 +120,7 @@ class PortableTiling(Tiling):
             writer.flush_steps(self.block_k, self.block_k // self.k_slices),
         )
         results = Lanes(dtype, tuple(f"acc[i][j + {lane}]" for lane in range(width)))
-        # With this many registers each, two of the largest work-groups fit a compute unit.
-        options = ("-cl-nv-maxrregcount=128",) if writer.setting.target.nvidia_capability else ()
+        options = writer.setting.target.heuristics.portable_matmul_options
         scratch = LocalArray(dtype, 4, "scratch", self.local_elements(writer.state_words) // 4)
         epilogue = TileEpilogue.of(writer, results, width)
         return self._kernels_from_template(writer, mainloop, epilogue, options, local_arrays=[scratch])

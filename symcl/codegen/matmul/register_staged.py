@@ -5,7 +5,8 @@ rounded to TF32. For float32 accuracy (3xTF32) it is split in two, `high + low`,
 are added up, with only `low * low` left out.
 
 The order of K within a step and of N within a tile is ours to choose. It is chosen so that loads and stores are
-vectors, and so that stores have no bank conflicts.
+vectors, and so that stores have no bank conflicts. That order is worked out for NVIDIA's layout, which every atom
+with TF32 has.
 """
 
 from dataclasses import dataclass
@@ -14,10 +15,10 @@ from typing import NamedTuple
 from symcl.codegen.emit.block import Block, Lanes, PrefetchBlock, lane_index
 from symcl.codegen.emit.kernel import Kernel
 from symcl.codegen.emit.statements import Assign, Body
-from symcl.codegen.matmul.atoms.table import BLOCK_K_BYTES, WARPGROUP_M
-from symcl.codegen.matmul.tiling import AtomTiling, TileCost, TileEpilogue, needs_3xtf32, usable_atom
+from symcl.codegen.matmul.tiling import BLOCK_K_BYTES, AtomTiling, TileCost, TileEpilogue, needs_3xtf32, usable_atom
 from symcl.codegen.matmul.writer import MatmulWriter
 from symcl.graph.shapes.integers import Integer, ceiling_divide, exact_quotient, index
+from symcl.opt.atoms import WARPGROUP_M
 from symcl.opt.target import Target
 
 _BLOCKS = ((128, 128), (192, 64), (128, 64), (64, 128), (64, 64), (128, 32), (64, 32))  # block_m, block_n
@@ -62,7 +63,7 @@ class RegisterStagedTiling(AtomTiling):
 
     @classmethod
     def candidates(cls, writer: MatmulWriter) -> list["RegisterStagedTiling"]:
-        if not (atom := usable_atom(writer)):
+        if not (atom := usable_atom(writer)) or not atom.has_tf32:
             return []
         target, is_3xtf32 = writer.setting.target, needs_3xtf32(writer)
         if is_3xtf32 and not (atom.gains_from_3xtf32(target) and writer.estimated_size().k >= _LEAST_K_FOR_3XTF32):
@@ -124,8 +125,7 @@ class RegisterStagedTiling(AtomTiling):
 
     def _persistent_groups(self, target: Target) -> int:
         """Work-groups that share a unit hide each other's prologue and epilogue. A lone one must overlap its own."""
-        is_occupancy_known = self.atom.local_memory is not None or self.atom.capabilities is None
-        return target.compute_units if is_occupancy_known and self.occupancy == 1 else 0
+        return target.compute_units if self.atom.is_unit_exact and self.occupancy == 1 else 0
 
     def _first_k(self, writer: MatmulWriter) -> Integer:
         return index("step", ceiling_divide(writer.k, self.block_k)) * self.block_k

@@ -12,12 +12,13 @@ from typing import ClassVar, NamedTuple, Self
 from symcl.codegen.emit.block import Lanes
 from symcl.codegen.emit.kernel import Kernel, LocalArray
 from symcl.codegen.emit.statements import Body, Template
-from symcl.codegen.matmul.atoms.table import ATOMS, WARPGROUP_M, WARPGROUP_SIZE, Atom
 from symcl.codegen.matmul.writer import MatmulWriter
 from symcl.graph.dtypes import is_narrow_float
 from symcl.graph.shapes.integers import ceiling_divide, index
+from symcl.opt.atoms import ATOMS, WARPGROUP_M, Atom
 from symcl.opt.target import Target
 
+BLOCK_K_BYTES = 128  # a row of a local tile, for matrix instructions
 UNFUSED_CLOCKS = 2000  # held against a kernel that cannot be fused horizontally with maps
 
 
@@ -175,8 +176,13 @@ class AtomTiling(Tiling):
         return self.block_n
 
     @property
+    def accumulators(self) -> int:
+        """The results that each work-item holds."""
+        return self.block_m * self.block_n // self.group_size
+
+    @property
     def group_size(self) -> int:
-        return self.warpgroups * WARPGROUP_SIZE
+        return self.warpgroups * self.atom.layout.warpgroup_size
 
     @property
     def items_per_column(self) -> int:

@@ -22,7 +22,7 @@ from symcl.opt.scheduling.groups import Group
 _BLOCK_N = 32  # the channels of a work-group with a reduction epilogue: enough for whole cache lines
 
 
-class _Grid(NamedTuple):
+class _TransformGrid(NamedTuple):
     """The division of M Winograd tiles by N channels among work-groups. The strings are C expressions."""
 
     m: str
@@ -79,7 +79,7 @@ def _with_reduction_epilogue(
     tile = _tile(writer, transform, epilogue, bind([axes[axis] for axis in (*transform.m_axes, n_axis)], position), 1)
     words, store = epilogue.state_code(writer, bind([transform.axes[n_axis]], [column]), block_m)
     text = Indices(writer).text
-    grid = _Grid(text(m), text(n), text(n_tiles), block_m, _BLOCK_N)
+    grid = _TransformGrid(text(m), text(n), text(n_tiles), block_m, _BLOCK_N)
     reduction = ColumnReduction(words, store, grid.n, _BLOCK_N, 1, group_size)
     body = Template.of("winograd/output_transform", grid=grid, body=tile, reduction=reduction)
     kernel = writer.finish("output_transform", [group], [body], m_tiles * n_tiles, group_size, [scratch])

@@ -5,8 +5,7 @@ import time
 
 import numpy as np
 
-from symcl.codegen.matmul.atoms.table import OPERAND_FORMATS
-from symcl.codegen.matmul.schedules import Schedule
+from symcl.codegen.matmul.schedules import MatmulSchedule
 from symcl.graph.core import Array
 from symcl.graph.dtypes import DTYPES, is_float, is_narrow_float
 from symcl.graph.shapes.integers import Integer, product, value_of
@@ -14,7 +13,7 @@ from symcl.linker.launch.instrumentation import TimedPlan
 from symcl.linker.opencl.bindings.handles import DeviceEvent
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.planning.plan_spec import GeneratedCode
-from symcl.opt.ir.matmul import Matmul
+from symcl.opt.ir.matmul import BFLOAT16_BITS, Matmul
 from symcl.opt.scheduling.groups import Group
 from symcl.opt.specialise import Specialisation
 
@@ -30,7 +29,7 @@ def without_epilogue(group: Group) -> Group:
 
 def _random(size: int, dtype: str, seed: int) -> Array:
     numbers = np.random.default_rng(seed).standard_normal(min(size, _DISTINCT_NUMBERS))
-    if OPERAND_FORMATS.get(dtype) == "bf16":  # it is passed as its bits
+    if dtype == BFLOAT16_BITS:  # it is passed as its bits
         numbers = numbers.astype("float32").view("uint32") >> 16
     return np.resize((numbers if is_float(dtype) else np.abs(numbers)).astype(dtype), size)
 
@@ -55,7 +54,7 @@ class Benchmark:
     def _value(self, integer: Integer) -> int:
         return value_of(integer, self._symbols)
 
-    def plan(self, schedule: Schedule) -> TimedPlan:
+    def plan(self, schedule: MatmulSchedule) -> TimedPlan:
         """The schedule's kernels, built and ready to launch. Raises DeviceError if the driver refuses them."""
         generated = GeneratedCode(self._alone, self._device, lambda writer, ranked: schedule)
         plan, events = TimedPlan.of(generated, self._device), self._events

@@ -14,7 +14,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from symcl.configuration import config
-from symcl.linker.autotune.descriptions import SPLIT_K_KEY, STORED_TILINGS, ProblemDescription, ScheduleDescription
+from symcl.linker.autotune.descriptions import (
+    SPLIT_K_KEY,
+    STORED_TILINGS,
+    STORED_VALUES,
+    ProblemDescription,
+    ScheduleDescription,
+)
 from symcl.linker.opencl.driver import DeviceInfo
 
 FORMAT = 1
@@ -49,7 +55,10 @@ def schedule_text(schedule: ScheduleDescription) -> str:
     for tiling, stored in STORED_TILINGS.items():
         if stored.kind == schedule.get("kind"):
             kind, names = tiling.__name__, names | stored.attributes
-    values = (f"{names.get(key, key)}={value}" for key, value in schedule.items() if key != "kind")
+    renamed = {stored: name for name, stored in STORED_VALUES.items()}
+    values = (
+        f"{names.get(key, key)}={renamed.get(str(value), value)}" for key, value in schedule.items() if key != "kind"
+    )
     return " ".join([str(kind), *values])
 
 

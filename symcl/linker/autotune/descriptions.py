@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias, TypedDict
 from symcl.codegen.matmul.async_copy import AsyncCopyTiling, SwappedAsyncCopyTiling
 from symcl.codegen.matmul.portable import PortableTiling
 from symcl.codegen.matmul.register_staged import RegisterStagedTiling
-from symcl.codegen.matmul.schedules import Schedule
+from symcl.codegen.matmul.schedules import MatmulSchedule
 from symcl.codegen.matmul.tiling import Tiling
 from symcl.codegen.matmul.writer import MatmulWriter
 from symcl.graph.shapes.integers import Integer, Shape
@@ -50,6 +50,7 @@ STORED_TILINGS: dict[type[Tiling], StoredTiling] = {
     ),
 }
 SPLIT_K_KEY = "parts"
+STORED_VALUES: dict[str, str] = {"emulation": "stand_in"}  # where they differ from the code's
 
 ScheduleDescription: TypeAlias = dict[str, str | int]
 
@@ -68,7 +69,10 @@ class ReadDescription(ArrayDescription):
 
 
 class ProblemDescription(TypedDict):
-    """All that a matmul's speed depends on, apart from its epilogue. The extents leave out axes of length 1."""
+    """A matmul's key in the autotune database: all that its speed depends on, apart from its epilogue.
+
+    The extents leave out axes of length 1.
+    """
 
     batch: list[int]
     rows: list[int]  # M
@@ -80,6 +84,10 @@ class ProblemDescription(TypedDict):
     result: ArrayDescription
     precision: str
     atom: str
+
+
+def _stored(name: str) -> str:
+    return STORED_VALUES.get(name, name)
 
 
 def describe_problem(writer: MatmulWriter) -> ProblemDescription:
@@ -95,7 +103,10 @@ def describe_problem(writer: MatmulWriter) -> ProblemDescription:
         return [stride_estimate(address, index, setting) for index in indices if index != 0]
 
     def operand(value: Value) -> list[ReadDescription]:
-        return [{"dtype": r.dtype, "strides": strides(address_of(r)), "padded": bool(r.mask)} for r in reads([value])]
+        return [
+            {"dtype": _stored(r.dtype), "strides": strides(address_of(r)), "padded": bool(r.mask)}
+            for r in reads([value])
+        ]
 
     return {
         "batch": estimates(matmul.extents(matmul.batch_axes)),
@@ -107,12 +118,13 @@ def describe_problem(writer: MatmulWriter) -> ProblemDescription:
         "right": operand(matmul.right),
         "result": {"dtype": matmul.dtype, "strides": strides(matmul.address(matmul.axes))},
         "precision": setting.target.matmul_precision,
-        "atom": setting.target.matrix_atom,
+        "atom": _stored(setting.target.matrix_atom),
     }
 
 
-def describe_schedule(schedule: Schedule) -> ScheduleDescription:
+def describe_schedule(schedule: MatmulSchedule) -> ScheduleDescription:
     """A schedule as it is stored."""
     kind, attributes = STORED_TILINGS[type(schedule.tiling)]
     values = {key: getattr(schedule.tiling, attribute) for key, attribute in attributes.items()}
+    values = {key: STORED_VALUES.get(value, value) for key, value in values.items()}
     return {"kind": kind, **values, SPLIT_K_KEY: schedule.split_k}

@@ -9,7 +9,7 @@ from functools import partial
 from time import perf_counter
 
 from symcl.codegen.matmul.kernels import ScheduleChooser
-from symcl.codegen.matmul.schedules import LEAST_K_PER_SPLIT, Schedule, ranked_schedules
+from symcl.codegen.matmul.schedules import LEAST_K_PER_SPLIT, MatmulSchedule, ranked_schedules
 from symcl.codegen.matmul.writer import MatmulWriter
 from symcl.errors import DeviceError, DeviceMemoryError
 from symcl.linker.autotune.benchmark import Benchmark, without_epilogue
@@ -32,19 +32,21 @@ _TILINGS_TRIED, _TILINGS_WITH_OTHER_SPLITS = 10, 3
 _MARGIN = 0.97  # a smaller gain than this is as likely to be noise
 
 
-def _other_splits(schedule: Schedule, k: int) -> list[Schedule]:
+def _other_splits(schedule: MatmulSchedule, k: int) -> list[MatmulSchedule]:
     factors = dict.fromkeys((schedule.split_k * 2, schedule.split_k // 2, schedule.split_k * 3 // 2))
     return [schedule._replace(split_k=n) for n in factors if n == 1 or 1 < n <= k // LEAST_K_PER_SPLIT]
 
 
-def candidates(writer: MatmulWriter, ranked: list[Schedule]) -> list[Schedule]:
+def candidates(writer: MatmulWriter, ranked: list[MatmulSchedule]) -> list[MatmulSchedule]:
     """The schedules worth a benchmark, the default first: the best tilings, and a few with other split-K factors."""
     best, rest = ranked[:_TILINGS_WITH_OTHER_SPLITS], ranked[_TILINGS_WITH_OTHER_SPLITS:_TILINGS_TRIED]
     variants = [variant for schedule in best for variant in _other_splits(schedule, writer.estimated_size().k)]
     return list(dict.fromkeys([*best, *rest[:2], *variants, *rest[2:]]))
 
 
-def _stored_schedule(result: TuningResult | None, writer: MatmulWriter, ranked: list[Schedule]) -> Schedule | None:
+def _stored_schedule(
+    result: TuningResult | None, writer: MatmulWriter, ranked: list[MatmulSchedule]
+) -> MatmulSchedule | None:
     """The result's schedule, if its tiling is still on offer."""
     split_k = result.schedule.get(SPLIT_K_KEY) if result else None
     if not result or type(split_k) is not int or not 1 <= split_k <= max(writer.estimated_size().k // 32, 1):
@@ -53,7 +55,7 @@ def _stored_schedule(result: TuningResult | None, writer: MatmulWriter, ranked: 
     return next((schedule for schedule in offered if describe_schedule(schedule) == result.schedule), None)
 
 
-def _choose(results: dict[str, TuningResult], writer: MatmulWriter, ranked: list[Schedule]) -> Schedule:
+def _choose(results: dict[str, TuningResult], writer: MatmulWriter, ranked: list[MatmulSchedule]) -> MatmulSchedule:
     problem = describe_problem(writer)
     stored = _stored_schedule(results.get(key_of(problem)), writer, ranked)
     if stored:
@@ -67,8 +69,8 @@ class _Search:
 
     writer: MatmulWriter
     problem: ProblemDescription
-    baselines: list[Schedule]  # the default, and then any stored schedule
-    untried: list[Schedule]
+    baselines: list[MatmulSchedule]  # the default, and then any stored schedule
+    untried: list[MatmulSchedule]
     tried: list[ScheduleDescription]  # in earlier runs
 
 
@@ -95,7 +97,7 @@ class Autotuner:
     def chooser(self, specialisation: Specialisation, results: dict[str, TuningResult]) -> ScheduleChooser | None:
         """A chooser that follows the results, to which it first adds any searches that the budget allows."""
         groups = [group for group, *_ in specialisation.launches if isinstance(group.anchor, Matmul)]
-        if not groups or specialisation.setting.target.heuristics.packs_matmuls:
+        if not groups or not specialisation.setting.target.heuristics.tunes_matmuls:
             return None
         if self.has_budget:
             start = perf_counter()

@@ -180,6 +180,8 @@ def _describe(name: str, device: "DeviceHandle") -> DeviceInfo:
         float64="cl_khr_fp64" in extensions,
         vector_bytes=max(16, 4 * lanes) if kind == "cpu" else 16,
         nvidia_capability=capability,
+        # AMD's driver names a GPU by its architecture and features, as in "gfx90a:sramecc+:xnack-".
+        amd_architecture=device.name.partition(":")[0] if device.name.startswith("gfx") else "",
     )
     identity = [platform.name, platform.version, device.name, device.version, device.driver_version]
     # A home folder may be shared by machines whose processors have one name and different instructions.

@@ -12,6 +12,7 @@ from typing import cast
 from symcl.graph.core import Apply
 from symcl.graph.ops.contractions import Convolution
 from symcl.graph.shapes.integers import Integer, Shape, ceiling_divide, flatten, product
+from symcl.opt.atoms import has_format
 from symcl.opt.ir.tensors import Tensor
 from symcl.opt.ir.values import Value, choose, literal, within
 from symcl.opt.lowering import winograd
@@ -274,11 +275,8 @@ def _image(lowering: Lowering, geometry: _Geometry, filters: Tensor, gradient: T
 
 def _wants_fourth_channel(lowering: Lowering, geometry: _Geometry) -> bool:
     """Matrix instructions multiply faster than colour images can be gathered one number at a time."""
-    return (
-        bool(lowering.target.matrix_atom)
-        and geometry.image[1] == geometry.channels == 3
-        and geometry.dtype == "float32"
-    )
+    is_colour = geometry.image[1] == geometry.channels == 3
+    return is_colour and geometry.dtype == "float32" and has_format(lowering.target, "float32")
 
 
 def _with_four_channels(lowering: Lowering, x: Tensor) -> Tensor:

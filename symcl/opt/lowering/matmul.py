@@ -10,6 +10,7 @@ from symcl.graph.dtypes import is_float, widened_dtype
 from symcl.graph.ops.contractions import Contraction
 from symcl.graph.scalar.function import ScalarFunction
 from symcl.graph.shapes.integers import Integer, Shape, product
+from symcl.opt.atoms import has_format
 from symcl.opt.ir.matmul import BFLOAT16_BITS, Matmul
 from symcl.opt.ir.reducers import Fold
 from symcl.opt.ir.tensors import Map, Tensor, axes_of, reduction_axes
@@ -65,9 +66,9 @@ def in_mma_format(lowering: Lowering, x: Tensor) -> Tensor:
     The instructions would cut TF32 off rather than round it, and in a deep network that bias adds up.
     """
     target = lowering.target
-    if not target.matrix_atom or target.matmul_precision == "float32" or x.dtype != "float32":
-        return x
     function, dtype = (_TO_TF32, "float32") if target.matmul_precision == "tf32" else (_TO_BFLOAT16, BFLOAT16_BITS)
+    if target.matmul_precision == "float32" or x.dtype != "float32" or not has_format(target, dtype):
+        return x
     key = (in_mma_format, read(x, x.axes), x.shape)
     if key not in lowering.shared:
         lowering.shared[key] = define(x.shape, lambda *i: apply(function, dtype, [read(x, i)]))
@@ -102,14 +103,14 @@ def _is_computed(x: Tensor) -> bool:
 
 def wants_k_innermost(lowering: Lowering, x: Tensor) -> bool:
     """Whether the operand could be copied straight to the matrix instructions if it ran along K."""
-    return bool(lowering.target.matrix_atom) and lowering.target.matmul_precision == "tf32" and x.dtype == "float32"
+    return lowering.target.matmul_precision == "tf32" and x.dtype == "float32" and has_format(lowering.target, x.dtype)
 
 
-def _is_worth_transposing(lowering: Lowering, left: Tensor, columns: Integer) -> bool:
+def _is_worth_transposing(lowering: Lowering, left: Tensor, n: Integer) -> bool:
     """Whether a 3xTF32 matmul gains from a copy of its left operand that runs along K."""
-    is_split = lowering.heuristics.transposes_for_3xtf32 and lowering.target.matmul_precision == left.dtype == "float32"
-    is_large = lowering.estimate(left.size) >= 2**20
-    return is_split and is_large and lowering.estimate(columns) >= 2 * _REUSE_THAT_PAYS_FOR_A_COPY
+    is_3xtf32 = lowering.target.matmul_precision == left.dtype == "float32"
+    is_large = lowering.estimate(left.size) >= 2**20 and lowering.estimate(n) >= 2 * _REUSE_THAT_PAYS_FOR_A_COPY
+    return lowering.heuristics.transposes_for_3xtf32 and is_3xtf32 and is_large
 
 
 def _decoded(value: Value, dtype: str) -> Value:
@@ -117,16 +118,16 @@ def _decoded(value: Value, dtype: str) -> Value:
     return apply(_FROM_BFLOAT16, dtype, [value]) if is_bits else convert(value, dtype)
 
 
-def is_tiled(dtype: str, rows: Integer, columns: Integer, k_shape: Integer) -> bool:
+def is_tiled(dtype: str, m: Integer, n: Integer, k: Integer) -> bool:
     """Whether operands are reused enough for tiles to pay. Otherwise memory sets the speed, as for any reduction."""
-    return is_float(dtype) and rows != 1 and columns != 1 and k_shape not in (0, 1)
+    return is_float(dtype) and m != 1 and n != 1 and k not in (0, 1)
 
 
 def contract(lowering: Lowering, problem: Problem, dtype: str, tiled: bool = True, is_window: bool = False) -> Tensor:
     """The tensor of a matmul: an anchor if it is worth tiling, and otherwise a reduction."""
     shape, k_shape, dtype = problem.shape, problem.reduction_shape, widened_dtype(dtype)
-    rows, columns = (product(shape[axis] for axis in axes) for axes in (problem.m_axes, problem.n_axes))
-    if not (tiled and is_tiled(dtype, rows, columns, product(k_shape))):
+    m, n = (product(shape[axis] for axis in axes) for axes in (problem.m_axes, problem.n_axes))
+    if not (tiled and is_tiled(dtype, m, n, product(k_shape))):
 
         def term(i: Sequence[Integer], k: Sequence[Integer]) -> Value:
             return call("mul", _decoded(problem.left(i, k), dtype), _decoded(problem.right(i, k), dtype))
@@ -150,35 +151,37 @@ def _contraction(lowering: Lowering, op: Contraction, node: Apply, shape: Shape)
     if unshared and unshared[-1] in left:  # the result's innermost axis should run along N
         a, b, left, right = b, a, right, left
     summed = [label for label in left if label not in op.result]
-    batch, rows, columns = (
+    batch_axes, m_axes, n_axes = (
         tuple(axis for axis, label in enumerate(op.result) if (label in left, label in right) == membership)
         for membership in ((True, True), (True, False), (False, True))
     )
     k_shape = tuple(extents[label] for label in summed)
-    height, width = (product(shape[axis] for axis in axes) for axes in (rows, columns))
+    m, n = (product(shape[axis] for axis in axes) for axes in (m_axes, n_axes))
     dtype = a.dtype
 
     def along_k(x: Tensor, labels: Sequence[int], unless: Tensor | None = None) -> Tensor:
         places = [summed.index(label) if label in summed else -1 for label in labels]
         return relayout(lowering, x, sorted(range(len(labels)), key=places.__getitem__), unless)
 
-    if is_tiled(dtype, height, width, product(k_shape)):
-        reuse = min(lowering.estimate(height), lowering.estimate(width))
+    if is_tiled(dtype, m, n, product(k_shape)):
+        reuse = min(lowering.estimate(m), lowering.estimate(n))
         if lowering.heuristics.packs_matmuls:
             a = along_k(a, left)
         elif wants_k_innermost(lowering, a):
             a, b = (in_mma_format(lowering, x) if _is_computed(x) else x for x in (a, b))
             if reuse >= _REUSE_THAT_PAYS_FOR_A_COPY:
                 b = along_k(b, right, unless=along_k(a, left))  # one of the two is enough
-        elif _is_worth_transposing(lowering, a, width):
+        elif _is_worth_transposing(lowering, a, n):
             a = along_k(a, left)
         elif reuse >= _REUSE_THAT_PAYS_FOR_A_COPY // 4:
             a, b = in_mma_format(lowering, a), in_mma_format(lowering, b)
 
     def operand(x: Tensor, labels: Sequence[int]) -> Operand:
-        return lambda i, k: read(x, [k[summed.index(n)] if n in summed else i[op.result.index(n)] for n in labels])
+        return lambda i, k: read(
+            x, [k[summed.index(label)] if label in summed else i[op.result.index(label)] for label in labels]
+        )
 
     problem = Problem(
-        shape, k_shape, operand(a, left), operand(b, right), batch, rows, columns, tuple(range(len(shape)))
+        shape, k_shape, operand(a, left), operand(b, right), batch_axes, m_axes, n_axes, tuple(range(len(shape)))
     )
     return contract(lowering, problem, dtype)

@@ -29,7 +29,7 @@ _LEAST_TO_SWAP = 2**16  # elements of the right operand, for its copy to cost mo
 def _panel_width(lowering: Lowering, tensor: Matmul) -> int:
     """Up to three vectors, or four with AVX-512's 32 registers, whichever wastes the least."""
     lanes = max(lowering.target.vector_bytes // DTYPES[tensor.dtype].itemsize, 2)
-    vectors = -(-lowering.estimate(product(tensor.extents(tensor.n_axes))) // lanes)
+    vectors = ceiling_divide(lowering.estimate(product(tensor.extents(tensor.n_axes))), lanes)
     counts = (4, 2, 3) if lowering.target.has_wide_vectors else (2, 3)
     return lanes * min(counts if vectors > 1 else (1,), key=lambda count: -vectors % count)
 
@@ -68,17 +68,17 @@ def _unit_step(operand: Value) -> Integer | None:
 
 def with_packed_operand(lowering: Lowering, tensor: Matmul) -> Matmul:
     """The matmul as a CPU's kernel takes it."""
-    rows, columns = (product(tensor.extents(axes)) for axes in (tensor.m_axes, tensor.n_axes))
-    is_little_used = lowering.estimate(rows) <= _FEW_ROWS and lowering.much_used.isdisjoint(
+    m, n = (product(tensor.extents(axes)) for axes in (tensor.m_axes, tensor.n_axes))
+    is_little_used = lowering.estimate(m) <= _FEW_ROWS and lowering.much_used.isdisjoint(
         read.tensor for read in reads([tensor.right])
     )
     if is_little_used and (step := _unit_step(tensor.right)) is not None:
         width = _panel_width(lowering, tensor)
-        column_axes = [tensor.axes[axis] for axis in tensor.n_axes if tensor.axes[axis] != 0]
-        if column_axes == [step] and surely_nonnegative(columns - width):
+        n_indices = [tensor.axes[axis] for axis in tensor.n_axes if tensor.axes[axis] != 0]
+        if n_indices == [step] and surely_nonnegative(n - width):
             return replace(tensor, panel_width=width)
-        is_large = lowering.estimate(columns * product(tensor.reduction_shape)) >= _LEAST_TO_SWAP
-        is_wide = lowering.estimate(columns) >= 2 * lowering.estimate(rows)
+        is_large = lowering.estimate(n * product(tensor.reduction_shape)) >= _LEAST_TO_SWAP
+        is_wide = lowering.estimate(n) >= 2 * lowering.estimate(m)
         if [axis for axis in reduction_axes(tensor.reduction_shape) if axis != 0][-1] == step and is_large and is_wide:
             # As the left operand it needs no copy, and the few rows are quickly packed.
             tensor = replace(tensor, left=tensor.right, right=tensor.left, m_axes=tensor.n_axes, n_axes=tensor.m_axes)

@@ -9,23 +9,23 @@ from support.targets import TARGETS, atom_devices, launches, numbers
 import symcl
 import symcl.tensor as T
 from symcl.codegen.matmul.async_copy import AsyncCopyTiling, SwappedAsyncCopyTiling
-from symcl.codegen.matmul.atoms.table import ATOMS
 from symcl.codegen.matmul.register_staged import RegisterStagedTiling
-from symcl.codegen.matmul.schedules import Schedule
+from symcl.codegen.matmul.schedules import MatmulSchedule
 from symcl.errors import SymclWarning
 from symcl.linker.autotune import atom_check
 from symcl.linker.opencl.device import OpenCLDevice
+from symcl.opt.atoms import ATOMS
 
 
 def results(outputs, kind, precision="float32", split_k=1, sizes=(0, -1)):
     """The outputs from each device, with its smallest and largest tiling of the kind. The slow emulation takes one."""
     kinds = kind if isinstance(kind, tuple) else (kind,)
     for device in atom_devices():
-        for size in sizes[:1] if device.target.matrix_atom == "stand_in" else sizes:
+        for size in sizes[:1] if device.target.matrix_atom == "emulation" else sizes:
 
             def choose(writer, ranked, size=size):
                 tilings = [schedule.tiling for schedule in ranked if type(schedule.tiling) in kinds]
-                return Schedule(
+                return MatmulSchedule(
                     sorted(tilings, key=lambda tiling: tiling.block_m * tiling.block_n)[size % len(tilings)], split_k
                 )
 
@@ -133,10 +133,10 @@ def test_persistent_kernels(precision, m, n):
 
         def choose(writer, ranked):
             tilings = [schedule.tiling for schedule in ranked if isinstance(schedule.tiling, RegisterStagedTiling)]
-            if writer.setting.target.matrix_atom == "stand_in":  # it is slow, so it takes the smallest that will do
+            if writer.setting.target.matrix_atom == "emulation":  # it is slow, so it takes the smallest that will do
                 tilings = [t for t in tilings if t.occupancy == 1]
-                return Schedule(min(tilings, key=lambda tiling: tiling.block_m * tiling.block_n), 1)
-            return Schedule(max(tilings, key=lambda tiling: tiling.block_m * tiling.block_n), 1)
+                return MatmulSchedule(min(tilings, key=lambda tiling: tiling.block_m * tiling.block_n), 1)
+            return MatmulSchedule(max(tilings, key=lambda tiling: tiling.block_m * tiling.block_n), 1)
 
         with symcl.change_flags(matmul_precision=precision):
             result = symcl.shared(a) @ symcl.shared(b).T + symcl.shared(added)

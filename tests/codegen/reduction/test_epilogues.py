@@ -11,7 +11,7 @@ import symcl.tensor as T
 from symcl.codegen.matmul.async_copy import AsyncCopyTiling, SwappedAsyncCopyTiling
 from symcl.codegen.matmul.portable import PORTABLE_TILINGS
 from symcl.codegen.matmul.register_staged import RegisterStagedTiling
-from symcl.codegen.matmul.schedules import Schedule
+from symcl.codegen.matmul.schedules import MatmulSchedule
 from symcl.codegen.reduction import epilogues
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.opt.lowering import winograd
@@ -37,7 +37,7 @@ def fused_into(function):
 
 
 def always(tiling, split_k=1):
-    return lambda writer, ranked: Schedule(tiling, split_k)
+    return lambda writer, ranked: MatmulSchedule(tiling, split_k)
 
 
 def statistics(y):
@@ -76,7 +76,7 @@ def test_matrix_instructions_give_statistics(kind, precision, is_transposed):
     a, b = np.round(3 * numbers(301, 64)), np.round(3 * numbers(*((140, 64) if is_transposed else (64, 140))))
     for device in atom_devices():
         device = OpenCLDevice(device.info, replace(device.target, compute_units=2))
-        for size in range(1 if device.target.matrix_atom == "stand_in" else 7):
+        for size in range(1 if device.target.matrix_atom == "emulation" else 7):
 
             def choose(writer, ranked, size=size):
                 tilings = [s.tiling for s in ranked if type(s.tiling) is kind]
@@ -84,7 +84,7 @@ def test_matrix_instructions_give_statistics(kind, precision, is_transposed):
                     (t for t in tilings if t.fits_reduction(3, writer.setting.target)),
                     key=lambda t: t.block_m * t.block_n,
                 )
-                return Schedule(tilings[size % len(tilings)], 1)
+                return MatmulSchedule(tilings[size % len(tilings)], 1)
 
             with symcl.change_flags(matmul_precision=precision):
                 function = checked_in_float64(

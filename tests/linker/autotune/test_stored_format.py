@@ -12,16 +12,16 @@ import symcl
 import symcl.tensor as T
 from symcl.codegen.matmul import kernels
 from symcl.codegen.matmul.async_copy import AsyncCopyTiling, SwappedAsyncCopyTiling
-from symcl.codegen.matmul.atoms.table import ATOMS
 from symcl.codegen.matmul.portable import PORTABLE_TILINGS
 from symcl.codegen.matmul.register_staged import RegisterStagedTiling
-from symcl.codegen.matmul.schedules import TILING_KINDS, Schedule
+from symcl.codegen.matmul.schedules import TILING_KINDS, MatmulSchedule
 from symcl.linker.autotune import database
 from symcl.linker.autotune.descriptions import STORED_TILINGS, describe_schedule
 from symcl.linker.opencl.device import OpenCLDevice
+from symcl.opt.atoms import ATOMS
 
 FIXTURE = Path(__file__).parent / "fixtures" / "tuning-1-every-kind.jsonl"
-EMULATION = ATOMS["stand_in"]
+EMULATION = ATOMS["emulation"]
 SLICED = next(t for t in PORTABLE_TILINGS if (t.block_m, t.block_n, t.block_k) == (32, 32, 64))
 # The fixture's lines, each for a 24 x N x 128 matmul with a split-K of 2: dtype, precision, B is K-major, N, tiling.
 LINES = [
@@ -50,12 +50,12 @@ def test_a_stored_schedule_is_found_and_applied(dtype, precision, is_k_major, n,
         function = symcl.function([a, b], a @ (b.T if is_k_major else b), device=device)
     x, y = (np.round(2 * numbers(*shape)).astype(dtype) for shape in ((24, 128), (128, n)))  # exact in every format
     np.testing.assert_array_equal(function(x, np.ascontiguousarray(y.T) if is_k_major else y), x @ y)
-    assert applied == [Schedule(tiling, 2)]
+    assert applied == [MatmulSchedule(tiling, 2)]
 
 
 def test_schedules_are_still_written_as_they_were():
     stored = [json.loads(line)["schedule"] for line in FIXTURE.read_text().strip().splitlines()]
-    assert [describe_schedule(Schedule(tiling, 2)) for *_, tiling in LINES] == stored
+    assert [describe_schedule(MatmulSchedule(tiling, 2)) for *_, tiling in LINES] == stored
 
 
 def test_every_kind_of_tiling_has_a_stored_name_of_its_own():
@@ -63,6 +63,6 @@ def test_every_kind_of_tiling_has_a_stored_name_of_its_own():
 
 
 def test_a_schedule_is_shown_under_the_names_in_the_code():
-    text = database.schedule_text(describe_schedule(Schedule(LINES[1][-1], 2)))
-    assert text == "RegisterStagedTiling atom_name=stand_in warpgroups=2 block_n=32 is_3xtf32=True split_k=2"
+    text = database.schedule_text(describe_schedule(MatmulSchedule(LINES[1][-1], 2)))
+    assert text == "RegisterStagedTiling atom_name=emulation warpgroups=2 block_n=32 is_3xtf32=True split_k=2"
     assert database.schedule_text({"kind": "Later", "size": 3, "parts": 1}) == "Later size=3 split_k=1"

@@ -50,7 +50,9 @@ def store(tmp_path, monkeypatch):
 
 def offer(monkeypatch, *tilings):
     for module in ("symcl.codegen.matmul.kernels", "symcl.linker.autotune.search"):
-        monkeypatch.setattr(f"{module}.ranked_schedules", lambda writer: [schedules.Schedule(t, 1) for t in tilings])
+        monkeypatch.setattr(
+            f"{module}.ranked_schedules", lambda writer: [schedules.MatmulSchedule(t, 1) for t in tilings]
+        )
 
 
 @pytest.fixture
@@ -162,7 +164,7 @@ def test_the_command_tunes_a_script_with_real_times_then_lists_and_clears(store,
         symcl.config.tune_budget = -1
 
 
-@pytest.mark.parametrize("atom", ["", "stand_in"])
+@pytest.mark.parametrize("atom", ["", "emulation"])
 @pytest.mark.parametrize("precision", ["float32", "tf32"])
 def test_each_real_candidate_has_a_description_of_its_own_that_survives_storing(atom, precision):
     y, target = T.dot(a, b.T), Target(local_memory=2**18, matrix_atom=atom, matmul_precision=precision)

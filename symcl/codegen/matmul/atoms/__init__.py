@@ -1,1 +1,1 @@
-"""Matrix instructions: a record for each, and its macros."""
+"""The macros of the matrix instructions, whose records are in `opt/atoms.py`."""
