@@ -1,14 +1,16 @@
 """Meta tensors, which have shapes, strides and dtypes but no values, and the kernels that run on them."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import TypeVar
 
 import torch
 
-from symcl.torch._aten.private import Operator, composite_kernel, is_structured
+from symcl.torch._aten.private import Operator, WithoutOutKernels, composite_kernel, is_structured
 
 _T = TypeVar("_T")
+_MATMULS = torch.ops.aten.addmm.default, torch.ops.aten.baddbmm.default
 
 
 def on_meta(x: _T) -> _T | torch.Tensor:
@@ -27,8 +29,19 @@ def structured_kernel(operator: Operator) -> Callable[..., object] | None:
     return composite_kernel(operator) if is_structured(operator) else None
 
 
+def shapes_only(operator: Operator) -> AbstractContextManager[object]:
+    """A context for the operator's structured kernel, if only the extents differ from those of a call that passed.
+
+    Having laid out its result, that kernel calls the `out=` form, which on meta tensors is a slow imitation in Python.
+    For these operators it finds no more faults in the extents, so it is left out.
+    """
+    is_checked = torch.Tag.pointwise in operator.tags or operator in _MATMULS
+    return WithoutOutKernels() if is_checked and structured_kernel(operator) else nullcontext()
+
+
 def elementwise_result(*operands: object) -> torch.Tensor:
     """A meta tensor that is laid out as the CPU lays out an elementwise function of these operands."""
     tensors = [x for x in operands if isinstance(x, torch.Tensor)]
     a, b, c = (torch.empty_strided(x.shape, x.stride(), device="meta") for x in (tensors + tensors[:1] * 2)[:3])
-    return composite_kernel(torch.ops.aten.addcmul.default)(a, b, c)
+    with WithoutOutKernels():
+        return composite_kernel(torch.ops.aten.addcmul.default)(a, b, c)

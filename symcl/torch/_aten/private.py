@@ -72,6 +72,19 @@ class _Shell(torch.Tensor):
         raise AssertionError("A shell only lends its storage to a plain tensor.")
 
 
+class WithoutOutKernels(_find("torch.utils._python_dispatch", "TorchDispatchMode")):  # type: ignore[misc]
+    """A mode in which an operator's `out=` form does nothing."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # our kernels are hidden from it already, and this would import it
+
+    def __torch_dispatch__(
+        self, operator: Operator, types: object, args: Sequence[object] = (), kwargs: dict[str, object] | None = None
+    ) -> object:
+        return kwargs["out"] if kwargs and "out" in kwargs else operator(*args, **(kwargs or {}))
+
+
 class _Guard(_find("torch", "_C._acc.DeviceGuard")):  # type: ignore[misc]
     """The device guard. PyTorch asks for its type several times per operation, so the answer runs no Python code."""
 

@@ -26,10 +26,10 @@ def _is_tensor_list(value: object) -> bool:
 
 
 def _is_told_by_equality(value: object, may_list_numbers: bool) -> bool:
-    """Whether all values of its type that equal it mean the same. 0.0 equals -0.0, and [1] equals [1.0]."""
+    """Whether all values of its type that equal it mean the same, but for the sign of a zero. [1] equals [1.0]."""
     if isinstance(value, list | tuple):
         return not may_list_numbers and all(type(x) in (int, bool) for x in value)
-    return value != 0 if type(value) is float else not isinstance(value, torch.Tensor | complex)
+    return not isinstance(value, torch.Tensor | complex)
 
 
 class InlineCache:
@@ -59,6 +59,7 @@ class InlineCache:
         self.recorder = recorder if is_possible else None
         if not is_possible:
             self._settings = []  # which may hold tensors, and must not keep them alive
+        self._zeros = [(n, repr(x)) for n, x in enumerate(values) if type(x) is float and x == 0]
         self._types, self._names, self._dtype = list(map(type, values)), list(kwargs), torch.get_default_dtype()
         self._lengths = list(map(len, tensors)) if any(lists) else None
         tensors = list(chain(*tensors)) if any(lists) else tensors
@@ -81,6 +82,8 @@ class InlineCache:
                 return None
             args = (*args, *kwargs.values())
         if [*map(type, args)] != self._types or [*compress(args, self._is_setting)] != self._settings:
+            return None
+        if self._zeros and any(repr(args[n]) != zero for n, zero in self._zeros):
             return None
         tensors = [*compress(args, self._has_tensors)]
         if self._lengths:

@@ -1,6 +1,7 @@
 """The three recorders: for an operator with a lowering, for such an operator on lists, and for a captured function."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain, repeat
 from typing import TypeAlias, cast
@@ -16,7 +17,7 @@ from symcl.torch._aten.arguments import NumberRef, TensorRef, flattened, in_sche
 from symcl.torch._aten.dtypes import SYMCL_DTYPES, symcl_dtype
 from symcl.torch._aten.layouts import Layout
 from symcl.torch._aten.memory_formats import elementwise, format_function, laid_out
-from symcl.torch._aten.meta import on_meta, structured_kernel
+from symcl.torch._aten.meta import on_meta, shapes_only, structured_kernel
 from symcl.torch._aten.operators import overloads
 from symcl.torch._aten.precision import COMPUTED_WIDE, call_widened
 from symcl.torch._aten.private import Operator
@@ -27,6 +28,8 @@ from symcl.torch._lazy.lowered_calls import LoweredCall
 from symcl.torch._lazy.recording import CallOperands, KeyOffset, Recorder, SpecialisedOp
 from symcl.torch._lazy.templates import OpLowering, Parameters, SlotValues
 from symcl.torch._lowerings.registry import OperatorLowering, ValueCheck, typed
+
+_MOST_KINDS = 1024  # of calls, for each operator
 
 _LeafMaker: TypeAlias = Callable[[SlotValues], TensorVariable]  # takes the operation's inputs
 
@@ -39,6 +42,7 @@ class LoweringRecorder(Recorder):
         self.operator, self.lowering = operator, lowering
         self.passes_numbers, self.takes_host_indices = lowering.passes_numbers, lowering.takes_host_indices
         self._validate_numbers = validation.NUMBER_VALIDATORS.get(lowering.operator)
+        self._passed: set[str] = set()  # the calls that the meta kernel has taken, without their extents
 
     def _look_up(self, args: Sequence[object], kwargs: dict[str, object]) -> object:
         if self._validate_numbers:
@@ -59,11 +63,15 @@ class LoweringRecorder(Recorder):
                 return torch.device("meta")
             return call.numbers[value.position] if isinstance(value, NumberRef) else value
 
+        kind = repr(mapped(partial(_without_extents, call), (*args, *kwargs.items())))
         args, kwargs = mapped(stand_in, args), {name: mapped(stand_in, value) for name, value in kwargs.items()}
         operator, examples = self.lowering.operator, in_schema_order(self.operator, args, kwargs)
         for validate in filter(None, [self.lowering.validate, *validation.VALIDATORS.get(operator, ())]):
             validate(*examples)
-        result = (structured_kernel(operator) or operator)(*args, **kwargs)
+        with shapes_only(operator) if kind in self._passed else nullcontext():
+            result = (structured_kernel(operator) or operator)(*args, **kwargs)
+        if len(self._passed) < _MOST_KINDS:
+            self._passed.add(kind)
         if operator is self.operator:
             return examples, result
         target = args[0]
@@ -103,6 +111,12 @@ class LoweringRecorder(Recorder):
         return SpecialisedOp(
             build, [], created=created, results=results, draws=lowering.draws, number_dtype=number_dtype
         )
+
+
+def _without_extents(call: CallOperands, value: object) -> object:
+    if isinstance(value, TensorRef):
+        return value.dtype, *(min(n, 2) for n in value.shape)
+    return call.numbers[value.position] if isinstance(value, NumberRef) else value
 
 
 def _dense(layout: Layout) -> Layout:

@@ -4,8 +4,9 @@ A check is settled in the cheapest way that works: by the bounds of the operands
 reading them from the device, or by running it there. Only the last two wait.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+import operator
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -152,6 +153,19 @@ def _on_host(state: DeviceState, formula: IntegerFormula, reads: Sequence[TraceS
     return _on_host(state, formula, reads)
 
 
+def _all_checks(lower: OpLowering, inputs: SlotValues) -> tuple[SlotValues, list[ValueCheck], list[ValueCheck]]:
+    """An operation's results, as far as checks need them, all its checks, and those of them that are of divisors."""
+    checks = AllValueChecks()
+    results = lower(inputs, checks)
+    checks += (divisions := _division_checks([x for x in results if x is not None], checks.visited))
+    return results, [x._replace(holds=T.cast(T.as_tensor_variable(x.holds), "bool")) for x in checks], divisions
+
+
+def _completed(inputs: SlotValues, types: Sequence[tuple[str, tuple[int, ...]]]) -> list[TensorVariable]:
+    pairs = zip(inputs, types, strict=True)
+    return [expanded(T.constant(np.zeros((), dtype)), shape) if x is None else x for x, (dtype, shape) in pairs]
+
+
 class _Lowered(NamedTuple):
     """An operation's checks and integer results, as expressions of its inputs."""
 
@@ -170,6 +184,7 @@ class CheckAnalysis:
 
     def __init__(self, op: TracedOp, reads: Sequence[TraceSlot]) -> None:
         self._form, self._types = op.form, list(map(_type_of, reads))
+        self._is_first = op.form.template.checks is None
         self.summary = op.form.template.checks = op.form.template.checks or self._summarise(op)
         self._results = [
             (n, dtype, DeferredFormula(partial(self._formula, n), positions))
@@ -181,11 +196,9 @@ class CheckAnalysis:
 
     @cached_property
     def _lowered(self) -> _Lowered:
-        inputs, checks = [placeholder(*pair) for pair in self._types], AllValueChecks()
-        results = self._form.lower(list(inputs), checks)
-        checks += (divisions := _division_checks([x for x in results if x is not None], checks.visited))
+        inputs = [placeholder(*pair) for pair in self._types]
+        results, checks, divisions = _all_checks(self._form.lower, list(inputs))
         integers = {n: x for n, x in enumerate(results) if x is not None and not is_float(x.dtype)}
-        checks[:] = [check._replace(holds=T.cast(T.as_tensor_variable(check.holds), "bool")) for check in checks]
         graph = self._graph(inputs, [*integers.values(), *(check.holds for check in checks)])
         return _Lowered(inputs, checks, divisions, integers, graph)
 
@@ -221,8 +234,7 @@ class CheckAnalysis:
 
     def completed(self, inputs: SlotValues) -> list[TensorVariable]:
         """The operation's inputs, with zeros for those that are missing."""
-        pairs = zip(inputs, self._types, strict=True)
-        return [expanded(T.constant(np.zeros((), dtype)), shape) if x is None else x for x, (dtype, shape) in pairs]
+        return _completed(inputs, self._types)
 
     def check(self, state: DeviceState, reads: Sequence[TraceSlot]) -> None:
         """Raise the error of a check that fails for these operands."""
@@ -233,8 +245,28 @@ class CheckAnalysis:
                     unsettled.append(check)
                 elif not holds.all():
                     raise self._error(state, check, reads)
-        if unsettled:
+        if unsettled and (self._is_first or not self._all_hold(state, reads)):
             self._check_on_device(state, unsettled, reads)
+
+    @cached_property
+    def _verdict_op(self) -> TracedOp:
+        """An operation for whether all the checks hold. Unlike one for some of them, it can serve many sizes."""
+        form, types = self._form, self._types
+
+        def build(parameters: Parameters) -> OpLowering:
+            parameters.fixed("verdict")
+            shapes = [(parameters.fixed(dtype), parameters.shape(shape)) for dtype, shape in types]
+            return partial(_lower_verdict, parameters.form(form), shapes)
+
+        return TracedOp(build, [], 1, len(types))
+
+    def _all_hold(self, state: DeviceState, reads: Sequence[TraceSlot]) -> bool:
+        if not state.trace.written.isdisjoint(reads[n] for n in self.summary.reads):
+            state.flush()  # outside the `try`, because an error of earlier work is no verdict
+        try:
+            return bool(_run_alone(state, self._verdict_op, self.summary.reads, reads)[0])
+        except CALL_ERRORS:
+            return False
 
     def _check_on_device(self, state: DeviceState, checks: list[ValueCheck], reads: Sequence[TraceSlot]) -> None:
         try:
@@ -272,16 +304,27 @@ class CheckAnalysis:
     ) -> list[Array]:
         if outputs not in self._device_ops:
             self._device_ops[outputs] = self._new_device_op(outputs)
-        op, positions = self._device_ops[outputs]
-        if not state.trace.written.isdisjoint(reads[n] for n in positions):
-            state.flush()
-        trace, results = LazyTrace({}), [TraceSlot(None) for _ in outputs]
-        trace.add(op, [TraceSlot(slot.array if n in positions else None) for n, slot in enumerate(reads)], results)
-        return [array.get() for array in state.run(trace, tuple(trace.numbers(results)))[0] if array is not None]
+        return _run_alone(state, *self._device_ops[outputs], reads)
 
     def results(self, state: DeviceState, reads: Sequence[TraceSlot]) -> list[tuple[int, ShadowValue]]:
         """What will be known of each integer result, with its position."""
         return [(n, ShadowValue(dtype, None, f, _operands(state, f, reads))) for n, dtype, f in self._results]
+
+
+def _lower_verdict(
+    lower: OpLowering, types: Sequence[tuple[str, tuple[int, ...]]], inputs: SlotValues, _: list[ValueCheck]
+) -> SlotValues:
+    checks = _all_checks(lower, _completed(inputs, types))[1]
+    return [reduce(operator.and_, (T.all(x.holds) if x.holds.ndim else x.holds for x in checks))]
+
+
+def _run_alone(state: DeviceState, op: TracedOp, used: Collection[int], reads: Sequence[TraceSlot]) -> list[Array]:
+    """The results of an operation that needs the values of the reads at the positions `used`. This waits."""
+    if not state.trace.written.isdisjoint(reads[n] for n in used):
+        state.flush()
+    trace, results = LazyTrace({}), [TraceSlot(None) for _ in range(op.creates)]
+    trace.add(op, [TraceSlot(slot.array if n in used else None) for n, slot in enumerate(reads)], results)
+    return [array.get() for array in state.run(trace, tuple(trace.numbers(results)))[0] if array is not None]
 
 
 def _always_holds(formula: IntegerFormula) -> bool:

@@ -133,6 +133,21 @@ def test_errors_come_at_their_own_line_at_a_new_size():
         torch.arange(6, device="ocl") // 0
     with pytest.raises(RuntimeError):
         data(6, 4).to("ocl") + data(7, 4).to("ocl")
+    torch.addmm(*(data(*shape).to("ocl") for shape in [(4,), (3, 2), (2, 4)]))
+    for shapes in [[(5,), (3, 2), (2, 4)], [(4,), (3, 2), (3, 4)]]:
+        with pytest.raises(RuntimeError):
+            torch.addmm(*(data(*shape).to("ocl") for shape in shapes))
+
+
+@pytest.mark.usefixtures("on_numpy")
+def test_a_check_on_the_device_serves_many_sizes(compiled_traces):
+    def loss(n, new):
+        return F.binary_cross_entropy(new(n, 3).sigmoid(), new(n, 3).cos().abs())
+
+    check_steps(loss)
+    assert len(compiled_traces) <= 7  # the work before the check, the check, and the work after it
+    with pytest.raises(RuntimeError, match="elements of input"):
+        F.binary_cross_entropy(data(6, 3).to("ocl").exp(), data(6, 3).to("ocl").sigmoid())
 
 
 @pytest.mark.usefixtures("on_numpy")
