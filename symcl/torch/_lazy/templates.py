@@ -3,6 +3,7 @@
 import enum
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -111,11 +112,25 @@ class _Collector(Parameters):
         self.roles.append(role)
         return decoded(value)
 
+    def layout(self, layout: Layout, static_axes: int = 0) -> Layout:
+        result, key, values, roles = _collected(layout, static_axes)
+        self.key.append(key)
+        self.values += values
+        self.roles += roles
+        return result
+
     def form(self, form: "OpForm") -> OpLowering:
         self.key.append(form.template)
         self.values += form.values
         self.roles += form.template.roles
         return form.lower
+
+
+@lru_cache(4096)  # most operations of a network share a few layouts
+def _collected(layout: Layout, static_axes: int) -> tuple[Layout, Hashable, Sequence[Value], Sequence[Role]]:
+    collector = _Collector()
+    result = Parameters.layout(collector, layout, static_axes)
+    return result, tuple(collector.key), collector.values, collector.roles
 
 
 class _Substitution(Parameters):

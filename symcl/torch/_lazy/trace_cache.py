@@ -136,7 +136,7 @@ class TraceCache:
         for generic in family.generic:
             if generic.wanted == wanted and (numbers := generic.numbers(vector)) is not None:
                 generic.note(vector)
-                if generic.run_length <= family.patience:
+                if generic.run_length <= family.patience or not numbers:  # with no argument, it is static already
                     return generic.entry, numbers
                 family.patience, generic.run_length = family.patience * 4, 0
                 # A number that has changed before, as from epoch to epoch, stays an argument.
