@@ -16,6 +16,7 @@ from typing import TypeVar
 import symcl
 from symcl.configuration import compile_flags
 from symcl.graph.core import Array
+from symcl.graph.garbage_collection import deferred_gc
 from symcl.linker.base_device import Device
 from symcl.torch._lazy.compiled_trace import CompiledTrace
 from symcl.torch._lazy.lazy_trace import LazyTrace, PredictedTrace, TraceInput
@@ -122,7 +123,7 @@ class TraceCache:
             if (served := self._generic(family, trace, wanted, vector)) is not None:
                 entry, numbers = served
                 return entry.compiled, [*leaves, *numbers], entry.predicted
-            with _under_flags_of(trace):
+            with _under_flags_of(trace), deferred_gc():
                 found = _Entry(CompiledTrace(static_graph(trace, wanted), self._device)), family
         entry, family = _remembered(self._static, key, found, _MOST_STATIC)
         entry.runs += 1
@@ -151,7 +152,7 @@ class TraceCache:
             vectors, add = [*family.vectors, vector], family.generic.append
         if len(set(vectors)) == 1:
             return None
-        with _under_flags_of(trace):
+        with _under_flags_of(trace), deferred_gc():
             graph, pattern, numbers_for = generic_graph(trace, wanted, vectors)
             entry = _Entry(CompiledTrace(graph, self._device))
         _logger.info("Compiling %d operations for changing sizes or numbers: %s", len(trace.ops), pattern)
