@@ -14,12 +14,12 @@ def _conversion(dtype: str) -> Conversion:
 
 def load(dtype: str, place: str, lanes: int | str = "", is_aligned: bool = False) -> str:
     """The C expression that loads and widens."""
-    return _conversion(dtype).load.format(place=place, n=lanes, a="a" * is_aligned)
+    return _conversion(dtype).loading(place, lanes, is_aligned)
 
 
 def store(dtype: str, value: str, offset: str, place: str, lanes: int | str = "", is_aligned: bool = False) -> str:
     """The C expression that rounds and stores."""
-    return _conversion(dtype).store.format(value=value, offset=offset, place=place, n=lanes, a="a" * is_aligned)
+    return _conversion(dtype).storing(value, offset, place, lanes, is_aligned)
 
 
 @cache

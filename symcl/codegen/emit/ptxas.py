@@ -38,4 +38,4 @@ def may_lose_negation(call: Call, operand: Value) -> bool:
 
 def may_lose_lanes(dtype: str) -> bool:
     """Whether it can lose the odd lanes of a vector of this dtype that all of a warp's work-items load."""
-    return dtype in ("int16", "uint16")
+    return DTYPES[dtype].compute in ("int16", "uint16")

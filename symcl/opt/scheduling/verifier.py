@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import networkx as nx
 
 from symcl.graph.analysis.verifier import VerificationError
-from symcl.graph.dtypes import DTYPES, INTEGER_DTYPES
+from symcl.graph.dtypes import DTYPES, INTEGER_DTYPES, STORAGE_DTYPES
 from symcl.graph.shapes.integers import Integer, symbols_of
 from symcl.opt.ir.anchors import Anchor
 from symcl.opt.ir.tensors import Map, Source, Tensor, address_of, integers_in, tensor_order
@@ -30,7 +30,8 @@ def _tensors(stage: StageIR) -> list[Tensor]:
 
 def _verify_values(owner: Tensor, values: Sequence[Value], indices: Iterable[Integer], has_float64: bool) -> None:
     for value in values:
-        _require(value.dtype in DTYPES and (has_float64 or value.dtype != "float64"), owner, "the device lacks a dtype")
+        is_known = value.dtype in DTYPES or value.dtype in STORAGE_DTYPES
+        _require(is_known and (has_float64 or value.dtype != "float64"), owner, "the device lacks a dtype")
         _require(not isinstance(value, Register), owner, "only code generation may use registers")
         if isinstance(value, Read):
             _require(value.dtype == value.tensor.dtype, owner, "a read must have its tensor's dtype")
