@@ -15,10 +15,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 import symcl
-from benchmarks import changing_shapes, compile_time, in_place, kernels, networks, torch_routes
+from benchmarks import changing_shapes, compile_time, in_place, kernels, networks, torch_routes, training_costs
 from benchmarks.harness import HEADER, PEERS, Absent, Bench, Case, Row
 
-_ALL = kernels.CASES | networks.CASES | torch_routes.CASES | changing_shapes.CASES | compile_time.CASES | in_place.CASES
+_MODULES = (kernels, networks, torch_routes, changing_shapes, training_costs, compile_time, in_place)
+_ALL = {name: case for module in _MODULES for name, case in module.CASES.items()}
 CASES: dict[str, Case] = dict(sorted(_ALL.items(), key=lambda item: not item[1].first))
 
 
