@@ -12,7 +12,7 @@ from differential.updates import check_programs
 import symcl
 import symcl.tensor as T
 from support.targets import TARGETS, assert_close, device_for, launches, numbers
-from support.updates import CASES, DONATIONS, checked_updates, in_place_at_any_size
+from support.updates import CASES, DONATIONS, checked_updates, deep_product, in_place_at_any_size
 from symcl.codegen.matmul import cpu
 from symcl.codegen.matmul import writer as matmul_writer
 from symcl.codegen.matmul.async_copy import AsyncCopyTiling
@@ -117,7 +117,12 @@ def donations(device):
     in_place_at_any_size(setattr)
     override(cpu, _MOST_CHUNK_TERMS=4, BLOCK_TERMS=4, _LEAST_SPLIT_BYTES=64)
     for case in DONATIONS.values():
-        used.update(launches(checked_updates(case, device)))
+        split_k = 2 if case is deep_product else 1
+
+        def choose(writer, ranked, split_k=split_k):
+            return MatmulSchedule(ranked[0].tiling, split_k)
+
+        used.update(launches(checked_updates(case, device, choose=choose)))
 
 
 def random_updates(device):

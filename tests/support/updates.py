@@ -93,17 +93,18 @@ def layers():
 
 def deep_product():
     total = shared(5, 7)
-    return [], {total: total + shared(5, 1101) @ shared(1101, 7)}
+    return [], {total: total + shared(5, 301) @ shared(301, 7)}
 
 
 CASES = {case.__name__: case for case in (scatters, slices, old_values, descent, rows_in_a_loop)}
 DONATIONS = {case.__name__: case for case in (momentum, layers, deep_product)}
 
 
-def checked_updates(case, device, mode=None):
+def checked_updates(case, device, mode=None, choose=None):
     """The case's function, after calls that left the same outputs and variables as the interpreter's."""
     (outputs, new), (exact_outputs, exact_new) = case(), case()
     function = symcl.function([], outputs, updates=new, device=device, mode=mode)
+    function._runner._state.choose = choose
     reference = symcl.function([], exact_outputs, updates=exact_new, device="numpy")
     for _ in range(2):
         assert_close(function(), reference(), 1e-4)
