@@ -41,7 +41,7 @@ class _Scale(NamedTuple):
 
 _SCALES = {
     "gpu": _Scale(layers=12, width=768, vocabulary=30522, rows=16, longest=128, prompts=20, tokens=100, steps=200),
-    "cpu": _Scale(layers=2, width=256, vocabulary=2048, rows=8, longest=128, prompts=20, tokens=100, steps=40),
+    "cpu": _Scale(layers=2, width=256, vocabulary=2048, rows=8, longest=128, prompts=20, tokens=100, steps=200),
     "small": _Scale(layers=1, width=16, vocabulary=50, rows=2, longest=32, prompts=3, tokens=4, steps=5),
 }
 
