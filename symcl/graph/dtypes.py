@@ -57,8 +57,8 @@ class DType:
 
     @cached_property
     def numpy(self) -> np.dtype[np.generic]:
-        """The NumPy dtype."""
-        return np.dtype(self.name)
+        """The NumPy dtype of its arrays. For a storage-only dtype, which no device takes, it is that of the bits."""
+        return np.dtype(self.compute if STORAGE_DTYPES.get(self.name) is self else self.name)
 
     @property
     def itemsize(self) -> int:

@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from symcl.graph.shapes.integers import Integer
-from symcl.opt.ir.matmul import BFLOAT16_BITS
 from symcl.opt.target import RETARGET_OPTION, Target
 
 WARPGROUP_M = 64  # the rows of results that a warpgroup owns. Its sub-groups are stacked along M.
@@ -93,7 +92,7 @@ class Atom:
         return self.group_local_memory or target.local_memory
 
 
-_PTX_FORMATS = {"float32": "tf32", "float16": "f16", BFLOAT16_BITS: "bf16"}
+_PTX_FORMATS = {"float32": "tf32", "float16": "f16", "bfloat16": "bf16"}
 
 ATOMS = {
     atom.name: atom

@@ -23,7 +23,7 @@ def test_the_lattice_is_numpys_safe_casting():
 
 def test_bfloat16_has_a_row_but_is_not_offered():
     row, limits = DTYPES["bfloat16"], ml_dtypes.finfo("bfloat16")
-    assert (row.numpy, row.itemsize) == (ml_dtypes.bfloat16, 2)
+    assert (row.numpy, row.itemsize) == (np.uint16, 2)
     assert (row.max, row.eps, row.smallest_normal) == tuple(map(float, (limits.max, limits.eps, limits.tiny)))
     assert "bfloat16" not in DTYPES
     with pytest.raises(TypeError, match="no dtype 'bfloat16'"):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from symcl.graph.dtypes import DTYPES, STORAGE_DTYPES
+from symcl.graph.dtypes import DTYPES
 from symcl.opt.ir.values import Literal
 
 
@@ -21,7 +21,7 @@ def register_bytes(dtype: str) -> int:
 def literal_text(value: Literal) -> str:
     """A constant in C, exactly."""
     row = DTYPES[DTYPES[value.dtype].compute]
-    name, number = row.c_type, (value.number.view(row.numpy) if value.dtype in STORAGE_DTYPES else value.number).item()
+    name, number = row.c_type, value.number.view(DTYPES[value.dtype].numpy).item()
     if isinstance(number, float):
         if not math.isfinite(number):
             return f"(({name}){'NAN' if math.isnan(number) else '-INFINITY' if number < 0 else 'INFINITY'})"

@@ -22,7 +22,6 @@ from symcl.linker.launch.plan import Plan
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.planning.plan_spec import GeneratedCode
 from symcl.opt.atoms import Atom, atoms_for
-from symcl.opt.ir.matmul import BFLOAT16_BITS
 from symcl.opt.partition import Stage
 from symcl.opt.request import Request
 from symcl.opt.specialise import specialise
@@ -42,13 +41,13 @@ def _cases(atom: Atom, target: Target, precision: str) -> Iterator[_Case]:
     """The kernels that the atom's formats allow, and that matmuls of this precision may use."""
     if not atom.has_tf32:
         for dtype, is_b_k_major in product(atom.formats, (True, False)):
-            if dtype == BFLOAT16_BITS:  # float32 inputs are rounded to it
+            if dtype == "bfloat16":  # float32 inputs are rounded to it
                 yield _Case(AsyncCopyTiling, "bfloat16", "float32", is_b_k_major)
             else:
                 yield _Case(AsyncCopyTiling, "float32", dtype, is_b_k_major)
         return
     # Narrow floats take the paths of rounded operands, whatever the precision.
-    rounding = "bfloat16" if precision == "bfloat16" and BFLOAT16_BITS in atom.formats else "tf32"
+    rounding = "bfloat16" if precision == "bfloat16" and "bfloat16" in atom.formats else "tf32"
     yield _Case(RegisterStagedTiling, precision if atom.gains_from_3xtf32(target) else rounding)
     yield _Case(AsyncCopyTiling, rounding)
     if precision != "float32":

@@ -7,13 +7,13 @@ import numpy as np
 
 from symcl.codegen.matmul.schedules import MatmulSchedule
 from symcl.graph.core import Array
-from symcl.graph.dtypes import DTYPES, is_float, is_narrow_float
+from symcl.graph.dtypes import DTYPES, is_narrow_float
 from symcl.graph.shapes.integers import Integer, product, value_of
 from symcl.linker.launch.instrumentation import TimedPlan
 from symcl.linker.opencl.bindings.handles import DeviceEvent
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.planning.plan_spec import GeneratedCode
-from symcl.opt.ir.matmul import BFLOAT16_BITS, Matmul
+from symcl.opt.ir.matmul import Matmul
 from symcl.opt.scheduling.groups import Group
 from symcl.opt.specialise import Specialisation
 
@@ -29,9 +29,8 @@ def without_epilogue(group: Group) -> Group:
 
 def _random(size: int, dtype: str, seed: int) -> Array:
     numbers = np.random.default_rng(seed).standard_normal(min(size, _DISTINCT_NUMBERS))
-    if dtype == BFLOAT16_BITS:  # it is passed as its bits
-        numbers = numbers.astype("float32").view("uint32") >> 16
-    return np.resize((numbers if is_float(dtype) else np.abs(numbers)).astype(dtype), size)
+    row = DTYPES[dtype]
+    return np.resize((numbers if row.kind == "f" else np.abs(numbers)).astype(dtype), size).view(row.numpy)
 
 
 class Benchmark:

@@ -50,7 +50,8 @@ STORED_TILINGS: dict[type[Tiling], StoredTiling] = {
     ),
 }
 SPLIT_K_KEY = "parts"
-STORED_VALUES: dict[str, str] = {"emulation": "stand_in"}  # where they differ from the code's
+# The stored names of atoms and dtypes, where they differ from the code's.
+STORED_VALUES = {"emulation": "stand_in", "bfloat16": "uint16"}
 
 ScheduleDescription: TypeAlias = dict[str, str | int]
 

@@ -9,8 +9,6 @@ from symcl.opt.ir.tensors import Tensor, reduction_axes
 from symcl.opt.ir.values import Read, Value
 from symcl.opt.target import Target
 
-BFLOAT16_BITS = "uint16"  # the dtype of an operand that was rounded to bfloat16 for matrix instructions
-
 
 @dataclass(eq=False, repr=False)
 class Matmul(Anchor):

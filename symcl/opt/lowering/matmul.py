@@ -11,7 +11,7 @@ from symcl.graph.ops.contractions import Contraction
 from symcl.graph.scalar.function import ScalarFunction
 from symcl.graph.shapes.integers import Integer, Shape, product
 from symcl.opt.atoms import has_format
-from symcl.opt.ir.matmul import BFLOAT16_BITS, Matmul
+from symcl.opt.ir.matmul import Matmul
 from symcl.opt.ir.reducers import Fold
 from symcl.opt.ir.tensors import Map, Tensor, axes_of, reduction_axes
 from symcl.opt.ir.values import Convert, Read, Value, apply, call, convert
@@ -29,7 +29,7 @@ def _device_only(name: str, dtype: str, code: str) -> ScalarFunction:
 
 
 _TO_BFLOAT16 = _device_only(
-    "to_bfloat16", BFLOAT16_BITS, "{0} != {0} ? 0x7fc0 : (as_uint({0}) + 0x7fff + (as_uint({0}) >> 16 & 1)) >> 16"
+    "to_bfloat16", "bfloat16", "{0} != {0} ? 0x7fc0 : (as_uint({0}) + 0x7fff + (as_uint({0}) >> 16 & 1)) >> 16"
 )
 _TO_TF32 = _device_only("to_tf32", "float32", "{0} != {0} ? {0} : as_float((as_uint({0}) + 0x1000) & 0xffffe000)")
 _FROM_BFLOAT16 = _device_only("from_bfloat16", "float32", "as_float((uint){0} << 16)")
@@ -61,12 +61,12 @@ def relayout(lowering: Lowering, x: Tensor, order: Sequence[int], unless: Tensor
 
 
 def in_mma_format(lowering: Lowering, x: Tensor) -> Tensor:
-    """The operand as the matrix instructions take it. bfloat16 is kept as its bits.
+    """The operand as the matrix instructions take it.
 
     The instructions would cut TF32 off rather than round it, and in a deep network that bias adds up.
     """
     target = lowering.target
-    function, dtype = (_TO_TF32, "float32") if target.matmul_precision == "tf32" else (_TO_BFLOAT16, BFLOAT16_BITS)
+    function, dtype = (_TO_TF32, "float32") if target.matmul_precision == "tf32" else (_TO_BFLOAT16, "bfloat16")
     if target.matmul_precision == "float32" or x.dtype != "float32" or not has_format(target, dtype):
         return x
     key = (in_mma_format, read(x, x.axes), x.shape)
@@ -114,8 +114,7 @@ def _is_worth_transposing(lowering: Lowering, left: Tensor, n: Integer) -> bool:
 
 
 def _decoded(value: Value, dtype: str) -> Value:
-    is_bits = value.dtype == BFLOAT16_BITS and is_float(dtype)
-    return apply(_FROM_BFLOAT16, dtype, [value]) if is_bits else convert(value, dtype)
+    return apply(_FROM_BFLOAT16, dtype, [value]) if value.dtype == "bfloat16" else convert(value, dtype)
 
 
 def is_tiled(dtype: str, m: Integer, n: Integer, k: Integer) -> bool:
@@ -177,9 +176,7 @@ def _contraction(lowering: Lowering, op: Contraction, node: Apply, shape: Shape)
             a, b = in_mma_format(lowering, a), in_mma_format(lowering, b)
 
     def operand(x: Tensor, labels: Sequence[int]) -> Operand:
-        return lambda i, k: read(
-            x, [k[summed.index(label)] if label in summed else i[op.result.index(label)] for label in labels]
-        )
+        return lambda i, k: read(x, [k[summed.index(j)] if j in summed else i[op.result.index(j)] for j in labels])
 
     problem = Problem(
         shape, k_shape, operand(a, left), operand(b, right), batch_axes, m_axes, n_axes, tuple(range(len(shape)))

@@ -116,6 +116,14 @@ def test_lower_precisions_on_a_padded_strided_convolution(kind, precision, least
         assert error(got[1], wanted[1]) < 2 * most
 
 
+def test_padded_bfloat16_operands_pass_through_registers():
+    """Their loads past an edge go to a buffer of zeros, which the plan must be able to upload."""
+    x, w = np.round(3 * numbers(2, 5, 7, 6)), np.round(3 * numbers(6, 5, 3, 3))
+    y = T.nnet.conv2d(symcl.shared(x), symcl.shared(w), border_mode=1)
+    for (got,) in results([y], RegisterStagedTiling, "bfloat16", sizes=(0,)):
+        np.testing.assert_array_equal(got, symcl.function([], y, device="numpy")())
+
+
 @pytest.mark.parametrize(
     ("precision", "m", "n"),
     [

@@ -19,7 +19,6 @@ from symcl.errors import SymclWarning
 from symcl.linker.autotune.atom_check import working_atom
 from symcl.linker.opencl.device import OpenCLDevice
 from symcl.opt.atoms import ATOMS, AccumulatorLayout, Atom, atoms_for
-from symcl.opt.ir.matmul import BFLOAT16_BITS
 
 # The positions are written out again here, as hardware would fix them, so that the record can be wrong.
 MACROS = """
@@ -41,7 +40,7 @@ WAVE32 = Atom(
     "wmma",
     "wmma.cl.j2",
     is_available=lambda target: target.amd_architecture.startswith("gfx11"),
-    formats={"float16": "f16", BFLOAT16_BITS: "bf16"},
+    formats={"float16": "f16", "bfloat16": "bf16"},
     layout=AccumulatorLayout(16, 16, 32, lambda lane, n: (2 * n + lane // 16, lane % 16)),
     fmas_per_clock=10**6,
     unit_registers=98304,

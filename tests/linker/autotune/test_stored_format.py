@@ -58,6 +58,12 @@ def test_schedules_are_still_written_as_they_were():
     assert [describe_schedule(MatmulSchedule(tiling, 2)) for *_, tiling in LINES] == stored
 
 
+def test_bfloat16_is_still_stored_as_its_bits():
+    stored = describe_schedule(MatmulSchedule(AsyncCopyTiling(64, 64, 64, EMULATION, stages=2, dtype="bfloat16"), 1))
+    assert stored["dtype"] == "uint16"
+    assert "dtype=bfloat16" in database.schedule_text(stored)
+
+
 def test_every_kind_of_tiling_has_a_stored_name_of_its_own():
     assert len({STORED_TILINGS[kind].kind for kind in TILING_KINDS}) == len(TILING_KINDS)
 
