@@ -12,8 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 # The symcl beside this script, with none of the user's flags.
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
@@ -53,7 +52,6 @@ TARGETS = {
     "emulation": Target(compute_units=4, max_group_size=512, local_memory=2**18, matrix_atom="emulation"),
 }
 # Code generation asks its device only how to divide the kernels among programs, which the dump leaves out.
-_NO_DEVICE: Any = SimpleNamespace(info=SimpleNamespace(kind="gpu"))
 
 
 class Inputs:
@@ -368,7 +366,7 @@ def generated_stages(model: Model, target: Target) -> Iterator[GeneratedCode]:
     for stage, request, rows in requests(model):
         has_matmuls = any(isinstance(node.op, Contraction | Convolution) for node in stage.nodes)
         own = replace(target, matmul_precision=model.precision) if has_matmuls else replace(target, matrix_atom="")
-        yield GeneratedCode(specialise(stage, request, own, model.excluding, rows), _NO_DEVICE)
+        yield GeneratedCode(specialise(stage, request, own, model.excluding, rows))
 
 
 def launch_list(generated: GeneratedCode) -> Iterator[str]:

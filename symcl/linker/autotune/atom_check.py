@@ -74,7 +74,7 @@ def _multiplies_exactly(device: OpenCLDevice, atom: Atom, case: _Case) -> bool:
     target = replace(device.target, matrix_atom=atom.name, matmul_precision=case.precision)
     request = Request([a.shape, b.shape], {}, {}, {}, (), ())
     specialisation = specialise(Stage([node], inputs, node.outputs, set()), request, target, frozenset())
-    plan = Plan.of(GeneratedCode(specialisation, device, partial(_largest, case.kind)), device)
+    plan = Plan.of(GeneratedCode(specialisation, partial(_largest, case.kind)), device)
     plan.bind({}, {})
     return np.array_equal(plan.run([np.ascontiguousarray(x, case.dtype) for x in (a, b)])[0], wanted)
 

@@ -55,7 +55,7 @@ class Benchmark:
 
     def plan(self, schedule: MatmulSchedule) -> TimedPlan:
         """The schedule's kernels, built and ready to launch. Raises DeviceError if the driver refuses them."""
-        generated = GeneratedCode(self._alone, self._device, lambda writer, ranked: schedule)
+        generated = GeneratedCode(self._alone, lambda writer, ranked: schedule)
         plan, events = TimedPlan.of(generated, self._device), self._events
         plan.record = lambda plan, kernel, event: events.append(event)
         plan.bind({symbol.name: value for symbol, value in self._symbols.items()}, {})

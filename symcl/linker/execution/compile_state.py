@@ -57,12 +57,12 @@ class CompileState:
         """A plan that accepts the request. Raises the error of the first node that its shapes do not fit."""
         device, has_matmuls = self.device, any(node.op.uses_matrix_instructions for node in stage.nodes)
         target = self._target(has_matmuls)
-        tuned = load_results(device.info) if has_matmuls and not target.heuristics.packs_matmuls else {}
+        tuned = load_results(device.info) if has_matmuls and target.heuristics.tunes_matmuls else {}
 
         @deferred_gc()  # `explain` may call it later
         def compile_stage() -> GeneratedCode:
             specialisation = specialise(stage, request, target, excluding, rows)
-            return GeneratedCode(specialisation, device, self.choose or self.tuner.chooser(specialisation, tuned))
+            return GeneratedCode(specialisation, self.choose or self.tuner.chooser(specialisation, tuned))
 
         if self.make_plan:
             plan = self.make_plan(stage, compile_stage(), device)

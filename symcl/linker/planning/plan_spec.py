@@ -13,7 +13,6 @@ from symcl.graph.core import Apply, Array
 from symcl.graph.garbage_collection import deferred_gc
 from symcl.graph.shapes.integers import Expression, Integer, Shape, Symbol
 from symcl.linker.array import integer_range
-from symcl.linker.opencl.device import OpenCLDevice
 from symcl.linker.planning.memory import assign_buffers, at_offsets
 from symcl.opt.host_values import HostExpression
 from symcl.opt.ir.tensors import Source, Tensor
@@ -86,9 +85,7 @@ def _arguments(kernel: Kernel) -> Iterable[Tensor | Status | tuple[Integer, str]
 class GeneratedCode:
     """A plan spec with the kernels and tensors behind it. Running needs none of those, but explaining does."""
 
-    def __init__(
-        self, specialisation: Specialisation, device: OpenCLDevice, choose: ScheduleChooser | None = None
-    ) -> None:
+    def __init__(self, specialisation: Specialisation, choose: ScheduleChooser | None = None) -> None:
         with deferred_gc():
             kernels = generate(specialisation.launches, specialisation.setting, choose)
         kernels, index_guards = with_narrow_indices(kernels, specialisation.symbols)
