@@ -90,6 +90,20 @@ EXEMPTIONS = [
         "values:[123] infinities:*",
         "Which gradients a NaN reaches through a weight of zero depends on the blocks that the CPU's kernel skips.",
     ),
+    Exempt(
+        "native_batch_norm _native_batch_norm_legit _batch_norm_with_update *.embedding_bag *.pdist",
+        "emptied",
+        "everything",
+        "The CPU's backward pass crashes the process.",
+    ),
+    Exempt(
+        "addmv *.conv?d *.conv_transpose?d *.pad.re* *.pixel_*shuffle",
+        "emptied",
+        "accepted",
+        "The CPU refuses some empty arrays for which the result is well defined.",
+    ),
+    Exempt("*.group_norm", "emptied", "values:* infinities:*", "The CPU gives a sum of no terms as NaN."),
+    Exempt("repeat_interleave", "emptied", "refused", "With no repeats, the CPU overlooks a wrong `output_size`."),
     Exempt("*margin_loss", "retyped", "lacking", "The CPU has no float16 kernel."),
     Exempt(
         "*.embedding_bag", "NaN*", _NUMBERS, "The CPU's largest element is NaN only if that comes first in its bag."

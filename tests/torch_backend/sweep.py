@@ -55,10 +55,26 @@ def _retyped(x, generator):
     return x.to(others[int(torch.randint(len(others), (), generator=generator))])
 
 
+def _emptied(arguments, generator):
+    """The arguments with all the axes of one extent cut to nothing, as for an empty batch. None if there is no axis."""
+    tensors = [x for x in _pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor)]
+    extents = sorted({n for x in tensors for n in x.shape if n > 1})
+    if not extents or any(x.layout != torch.strided for x in tensors):
+        return None
+    extent = extents[int(torch.randint(len(extents), (), generator=generator))]
+
+    def cut(x):
+        part = x.detach()[tuple(slice(0 if n == extent else n) for n in x.shape)]
+        return part.clone().requires_grad_(x.requires_grad)
+
+    return _pytree.tree_map_only(torch.Tensor, cut, arguments)
+
+
 class Variation(NamedTuple):
     dtype: torch.dtype
     change: object = lambda x, generator: x  # applied to each tensor of that dtype, and to the outputs' gradients
     spoil: object = None  # applied to one tensor, which often makes the call a bad one
+    is_emptied: bool = False
 
 
 VARIATIONS = {
@@ -67,6 +83,7 @@ VARIATIONS = {
     "NaN and infinity": Variation(torch.float32, _with_specials),
     "misshapen": Variation(torch.float32, spoil=_misshapen),
     "retyped": Variation(torch.float32, spoil=_retyped),
+    "emptied": Variation(torch.float32, is_emptied=True),
     "reordered": Variation(torch.float32, _reordered),
     **{f"extreme {name}": Variation(getattr(torch, name), _with_extremes) for name in ("int8", "uint8", "int16")},
     **{f"extreme {name}": Variation(getattr(torch, name), _with_extremes) for name in ("int32", "int64")},
@@ -211,7 +228,7 @@ def _spoiled(arguments, spoil, generator):
 
 def sample_faults(name, variation, most=None, seed=0):
     """For each of up to `most` samples that `ocl` can run, the list of its faults."""
-    dtype, change, spoil = VARIATIONS[variation]
+    dtype, change, spoil, is_emptied = VARIATIONS[variation]
     is_arithmetic = isinstance(INFOS[name], UnaryUfuncInfo | BinaryUfuncInfo | ReductionOpInfo)
     if variation in ("extreme int32", "extreme int64") and not is_arithmetic:
         return  # tensors of these dtypes may hold indices and sizes, which the CPU does not always check
@@ -233,6 +250,8 @@ def sample_faults(name, variation, most=None, seed=0):
 
             arguments = _pytree.tree_map(partial(changed, _generator(name, number, seed)), samples[number])
             if spoil and not (arguments := _spoiled(arguments, spoil, _generator(name, number, seed))):
+                continue
+            if is_emptied and not (arguments := _emptied(arguments, _generator(name, number, seed))):
                 continue
             found = _outcome(name, arguments, "ocl", weigh)
             if not _is_missing(found):

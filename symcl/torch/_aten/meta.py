@@ -26,7 +26,19 @@ def structured_kernel(operator: Operator) -> Callable[..., object] | None:
 
     A plain call on meta tensors would reach a Python imitation of that code, which lets more through.
     """
+    if operator is torch.ops.aten.index_add.default:
+        return _index_add
     return composite_kernel(operator) if is_structured(operator) else None
+
+
+def _index_add(x: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor, **kwargs: object) -> object:
+    """PyTorch's kernel checks the dtypes on the first slices, so a call with no index is checked as one with some."""
+    kernel = composite_kernel(torch.ops.aten.index_add.default)
+    if index.numel() or not source.ndim or source.size(dim) or not x.ndim:
+        return kernel(x, dim, index, source, **kwargs)
+    row, added = (each.sum(dim, True, dtype=each.dtype) for each in (x, source))
+    kernel(row, dim, index.new_zeros(1), added, **kwargs)
+    return x.new_empty(x.shape)
 
 
 def shapes_only(operator: Operator) -> AbstractContextManager[object]:

@@ -164,10 +164,16 @@ def _check_fits(dtype: torch.dtype, *numbers: object) -> None:
                 raise RuntimeError(f"The value {number} cannot be converted to type {dtype} without overflow.")
 
 
-@validates("clamp clamp_min clamp_max pow.Tensor_Scalar")
+@validates("clamp clamp_min clamp_max")
 def _promoting_numbers(x: Tensor, *numbers: Scalar | None) -> None:
     given = [number for number in numbers if number is not None]
     _check_fits(torch.result_type(x, max(given, key=lambda n: isinstance(n, float), default=False)), *given)
+
+
+@validates("pow.Tensor_Scalar")
+def _exponent(x: Tensor, exponent: Scalar) -> None:
+    if x.dtype != torch.float32:  # for which the CPU keeps the exponent in float64
+        _promoting_numbers(x, exponent)
 
 
 @validates("masked_fill.Scalar constant_pad_nd scatter.value index_fill.int_Scalar")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from types import NotImplementedType
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from symcl.torch._aten.layouts import Layout
 from symcl.torch._aten.private import Operator, composite_kernel, schema
 from symcl.torch._aten.validation import same_dtypes
 from symcl.torch._decompositions.registry import (
+    DECOMPOSITIONS,
     above_autograd,
     decomposition,
     pytorch_decomposition,
@@ -81,7 +83,10 @@ def _group_norm(
 def _group_norm_backward(
     grad_output: Tensor, x: Tensor, mean: Tensor, inverse: Tensor, weight: Tensor | None, *rest: object
 ) -> tuple[Tensor | None, ...]:
-    """PyTorch's decomposition would give the dtype of the statistics."""
+    """PyTorch's decomposition would give the dtype of the statistics, and divide by the size of an empty group."""
+    if not x.numel():
+        zeros = [torch.zeros_like(x), *((x if weight is None else weight).new_zeros(x.shape[1]) for _ in range(2))]
+        return tuple(zero if is_wanted else None for zero, is_wanted in zip(zeros, cast("list[bool]", rest[-1])))
     results = pytorch_decomposition(aten.native_group_norm_backward.default)(
         grad_output, x, mean, inverse, weight, *rest
     )
@@ -113,6 +118,22 @@ def _binary_cross_entropy(x: Tensor, target: Tensor, *rest: object) -> Tensor:
 @decomposition("huber_loss")
 def _huber_loss(x: Tensor, *rest: object) -> Tensor:
     return pytorch_decomposition(aten.huber_loss.default)(x, *rest).to(x.dtype)
+
+
+def _loss_backward(operator: Operator, grad_output: Tensor, x: Tensor, target: Tensor, *rest: object) -> Tensor:
+    """PyTorch's decompositions divide by the size of an empty batch."""
+    return pytorch_decomposition(operator)(grad_output, x, target, *rest) if x.numel() else x - target
+
+
+for _operator in (aten.mse_loss_backward.default, aten.huber_loss_backward.default):
+    DECOMPOSITIONS[_operator] = partial(_loss_backward, _operator)
+
+
+@decomposition("bucketize.Tensor")
+def _bucketize(x: Tensor, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    """With no boundaries, PyTorch's decomposition would give the dtype of `x`."""
+    buckets = pytorch_decomposition(aten.bucketize.Tensor)(x, boundaries, out_int32=out_int32, right=right)
+    return buckets.to(torch.int32 if out_int32 else torch.int64)
 
 
 @decomposition("smooth_l1_loss_backward")

@@ -229,6 +229,10 @@ class CheckAnalysis:
         """Whether a call needs neither checks nor shadows."""
         return not (self._checks or self._results or self.changed)
 
+    def forget_graph(self) -> None:
+        """Free the lowered graph, since each size that an operator has seen keeps an analysis."""
+        vars(self).pop("_lowered", None)
+
     def _graph(self, inputs: list[TensorVariable], outputs: list[TensorVariable]) -> ShapedGraph:
         return ShapedGraph(inputs, [shape for _, shape in self._types], outputs)
 
@@ -344,6 +348,8 @@ def check_call(state: DeviceState, op: TracedOp, reads: Sequence[TraceSlot]) -> 
     """Raise the error, if any, that an operation would meet. This may run the trace."""
     analysis = analyse(op, reads)
     op.is_plain = analysis.is_empty
+    if op.is_plain:
+        analysis.forget_graph()
     analysis.check(state, reads)
 
 

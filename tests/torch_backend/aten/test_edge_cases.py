@@ -237,3 +237,25 @@ def test_a_padded_window_of_negative_infinities_keeps_its_gradient(ceil_mode):
         return torch.autograd.grad(y, x, torch.arange(1.0, 1 + y.numel()).view(y.shape).to(device))[0].cpu()
 
     torch.testing.assert_close(gradient("ocl"), gradient("cpu"))
+
+
+EMPTY_CASES = {
+    "no rows selected": lambda x: x.index_select(0, x.new_zeros(0, dtype=torch.int64)),
+    "no rows added": lambda x: x.clone().index_add_(0, x.new_zeros(0, dtype=torch.int64), x[:0]),
+    "losses": lambda x: functional.mse_loss(x[:0], x[:0] * 2) + functional.huber_loss(x[:0], x[:0] * 2),
+    "group norm": lambda x: functional.group_norm(x[..., :0], 2),
+    "no boundaries": lambda x: x[torch.bucketize(x[0, 0].detach(), x.new_zeros(0))],
+}
+
+
+@pytest.mark.usefixtures("on_numpy")
+@pytest.mark.parametrize("function", EMPTY_CASES.values(), ids=EMPTY_CASES)
+def test_an_empty_part_of_a_batch(function):
+    found, expected = (with_gradients(function, [random(3, 4, 2)], x, torch.float32) for x in ("ocl", "cpu"))
+    torch.testing.assert_close(found, expected, equal_nan=True, check_device=False)
+
+
+@pytest.mark.usefixtures("on_numpy")
+def test_an_exponent_beyond_float32():
+    x = torch.tensor([0.5, 1, 2])
+    assert x.to("ocl").pow(1e39).tolist() == x.pow(1e39).tolist()

@@ -1,7 +1,7 @@
 """All of PyTorch's `OpInfo` operators that `ocl` can run, against the CPU: values, dtypes, strides and errors.
 
-Each operator's samples come in variations: float16, integers with their extremes, NaN and infinity, and other orders
-in memory. SYMCL_TEST_SWEEP=n runs n samples of every operator in every variation, and "all" runs all. With
+Each operator's samples come in variations: float16, integers with their extremes, NaN and infinity, empty axes, and
+other orders in memory. SYMCL_TEST_SWEEP=n runs n samples of every operator in every variation, and "all" runs all. With
 SYMCL_TEST_SEED they are other samples, with values planted elsewhere. Both apply to the long test on NumPy.
 """
 
