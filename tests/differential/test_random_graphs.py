@@ -60,7 +60,8 @@ def test_with_a_pass_switched_off(name):
 @pytest.mark.full
 def test_the_graphs_reach_every_primitive_and_scalar_function():
     ops = [node.op for seed in range(4000) for node in toposort(Graph(seed, Kind()).outputs)]
-    assert not [kind for kind in _RULES if not any(isinstance(op, kind) for op in ops)]
+    kinds = [kind for kind in _RULES if kind.__module__.startswith("symcl.")]  # other tests add their own
+    assert not [kind for kind in kinds if not any(isinstance(op, kind) for op in ops)]
     # Only the back end makes fma.
     assert set(FUNCTIONS) - {op.scalar_op.name for op in ops if isinstance(op, Elemwise)} == {"fma"}
 
