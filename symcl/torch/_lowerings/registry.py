@@ -102,10 +102,12 @@ def lowering(
 ) -> Callable[[_Function], _Function]:
     """Register a function as the lowering of each of the operators. The options are those of `OperatorLowering`."""
 
+    names_of_sizes = tuple(sizes.split())
+
     def add(lower: _Function) -> _Function:
         for operator in overloads(names):
             LOWERINGS[operator] = OperatorLowering(
-                operator, lower, passes_numbers, takes_host_indices, draws, fills, validate, sizes.split(), static_axes
+                operator, lower, passes_numbers, takes_host_indices, draws, fills, validate, names_of_sizes, static_axes
             )
         return lower
 
