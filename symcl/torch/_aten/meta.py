@@ -32,7 +32,7 @@ def structured_kernel(operator: Operator) -> Callable[..., object] | None:
 
 
 def _index_add(x: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor, **kwargs: object) -> object:
-    """PyTorch's kernel checks the dtypes on the first slices, so a call with no index is checked as one with some."""
+    """The meta kernel of `index_add`. PyTorch's takes the first slices, so an empty index is checked as one of 1."""
     kernel = composite_kernel(torch.ops.aten.index_add.default)
     if index.numel() or not source.ndim or source.size(dim) or not x.ndim:
         return kernel(x, dim, index, source, **kwargs)

@@ -16,7 +16,6 @@ from symcl.torch._aten.layouts import Layout
 from symcl.torch._aten.private import Operator, composite_kernel, schema
 from symcl.torch._aten.validation import same_dtypes
 from symcl.torch._decompositions.registry import (
-    DECOMPOSITIONS,
     above_autograd,
     decomposition,
     pytorch_decomposition,
@@ -83,7 +82,7 @@ def _group_norm(
 def _group_norm_backward(
     grad_output: Tensor, x: Tensor, mean: Tensor, inverse: Tensor, weight: Tensor | None, *rest: object
 ) -> tuple[Tensor | None, ...]:
-    """PyTorch's decomposition would give the dtype of the statistics, and divide by the size of an empty group."""
+    """Group norm's gradients. PyTorch's would have the statistics' dtype, and divide by an empty group's size."""
     if not x.numel():
         zeros = [torch.zeros_like(x), *((x if weight is None else weight).new_zeros(x.shape[1]) for _ in range(2))]
         return tuple(zero if is_wanted else None for zero, is_wanted in zip(zeros, cast("list[bool]", rest[-1])))
@@ -121,17 +120,17 @@ def _huber_loss(x: Tensor, *rest: object) -> Tensor:
 
 
 def _loss_backward(operator: Operator, grad_output: Tensor, x: Tensor, target: Tensor, *rest: object) -> Tensor:
-    """PyTorch's decompositions divide by the size of an empty batch."""
+    """A loss's gradient, also for an empty batch, whose size PyTorch's decompositions would divide by."""
     return pytorch_decomposition(operator)(grad_output, x, target, *rest) if x.numel() else x - target
 
 
-for _operator in (aten.mse_loss_backward.default, aten.huber_loss_backward.default):
-    DECOMPOSITIONS[_operator] = partial(_loss_backward, _operator)
+decomposition("mse_loss_backward")(partial(_loss_backward, aten.mse_loss_backward.default))
+decomposition("huber_loss_backward")(partial(_loss_backward, aten.huber_loss_backward.default))
 
 
 @decomposition("bucketize.Tensor")
 def _bucketize(x: Tensor, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
-    """With no boundaries, PyTorch's decomposition would give the dtype of `x`."""
+    """Each element's bucket. With no boundaries, PyTorch's decomposition would give the dtype of `x`."""
     buckets = pytorch_decomposition(aten.bucketize.Tensor)(x, boundaries, out_int32=out_int32, right=right)
     return buckets.to(torch.int32 if out_int32 else torch.int64)
 
